@@ -1,0 +1,1 @@
+"""Pure decisions. The time and the random source are always passed in."""

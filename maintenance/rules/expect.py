@@ -1,0 +1,82 @@
+"""What a task must produce."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.core.exceptions import ImproperlyConfigured
+
+from maintenance.rules import values
+from maintenance.rules.result import Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expect:
+    """Judges each finished run or pass. With `within`, `at_least` judges that window instead."""
+
+    at_least: int | None = None
+    at_most: int | None = None
+    max_error_rate: float | None = None
+    check: Callable[[Result], object] | Callable[[], object] | None = None
+    within: timedelta | float | None = None
+
+    def __post_init__(self) -> None:
+        parsers: dict[str, values.Parser] = {
+            "at_least": values.count,
+            "at_most": values.count,
+            "max_error_rate": values.fraction,
+            "check": values.function,
+            "within": values.positive_seconds,
+        }
+        for name, parser in parsers.items():
+            try:
+                values.optional(parser)(getattr(self, name))
+            except ValueError as error:
+                raise ImproperlyConfigured(f"Expect({name}={getattr(self, name)!r}) {error}.") from None
+        if self.within is not None and self.at_least is None:
+            raise ImproperlyConfigured("Expect(within=...) needs at_least, the sum that the window must reach.")
+        if all(getattr(self, name) is None for name in parsers):
+            raise ImproperlyConfigured("Expect() expects nothing: give at_least, at_most, max_error_rate or check.")
+        if inspect.iscoroutinefunction(self.check):
+            raise ImproperlyConfigured("Expect(check=...) cannot be async: pass a plain function.")
+        if self.within is None and self.at_most is not None and (self.at_least or 0) > self.at_most:
+            raise ImproperlyConfigured("Expect(at_least=...) is above at_most, so no run could meet it: swap them.")
+
+
+def window(expect: Expect | None) -> float:
+    """The length of `within` in seconds, or 0 where there is none."""
+    return values.seconds(expect.within) if expect and expect.within else 0.0
+
+
+def error_rate(processed: int, failed: int) -> float:
+    return failed / (processed + failed) if failed else 0.0
+
+
+def miss(expect: Expect | None, result: Result) -> str:
+    """How the result falls short, or an empty string."""
+    if expect is None:
+        return ""
+    if expect.at_least is not None and not expect.within and result.processed < expect.at_least:
+        return f"Expected at least {expect.at_least}, but it produced {result.processed}."
+    if expect.at_most is not None and result.processed > expect.at_most:
+        return f"Expected at most {expect.at_most}, but it produced {result.processed}."
+    rate = error_rate(result.processed, result.items_failed)
+    if expect.max_error_rate is not None and rate > expect.max_error_rate:
+        return f"Expected at most {expect.max_error_rate:.1%} of items to fail, but {rate:.1%} did."
+    if expect.check and not call_with(expect.check, result):
+        return f"The check {getattr(expect.check, '__name__', 'given to Expect')} did not return True."
+    return ""
+
+
+def accepts(function: Callable[..., object], *arguments: object) -> bool:
+    try:
+        inspect.signature(function).bind(*arguments)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def call_with(function: Callable[..., object], argument: object) -> object:
+    """Call a user's function, which may take the argument or nothing."""
+    return function(argument) if accepts(function, argument) else function()

@@ -1,0 +1,117 @@
+"""Whether a task is well, and if not, why and what to do."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from maintenance.rules import due, expect
+from maintenance.rules.options import Options
+from maintenance.rules.state import State
+from maintenance.rules.words import span
+
+GRACE = 600.0
+
+
+class Health(StrEnum):
+    """Problems come first, in the order in which they take precedence."""
+
+    STUCK = "stuck"
+    FAILING = "failing"
+    OVERDUE = "overdue"
+    NO_OUTPUT = "no_output"
+    QUARANTINED = "quarantined"
+    STALE_CODE = "stale_code"
+    PAUSED = "paused"
+    NEW = "new"
+    OK = "ok"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Surroundings:
+    """What bears on a task's health besides its own state."""
+
+    chance_at: float = 0.0  # the last time, at least GRACE ago, when some trigger was alive
+    no_worker: str = ""  # why a task that needs a cluster has none
+    stale: str = ""  # a process that runs old code
+
+
+def problems(task: Options, state: State, around: Surroundings) -> dict[Health, str]:
+    """Every problem that holds, in order of precedence, each with its sentence."""
+    found = {
+        Health.STUCK: _stuck(task, state),
+        Health.FAILING: _failing(task, state),
+        Health.OVERDUE: _overdue(task, state, around),
+        Health.NO_OUTPUT: _no_output(task, state),
+        Health.QUARANTINED: _quarantined(task, state),
+        Health.STALE_CODE: around.stale,
+    }
+    return {health: why for health, why in found.items() if why}
+
+
+def verdict(task: Options, state: State) -> str:
+    """How the code that this process has loaded has fared: passed, pending or failed."""
+    return str(state.tallies.versions.get(task.version, {}).get("verdict", "pending"))
+
+
+def _stuck(task: Options, state: State) -> str:
+    if not state.hung and not (state.running and state.beat_hung):
+        return ""
+    message = _(
+        "A run hung past its timeout of %(span)s. Its traceback shows where. Restart the process that holds it."
+    )
+    return message % {"span": span(task.timeout or 0)}
+
+
+def _failing(task: Options, state: State) -> str:
+    if state.streak < task.alert_after:
+        return ""
+    message = ngettext(
+        "The last run failed: %(error)s. Fix the cause, then run it to clear this.",
+        "%(n)d runs in a row have failed, the last with: %(error)s. Fix the cause, then run it to clear this.",
+        state.streak,
+    )
+    return message % {"n": state.streak, "error": state.last_error.rstrip(".")}
+
+
+def _overdue(task: Options, state: State, around: Surroundings) -> str:
+    only_dice = task.probability and not (task.at_least_every or task.cron or around.no_worker)
+    since = max(due.start_at(task, state), state.last_end, state.resumed_at)
+    if only_dice or state.running or math.isinf(since) or state.now - since < GRACE:
+        return ""
+    late = {"span": span(state.now - since), "why": around.no_worker}
+    if around.no_worker:
+        return _("Due for %(span)s, and waiting for a cluster: %(why)s") % late
+    if since > around.chance_at:
+        return ""
+    return (
+        _("Due for %(span)s with no progress. Check that requests reach the middleware, or that qcluster runs.") % late
+    )
+
+
+def _no_output(task: Options, state: State) -> str:
+    window = expect.window(task.expect)
+    # A window counts only if it was watched throughout: not paused, and with `within` already declared.
+    watched_since = max(state.first_seen, state.resumed_at, state.tallies.unwatched_until)
+    if not task.expect or not window or state.now - watched_since < window:
+        return ""
+    total = int(sum(count for at, count in state.tallies.output if at > state.now - window))
+    if total >= (task.expect.at_least or 0):
+        return ""
+    message = _(
+        "It produced %(total)d in the last %(span)s, and at least %(least)d is expected. Check its source of work."
+    )
+    return message % {"total": total, "span": span(window), "least": task.expect.at_least}
+
+
+def _quarantined(task: Options, state: State) -> str:
+    if not state.quarantined:
+        return ""
+    message = ngettext(
+        "%(n)d item is quarantined. Fix it, then retry it in the admin or with `maintenance retry %(name)s`.",
+        "%(n)d items are quarantined. Fix them, then retry them in the admin or with `maintenance retry %(name)s`.",
+        state.quarantined,
+    )
+    return message % {"n": state.quarantined, "name": task.name}

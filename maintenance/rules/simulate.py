@@ -1,0 +1,41 @@
+"""How often a task would run at a given traffic."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+from random import Random
+
+from maintenance.rules import calendar, waits
+from maintenance.rules.options import Options
+
+_RUNS = 5000
+_CRON_RUNS = 1000
+
+
+@dataclass(frozen=True)
+class Forecast:
+    runs_per_day: float = 0.0
+    usual_gap: float | None = None  # seconds from one start to the next: the median
+    p99_gap: float | None = None
+    share_running: float = 0.0
+
+
+def forecast(task: Options, rps: float, duration: float, now: float, random: Random) -> Forecast:
+    """Plays out successful runs of this duration, taking it that due work starts at once."""
+    rate, rest = rps * task.probability, waits.cooldown(task.cooldown, duration)
+    if not (rate or task.at_least_every or task.cron):
+        return Forecast()
+    starts = [now]
+    for _ in range((_CRON_RUNS if task.cron else _RUNS) + 1):
+        end = starts[-1] + duration
+        won = end + rest + random.expovariate(rate) if rate else math.inf
+        slot = calendar.next_slot(task.cron, task.timezone, starts[-1]) if task.cron else math.inf
+        start = max(end, min(won, end + (task.at_least_every or math.inf), slot))
+        if start - now > 1000 * 365 * 86400:  # dates run out soon after
+            break
+        starts.append(start)
+    gaps = sorted(later - earlier for earlier, later in pairwise(starts[1:]))
+    if not sum(gaps):
+        return Forecast()
+    mean = sum(gaps) / len(gaps)
+    return Forecast(86400 / mean, gaps[len(gaps) // 2], gaps[int(len(gaps) * 0.99)], duration / mean)

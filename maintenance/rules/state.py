@@ -1,0 +1,134 @@
+"""What is known about a task. Times are seconds since the epoch, on the database's clock."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(kw_only=True)
+class Place:
+    """Where a batch stands. It is saved in the same transaction as each item."""
+
+    open: bool = False
+    order: str = ""  # the ordering that `after` and `end` belong to
+    after: Any = None  # the cursor
+    end: Any = None
+    top: int | None = None  # the highest integer primary key when the pass began
+    started: float = 0.0
+    nudges: int = 0  # how many nudges had come when the pass began
+    done: int = 0
+    failed: int = 0
+    last_size: int = 0  # items in the pass before, as a yardstick for progress
+    run_done: int = 0  # kept here so that a run that dies is still counted
+    run_failed: int = 0
+    streak: list[str] = field(default_factory=list)  # new items that failed in a row
+    outage: bool = False  # a streak tripped the limit, and nothing has succeeded since
+    deaths: int = 0  # runs that died at this cursor
+    careful: int = 0  # for how many more items each attempt is recorded before it is made
+    trying: str = ""
+    suspect: str = ""  # what was being tried when the last run died
+    tidied: int = 0  # the last ledger entry that was checked against items()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Holder:
+    """Who runs a task, and which requests that run will have served."""
+
+    trigger: str
+    started: float
+    host: str = ""
+    pid: int = 0
+    process_started: float = 0.0
+    code: str = ""
+    release: str = ""
+    cluster: str = ""
+    opened: float = 0.0  # when its pass began; for a function, when it started
+    nudges: int = 0
+    slot: float | None = None
+
+
+@dataclass(kw_only=True)
+class Tallies:
+    """Small summaries that outlive the run history."""
+
+    hours: dict[str, list[float]] = field(default_factory=dict)  # runs, failures, items, seconds
+    output: list[list[float]] = field(default_factory=list)  # time and count, for Expect(within=)
+    unwatched_until: float = 0.0  # the last run that had no such window
+    triggers: dict[str, int] = field(default_factory=dict)
+    counters: dict[str, float] = field(default_factory=dict)
+    versions: dict[str, dict[str, Any]] = field(default_factory=dict)  # how recent code has fared
+
+
+@dataclass(kw_only=True)
+class Record:
+    """The columns of a task's state row."""
+
+    name: str
+    first_seen: float
+    revision: int = 0
+    fence: int = 0
+    lease_until: float | None = None
+    holder: Holder | None = None
+    hung: bool = False
+    place: Place = field(default_factory=Place)
+    slot: float | None = None  # the cron slot that has been started and is still owed
+    calendar_at: float | None = None  # no slot up to here is owed
+    served_at: float | None = None  # at_least_every counts from here
+    nudges_served: int = 0
+    force_served: float = 0.0
+    rest_until: float = 0.0
+    wait_until: float = 0.0
+    watermark: float | None = None  # run.last_success
+    last_run: float | None = None
+    last_duration: float = 0.0
+    last_success: float | None = None
+    last_status: str = ""
+    last_reason: str = ""
+    last_error: str = ""
+    streak: int = 0
+    overruns: int = 0
+    runs: int = 0
+    failures: int = 0
+    processed: int = 0
+    items_failed: int = 0
+    tallies: Tallies = field(default_factory=Tallies)
+
+
+@dataclass(kw_only=True)
+class State(Record):
+    """The state row together with its control row and a summary of its ledger, as read at `now`."""
+
+    now: float
+    paused: bool = False
+    resumed_at: float = 0.0
+    nudges: int = 0
+    nudged_at: float = 0.0
+    forced_at: float = 0.0
+    queued_until: float = 0.0
+    beat_until: float = 0.0  # how far the present holder's heartbeat has carried the lease
+    beat_hung: bool = False
+    retry_at: float | None = None
+    quarantined: int = 0
+
+    @property
+    def running(self) -> bool:
+        return self.lease_until is not None and self.held_until > self.now
+
+    @property
+    def lapsed(self) -> bool:
+        return self.lease_until is not None and not self.running
+
+    @property
+    def held_until(self) -> float:
+        return max(self.lease_until or 0.0, self.beat_until)
+
+    @property
+    def forced(self) -> bool:
+        return self.forced_at != self.force_served
+
+    @property
+    def queued(self) -> bool:
+        return self.queued_until > self.now
+
+    @property
+    def last_end(self) -> float:
+        return self.last_run + self.last_duration if self.last_run else 0.0

@@ -1,0 +1,18 @@
+"""How long to wait: after a run, after a failure, and before an item's retry."""
+
+AFTER_STOP = 30.0
+
+
+def cooldown(declared: float | None, duration: float) -> float:
+    """By default a task works for a tenth of the time, whatever the traffic."""
+    return min(max(9 * duration, 1.0), 300.0) if declared is None else declared
+
+
+def back_off(failures: int, jitter: float) -> float:
+    """10 s, doubling to an hour. Jitter, from 0 to 1, adds up to a fifth, or takes it off the hour."""
+    doubled = 10.0 * 2.0 ** min(failures - 1, 9)
+    return doubled * (1 + jitter / 5) if doubled < 3600 else 3600 * (1 - jitter / 5)
+
+
+def retry_delay(first: float, tries: int) -> float:
+    return min(first * 4.0 ** min(tries - 1, 30), max(first, 86400.0))

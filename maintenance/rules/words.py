@@ -1,0 +1,88 @@
+"""Durations, triggers and what a task is doing, in plain words."""
+
+import math
+
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from maintenance.rules import due
+from maintenance.rules.options import Options
+from maintenance.rules.state import State
+
+
+def span(seconds: float) -> str:
+    seconds = max(seconds, 0.0)
+    if seconds < 1:
+        return _("%(n)d ms") % {"n": round(seconds * 1000)}
+    if seconds < 120:
+        return _("%(n)s s") % {"n": f"{seconds:.2g}" if seconds < 10 else round(seconds)}
+    if seconds < 7200:
+        return _("%(n)d min") % {"n": round(seconds / 60)}
+    if seconds < 2 * 86400:
+        return _("%(n)d h") % {"n": round(seconds / 3600)}
+    return _("%(n)d days") % {"n": round(seconds / 86400)}
+
+
+def relative(moment: float | None, now: float) -> str:
+    if moment is None or math.isinf(moment):
+        return _("never")
+    if abs(now - moment) < 1:
+        return _("just now")
+    return (_("%(span)s ago") if moment < now else _("in %(span)s")) % {"span": span(round(abs(now - moment)))}
+
+
+def triggers(task: Options) -> str:
+    parts = []
+    if task.probability:
+        share = {"share": f"{task.probability * 100:.3g}"}
+        parts.append((_("%(share)s%% of matching requests") if task.paths else _("%(share)s%% of requests")) % share)
+    if task.at_least_every:
+        named = {3600.0: _("at least hourly"), 86400.0: _("at least daily"), 604800.0: _("at least weekly")}
+        parts.append(
+            named.get(task.at_least_every) or _("at least every %(span)s") % {"span": span(task.at_least_every)}
+        )
+    if task.cron:
+        parts.append(_("cron %(cron)s (%(zone)s)") % {"cron": task.cron, "zone": task.timezone})
+    parts = parts or [_("only when asked")]
+    return ", ".join([*parts, _("on a worker")] if task.heavy else parts)
+
+
+def activity(task: Options, state: State, *, no_worker: str = "") -> str:
+    """Why the task is or isn't running. `no_worker` says why one that needs a cluster has none."""
+    now, holder = state.now, state.holder
+    if state.running and holder:
+        who = {"host": holder.host, "pid": holder.pid, "span": span(now - holder.started)}
+        return _("Running on %(host)s (process %(pid)d) for %(span)s.") % who
+    if state.lapsed:
+        return _("Its last run died. The next trigger records that and takes over.")
+    if state.paused and not state.forced:
+        return _("Paused. Resume it to let it run.")
+    due_at, start_at = due.due_at(task, state), due.start_at(task, state)
+    if not state.forced and (wait := due.waits_until(task, state)) > now:
+        if state.last_status != "failed":
+            return _("It chose to wait, and may go on %(when)s.") % {"when": relative(wait, now)}
+        message = ngettext(
+            "Backing off after %(n)d failure. It may run again %(when)s.",
+            "Backing off after %(n)d failures in a row. It may run again %(when)s.",
+            state.streak,
+        )
+        return message % {"n": state.streak, "when": relative(wait, now)}
+    if no_worker:
+        return (_("Waiting for a cluster: %(why)s") if due_at <= now else _("It needs a cluster: %(why)s")) % {
+            "why": no_worker
+        }
+    if state.queued:
+        return _("Queued, and waiting for a django-q2 worker.")
+    if start_at <= now:
+        waited = now - max(start_at, state.last_end)
+        if waited < 90:
+            return _("Due. The next request or sweep runs it.")
+        return _("Due for %(span)s, but there is no traffic or cluster to run it.") % {"span": span(waited)}
+    if state.rest_until > now and (task.probability or due_at <= now):
+        return _("Resting after its last run, for another %(span)s.") % {
+            "span": span(math.ceil(state.rest_until - now))
+        }
+    upcoming = "" if math.isinf(start_at) else _("Next due %(when)s.") % {"when": relative(start_at, now)}
+    if task.probability:
+        return f"{_('Waiting for traffic: it runs when a request wins its dice.')} {upcoming}".strip()
+    return upcoming or _("It runs only when asked.")
