@@ -1,0 +1,153 @@
+"""The MAINTENANCE setting, read lazily. A wrong value keeps its default and is listed in `errors`."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.apps import apps
+from django.conf import settings
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+from django.urls import get_script_prefix
+from django.utils.module_loading import import_string
+
+from maintenance import process
+from maintenance.rules import values
+
+MODES = ("thread", "inline", "queue", "off")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    MODE: str | None = None
+    LOCK_CACHE: str | None
+    EXCLUDE_PATHS: tuple[re.Pattern[str], ...]
+    TASKS: Mapping[str, Any]
+    RELEASE: str = ""
+    ALERT_CHANNELS: tuple[str, ...] = ("maintenance.channels.log", "maintenance.channels.mail")
+    WEBHOOK_URL: str = ""
+    PING_URL: str = ""
+    PROBE_TOKEN: str = ""
+    KEEP_RUNS: int = 100
+    KEEP_FAILURES: float = 30 * 86400.0
+
+    unknown: tuple[str, ...] = ()
+    errors: tuple[str, ...] = ()
+
+
+def _mode(value: Any) -> str | None:
+    if value is not None and value not in MODES:
+        raise ValueError(f"is not a mode. {values.suggest(value, MODES).rstrip('.')}")
+    return str(value) if value else None
+
+
+def _text(value: Any) -> str:
+    return "" if value is None or value == "" else values.word(value).strip()
+
+
+def _label(value: Any) -> str:
+    label = str(value) if isinstance(value, int) else _text(value)
+    if len(label) > 100 or not label.isprintable():
+        raise ValueError("must be one line of at most 100 characters")
+    return label
+
+
+def _url(value: Any) -> str:
+    if (url := _text(value)) and not re.fullmatch(r"https?://[\w.:@%~!$&'()*+,;=-]+([/?][!-~]*)?", url, re.ASCII):
+        raise ValueError("must be an http:// or https:// URL with no spaces")
+    return url
+
+
+def _mapping(value: Any) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ValueError('must be a dict by task name, such as {"shop.expire_carts": {"probability": 0.01}}')
+    return value
+
+
+def _dotted_paths(value: Any) -> tuple[str, ...]:
+    if not isinstance(value, list | tuple) or not all(isinstance(path, str) for path in value):
+        raise ValueError('must be a list of dotted paths, such as ["maintenance.channels.log"]')
+    return tuple(dict.fromkeys(value))
+
+
+PARSERS: dict[str, values.Parser] = {
+    "MODE": _mode,
+    "LOCK_CACHE": values.optional(values.word),
+    "EXCLUDE_PATHS": values.patterns,
+    "TASKS": _mapping,
+    "RELEASE": _label,
+    "ALERT_CHANNELS": _dotted_paths,
+    "WEBHOOK_URL": _url,
+    "PING_URL": _url,
+    "PROBE_TOKEN": _text,
+    "KEEP_RUNS": values.count,
+    "KEEP_FAILURES": values.positive_seconds,
+}
+_SECRETS = ("WEBHOOK_URL", "PING_URL", "PROBE_TOKEN")
+
+
+@cache
+def get() -> Settings:
+    given = getattr(settings, "MAINTENANCE", None) or {}
+    errors = []
+    if not isinstance(given, Mapping):
+        errors.append('MAINTENANCE must be a dict, such as {"MODE": "thread"}.')
+        given = {}
+    parsed: dict[str, Any] = {
+        "LOCK_CACHE": "default" if is_redis("default") else None,
+        "EXCLUDE_PATHS": _file_paths(),
+        "TASKS": {},
+    }
+    for key, value in given.items():
+        if key in PARSERS:
+            try:
+                parsed[key] = values.parse(PARSERS[key], value, from_text=key.startswith("KEEP_"))
+            except ValueError as error:
+                shown = "" if key in _SECRETS else f" = {value!r}"
+                errors.append(f"MAINTENANCE[{key!r}]{shown} {error}.".replace("?.", "?"))
+    return Settings(**parsed, unknown=tuple(key for key in given if key not in PARSERS), errors=tuple(errors))
+
+
+def mode() -> str:
+    return get().MODE or ("off" if process.under_test() else "thread")
+
+
+def is_redis(alias: str) -> bool:
+    try:
+        backend = import_string(settings.CACHES[alias]["BACKEND"])
+    except (KeyError, ImportError):
+        return False
+    known = ("django_redis.cache", "django.core.cache.backends.redis")
+    return any(base.__module__ in known for base in getattr(backend, "__mro__", ()))
+
+
+def default_cluster() -> str:
+    given = getattr(settings, "Q_CLUSTER", None) or {}
+    return str(given.get("cluster_name") or given.get("name") or "default")
+
+
+def cluster(name: str) -> dict[str, Any] | None:
+    """A cluster's django-q2 settings, or None where nothing may be queued."""
+    given = getattr(settings, "Q_CLUSTER", None)
+    if not given or not apps.is_installed("django_q"):
+        return None
+    merged = {"retry": 60, "timeout": None, **given, **(given.get("ALT_CLUSTERS") or {}).get(name, {})}
+    return None if merged.get("sync") else merged
+
+
+def _file_paths() -> tuple[re.Pattern[str], ...]:
+    urls = [urlsplit(str(url or "")) for url in (settings.STATIC_URL, settings.MEDIA_URL)]
+    # An unset MEDIA_URL reads as the site's root, and files on another host never pass through here.
+    paths = [url.path for url in urls if not url.netloc and url.path.strip("/")]
+    root = get_script_prefix()
+    return values.patterns(
+        [f"^{re.escape('/' + path.removeprefix(root).lstrip('/'))}" for path in paths if path != root]
+    )
+
+
+@receiver(setting_changed)
+def _forget(**kwargs: object) -> None:
+    get.cache_clear()

@@ -1,0 +1,1 @@
+"""What a site writes: the decorator, its options and the batch classes."""

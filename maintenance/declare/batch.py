@@ -1,0 +1,81 @@
+"""The classes that a batch extends, and the exceptions that end its run."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from django.db.models import QuerySet
+
+    from maintenance.engine.context import RunContext
+
+
+class StopBatch(Exception):
+    """Ends the run quietly, to go on in 30 seconds or more. The item is not charged."""
+
+
+class RetryLater(Exception):
+    """A known outage: the run fails and backs off. The item is not charged."""
+
+
+class Batch:
+    """Work on many rows. Define `items` and one of `process` and `process_page`."""
+
+    order_by: str | Sequence[str] | None = None
+    page_size: int = 500
+    resume: bool = True
+    max_items: int | None = None
+    max_consecutive_errors: int | None = 10
+    max_attempts: int | None = 5
+    retry_delay: timedelta | float = timedelta(minutes=1)
+    quarantine_after: timedelta | float | None = None
+
+    run: "RunContext"
+
+    def items(self) -> "QuerySet[Any]":
+        """The rows to work on."""
+        raise NotImplementedError
+
+    def process(self, item: Any, /) -> object:
+        """Handle one item. Its writes commit together with the cursor."""
+        raise NotImplementedError
+
+    def process_page(self, items: Sequence[Any], /) -> object:
+        """Handle a page. A page that fails is rolled back and halved until the bad items stand alone."""
+        raise NotImplementedError
+
+    def on_quarantine(self, item: Any, error: BaseException, /) -> None:
+        """Called once an item has been set aside for a person."""
+
+    def around_run(self) -> AbstractContextManager[object]:
+        """A context manager around each run, for something that the items share."""
+        return nullcontext()
+
+    def on_pass_end(self) -> None:
+        """Called when a pass drains."""
+
+
+class Feed(Batch):
+    """Work on an outside source. Define `fetch`, `key` and one of `process` and `process_page`."""
+
+    def fetch(self, after: Any, /) -> Iterable[Any]:
+        """The next page of JSON-able items, oldest first. `after` is None at first; an empty page drains."""
+        raise NotImplementedError
+
+    def key(self, item: Any, /) -> Any:
+        """The item's cursor: unique, and JSON-able."""
+        raise NotImplementedError
+
+
+class Purge(Batch):
+    """Deletes what `items` returns, a page at a time."""
+
+    def process_page(self, items: Sequence[Any], /) -> None:
+        # Filtering items() again spares a row that stopped matching after the page was read.
+        self.items().filter(pk__in=[item.pk for item in items]).delete()
+
+
+def defines(batch: type[Batch], method: str) -> bool:
+    base = Feed if issubclass(batch, Feed) else Batch
+    return getattr(batch, method) is not getattr(base, method)

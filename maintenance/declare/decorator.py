@@ -1,0 +1,89 @@
+"""The @task decorator."""
+
+import hashlib
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from pathlib import Path
+from types import FrameType
+from typing import Any, TypedDict, TypeVar, Unpack, overload
+
+from django.apps import apps
+from django.core.exceptions import ImproperlyConfigured
+
+from maintenance.declare import registry, validate
+from maintenance.rules.expect import Expect
+
+Body = TypeVar("Body", bound=Callable[..., Any])
+
+
+class TaskOptions(TypedDict, total=False):
+    name: str
+    probability: float
+    paths: str | Sequence[str | re.Pattern[str]] | None
+    cooldown: timedelta | float | None
+    at_least_every: timedelta | float | None
+    cron: str | None
+    timezone: str | None
+    heavy: bool
+    cluster: str | None
+    when: Callable[..., object] | None
+    budget: timedelta | float
+    lease: timedelta | float
+    timeout: timedelta | float | None
+    lock: bool
+    atomic: bool
+    expect: Expect | None
+    alert_after: int
+
+
+@overload
+def task(body: Body, /, **options: Unpack[TaskOptions]) -> Body: ...
+@overload
+def task(**options: Unpack[TaskOptions]) -> Callable[[Body], Body]: ...
+def task(body: Any = None, /, **options: Unpack[TaskOptions]) -> Any:
+    """Declare a function or a Batch class as a task, and return it unchanged."""
+    file, line = _caller()
+
+    def declare(body: Body) -> Body:
+        if not callable(body):
+            raise ImproperlyConfigured(f"@task at {file}:{line} takes keywords: write @task(probability={body!r}).")
+        given: dict[str, Any] = dict(options)
+        name = given.pop("name", None)
+        name = _default_name(body) if name is None else name
+        try:
+            validate.name(name)
+            validate.body(body)
+            parsed = validate.parsed(given, validate.OPTIONS)
+            registry.add(
+                registry.Declaration(name=name, body=body, options=parsed, file=file, line=line, code=code_of(file))
+            )
+        except ValueError as error:
+            raise ImproperlyConfigured(f"Task {name!r} at {file}:{line}: {error}") from None
+        return body
+
+    return declare if body is None else declare(body)
+
+
+def code_of(file: str) -> str:
+    """A short hash of a source file as the disk holds it now."""
+    try:
+        return hashlib.sha256(Path(file).read_bytes()).hexdigest()[:12]
+    except OSError:
+        return "unknown"
+
+
+def _caller() -> tuple[str, int]:
+    """Where the site declared the task, looking past this module and the ready-made tasks."""
+    frame: FrameType | None = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith((__name__, "maintenance.contrib")):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("unknown", 0)
+
+
+def _default_name(body: Any) -> str:
+    module = getattr(body, "__module__", None) or ""
+    app = apps.get_containing_app_config(module) if apps.apps_ready else None
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", getattr(body, "__name__", "<unnamed>"))
+    return f"{app.label if app else module.partition('.')[0]}.{words.lower()}"

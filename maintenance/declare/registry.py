@@ -1,0 +1,115 @@
+"""Every declared task, with the TASKS setting applied."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+
+from maintenance import conf
+from maintenance.declare import validate
+from maintenance.rules import values
+from maintenance.rules.options import WATCHDOG, Options
+
+
+class UnknownTask(LookupError):
+    """No task has this name."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declaration:
+    name: str
+    body: Any
+    options: Mapping[str, Any]
+    file: str
+    line: int
+    code: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(Options):
+    body: Any
+    file: str
+    limits: Mapping[str, Any] = field(default_factory=dict)  # batch attributes set through TASKS
+
+
+declared: dict[str, Declaration] = {}
+
+
+def add(new: Declaration) -> None:
+    # Names that differ only in case would share one row on MySQL.
+    old = declared.get(new.name.lower())
+    if old and (old.file, old.line) != (new.file, new.line):
+        raise ImproperlyConfigured(
+            f"Two tasks are named {new.name!r}: at {old.file}:{old.line} and at {new.file}:{new.line}. "
+            "Rename one, or give it name=."
+        )
+    _build(new, {})
+    declared[new.name.lower()] = new
+    forget()
+
+
+def tasks() -> Mapping[str, Task]:
+    """By name, with the watchdog last so that it sees what the others just did."""
+    return _resolve()[0]
+
+
+def errors() -> list[str]:
+    """What is wrong in TASKS. Such a task keeps its declared options."""
+    return _resolve()[1]
+
+
+def get(name: str) -> Task:
+    if not isinstance(name, str):
+        raise TypeError(f"Pass the task's name, such as 'shop.expire_carts', not {name!r}.")
+    if name not in tasks():
+        raise UnknownTask(
+            f"No task is named {name!r}. {values.suggest(name, tasks())} "
+            "Tasks are found in the maintenance_tasks.py of each installed app."
+        )
+    return tasks()[name]
+
+
+@receiver(setting_changed)
+def forget(**kwargs: object) -> None:
+    _resolve.cache_clear()
+
+
+@cache
+def _resolve() -> tuple[dict[str, Task], list[str]]:
+    resolved, problems = {}, []
+    for each in sorted(declared.values(), key=lambda each: (each.name == WATCHDOG, each.name)):
+        overrides = conf.get().TASKS.get(each.name, {})
+        try:
+            if not isinstance(overrides, Mapping):
+                raise ValueError('give a dict of options, such as {"probability": 0.01}.')
+            resolved[each.name] = _build(each, overrides)
+        except ValueError as error:
+            problems.append(f"MAINTENANCE['TASKS'][{each.name!r}]: {error}")
+            resolved[each.name] = _build(each, {})
+    return resolved, problems
+
+
+def _build(each: Declaration, overrides: Mapping[str, Any]) -> Task:
+    is_batch = isinstance(each.body, type)
+    parsers = validate.OPTIONS | (validate.LIMITS if is_batch else {})
+    given = {"atomic": is_batch, **each.options, **validate.parsed(overrides, parsers, from_text=True)}
+    given["timezone"] = given.get("timezone") or settings.TIME_ZONE or "UTC"
+    given["cluster"] = given.get("cluster") or conf.default_cluster()
+    limits = {key: given.pop(key) for key in validate.LIMITS if key in given}
+    task = Task(
+        name=each.name,
+        body=each.body,
+        file=each.file,
+        code=each.code,
+        release=conf.get().RELEASE,
+        is_batch=is_batch,
+        limits=limits,
+        **given,
+    )
+    validate.together(task, each.body)
+    return task

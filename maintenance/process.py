@@ -1,0 +1,58 @@
+"""What belongs to this process, and must not be inherited through a fork."""
+
+import logging
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from random import Random
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+log = logging.getLogger("maintenance")
+
+
+class PerProcess(Generic[T]):
+    """A value made once in each process. It is keyed on the id because uWSGI forks without hooks."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._values: dict[int, T] = {}
+
+    def get(self) -> T:
+        pid = os.getpid()
+        if pid not in self._values:
+            return self._values.setdefault(pid, self._make())
+        return self._values[pid]
+
+    def peek(self) -> T | None:
+        return self._values.get(os.getpid())
+
+    def reset(self) -> None:
+        self._values.clear()
+
+
+random = PerProcess(Random)
+shutdown = PerProcess(threading.Event)
+started = PerProcess(time.time)
+
+
+def after_fork(hook: Callable[[], object]) -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=hook)
+
+
+started.get()
+after_fork(started.get)
+
+
+def label() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}"
+
+
+def under_test() -> bool:
+    """Whether setup_test_environment() is in force, as under Django's runner and pytest-django."""
+    return hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")
