@@ -1,0 +1,51 @@
+"""Where a heartbeat carries the lease forward without disturbing its own run.
+
+That is the control row, except on SQLite. There any write can fail a transaction or an open cursor
+of the run, and the run's transaction blocks every write, so the beat is a file beside the database.
+"""
+
+import hashlib
+import json
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from maintenance.models import Control
+from maintenance.store import clock, database
+
+
+def write(name: str, fence: int, lease: float, *, hung: bool) -> None:
+    until = clock.now() + lease
+    if path := _path(name, fence):
+        draft = path.with_suffix(".new")
+        draft.write_text(json.dumps([until, hung]))
+        draft.replace(path)
+    else:
+        rows = Control.objects.using(database.alias()).filter(name=name, beat_fence__lte=fence)
+        rows.update(beat_fence=fence, beat_until=until, beat_hung=hung)
+
+
+def read_file(name: str, fence: int) -> tuple[float, bool] | None:
+    if path := _path(name, fence):
+        with suppress(OSError, ValueError):
+            until, hung = json.loads(path.read_text())
+            return until, hung
+    return None
+
+
+def remove_file(name: str, fence: int) -> None:
+    if path := _path(name, fence):
+        with suppress(OSError):
+            path.unlink()
+
+
+def _path(name: str, fence: int) -> Path | None:
+    connection = database.connection()
+    if connection.vendor != "sqlite":
+        return None
+    if connection.is_in_memory_db():
+        base = os.path.join(tempfile.gettempdir(), f"maintenance-{os.getpid()}")
+    else:
+        base = os.path.realpath(str(connection.settings_dict["NAME"]).removeprefix("file:").partition("?")[0])
+    return Path(f"{base}-{hashlib.sha256(name.encode()).hexdigest()[:12]}-{fence}.beat")

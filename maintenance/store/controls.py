@@ -1,0 +1,52 @@
+"""Requests to a task: pause, nudge, force, and the mark that a message is queued."""
+
+from django.db.models import Case, F, QuerySet, Value, When
+
+from maintenance.models import Control, TaskState
+from maintenance.rules.state import State
+from maintenance.store import clock, database, states
+
+# A message can be lost, so the mark that one is on its way must expire.
+QUEUED_FOR = 180.0
+
+
+def set_paused(name: str, paused: bool) -> bool:
+    """Returns whether that changed anything."""
+    states.read(name)
+    return bool(_row(name).filter(paused=not paused).update(paused=paused, resumed_at=clock.now()))
+
+
+def nudge(name: str) -> None:
+    served = TaskState.objects.using(database.alias()).filter(name=name).values_list("nudges_served", flat=True).first()
+    if served is None:
+        served = states.read(name).nudges_served
+    # Only the first unserved nudge sets the time, or a stream of them would hide an overdue task.
+    since = Case(When(nudges__lte=served, then=Value(clock.now())), default=F("nudged_at"))
+    _row(name).update(nudged_at=since, nudges=F("nudges") + 1)
+
+
+def record_win(state: State) -> None:
+    """A win that must wait for a worker is kept as one nudge, however many processes won."""
+    _row(state.name).filter(nudges=state.nudges).update(nudged_at=state.now, nudges=state.nudges + 1)
+    state.nudges, state.nudged_at = state.nudges + 1, state.now
+
+
+def force(name: str) -> None:
+    state = states.read(name)
+    _row(name).update(forced_at=max(clock.now(), state.forced_at + 0.001))
+
+
+def mark_queued(state: State) -> bool:
+    """Take the right to queue the task's one message."""
+    until = clock.now() + QUEUED_FOR
+    taken = _row(state.name).filter(queued_until__lte=clock.now()).update(queued_until=until)
+    state.queued_until = until
+    return bool(taken)
+
+
+def expire_mark(name: str, after: float = 0.0) -> None:
+    _row(name).update(queued_until=clock.now() + after if after else 0.0)
+
+
+def _row(name: str) -> QuerySet[Control]:
+    return Control.objects.using(database.alias()).filter(name=name)

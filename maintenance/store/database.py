@@ -1,0 +1,119 @@
+"""The differences between databases: transactions, waiting for rows, and what counts as an outage."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from django.db import DatabaseError, Error, InterfaceError, OperationalError, connections, router, transaction
+
+from maintenance.models import TaskState
+
+# PostgreSQL: connection, rollback, resources, lock, shutdown, idle timeout, read-only standby.
+_SQLSTATES = ("08", "40", "53", "55P03", "57P0", "25P03", "25006")
+_BUSY = re.compile(
+    r"is locked|lock wait timeout|lock timeout|deadlock|could not serialize|changed since last read", re.I
+)
+_LOST = re.compile(r"connect|gone away|closed database|disk is full|disk i/o|unable to open database", re.I)
+
+
+def alias() -> str:
+    """The database that state is written to, and therefore read from."""
+    return router.db_for_write(TaskState)
+
+
+def connection() -> Any:
+    return connections[alias()]
+
+
+def in_transaction() -> bool:
+    return any(each.in_atomic_block for each in connections.all(initialized_only=True))
+
+
+def is_migrated(model: Any = TaskState) -> bool:
+    return model._meta.db_table in connections[router.db_for_write(model)].introspection.table_names()
+
+
+@contextmanager
+def writing(*aliases: str) -> Iterator[None]:
+    """One transaction on each database. The last one named commits first."""
+    with ExitStack() as stack:
+        for name in dict.fromkeys(aliases or [alias()]):
+            each: Any = connections[name]
+            if each.vendor != "sqlite":
+                stack.enter_context(transaction.atomic(using=name))
+                continue
+            # A deferred transaction that reads and then writes fails at once if anyone wrote between.
+            each.ensure_connection()
+            mode, each.transaction_mode = each.transaction_mode, "IMMEDIATE"
+            try:
+                stack.enter_context(transaction.atomic(using=name))
+            finally:
+                each.transaction_mode = mode
+        yield
+
+
+@contextmanager
+def impatient() -> Iterator[str]:
+    """Wait at most a second for a lock. Yields a condition to add to the statement's WHERE."""
+    each = connection()
+    if each.vendor == "postgresql":
+        yield "" if each.in_atomic_block else " AND set_config('lock_timeout', '1s', true) IS NOT NULL"
+        return
+    each.ensure_connection()
+    with ExitStack() as stack:
+        # These are settings of the driver's connection, so they bypass Django's query log.
+        cursor = each.connection.cursor()
+        stack.callback(cursor.close)
+        with each.wrap_database_errors:
+            if each.vendor == "sqlite":
+                (before,) = cursor.execute("PRAGMA busy_timeout").fetchone()
+                cursor.execute("PRAGMA busy_timeout = 1000")
+                restore = f"PRAGMA busy_timeout = {before}"
+            else:
+                cursor.execute("SET @maintenance_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = 1")
+                restore = "SET innodb_lock_wait_timeout = @maintenance_wait"
+        try:
+            yield ""
+        finally:
+            with suppress(each.Database.Error):
+                cursor.execute(restore)
+
+
+def is_busy(error: BaseException) -> bool:
+    return isinstance(error, OperationalError) and bool(_BUSY.search(str(error)))
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the database was locked or lost, as opposed to refusing what it was given."""
+    if isinstance(error, InterfaceError):
+        return True
+    if not isinstance(error, DatabaseError):
+        return False
+    code = getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "pgcode", None)
+    if str(code).startswith(_SQLSTATES):
+        return True
+    return is_busy(error) or (isinstance(error, OperationalError) and bool(_LOST.search(str(error))))
+
+
+def left_open() -> bool:
+    """Whether code that has returned left a transaction behind."""
+    return any(
+        each.in_atomic_block or (each.connection is not None and each.autocommit != each.settings_dict["AUTOCOMMIT"])
+        for each in connections.all(initialized_only=True)
+    )
+
+
+def reset() -> None:
+    """Drop this thread's connections, whatever state they were left in."""
+    each: Any
+    for each in connections.all(initialized_only=True):
+        each.in_atomic_block = each.needs_rollback = each.closed_in_transaction = False
+        each.atomic_blocks, each.savepoint_ids = [], []
+        # Closing would do, except that an in-memory SQLite database is never closed.
+        if each.vendor == "sqlite" and each.is_in_memory_db() and each.connection is not None:
+            with suppress(Error):
+                each.rollback()
+                each.set_autocommit(True)
+        with suppress(Error):
+            each.close()

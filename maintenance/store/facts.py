@@ -1,0 +1,52 @@
+"""Last known facts, each a JSON value under a kind, a task and a key."""
+
+import json
+from collections import defaultdict
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from django.db.models import QuerySet
+
+from maintenance.models import Fact
+from maintenance.store import clock, database
+from maintenance.store.ledger import digest
+
+
+class Kind(StrEnum):
+    OBSERVED = "observed"
+    NOTIFIED = "notified"
+    CLUSTER = "cluster"  # value: its name
+    RELEASE = "release"  # value: the label last synced
+    STALE = "stale"  # value: a process, since when it is stale, and for which tasks
+    WATCHDOG = "watchdog"  # value: open incidents and the like
+    CHANNELS = "channels"  # value: the failures of each alert channel
+
+
+class Known(NamedTuple):
+    value: Any
+    seen: float
+
+
+def rows() -> QuerySet[Fact]:
+    return Fact.objects.using(database.alias())
+
+
+def get(kind: Kind, key: str = "", task: str = "") -> Known | None:
+    found = rows().filter(kind=kind.value, task=task, digest=digest(key)).values_list("value", "seen").first()
+    return Known(json.loads(found[0]), found[1]) if found else None
+
+
+def put(kind: Kind, value: Any, key: str = "", task: str = "") -> None:
+    identity = {"kind": kind.value, "task": task, "digest": digest(key)}
+    content = {"value": json.dumps(value), "seen": clock.now()}
+    if not rows().filter(**identity).update(**content):
+        rows().bulk_create([Fact(**identity, **content)], ignore_conflicts=True)
+
+
+def of_kinds(*kinds: Kind) -> dict[Kind, list[Known]]:
+    found = defaultdict(list)
+    for kind, value, seen in (
+        rows().filter(kind__in=[kind.value for kind in kinds]).values_list("kind", "value", "seen")
+    ):
+        found[Kind(kind)].append(Known(json.loads(value), seen))
+    return found

@@ -1,0 +1,58 @@
+"""Alerts that wait for delivery, and the two tools with which a task raises its own."""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+
+from django.db import transaction
+from django.db.models import F, QuerySet, TextField, Value
+from django.db.models.functions import Concat
+
+from maintenance import signals, text
+from maintenance.models import Alert
+from maintenance.store import clock, database, facts
+from maintenance.store.facts import Kind
+from maintenance.store.ledger import digest
+
+
+def alerts() -> QuerySet[Alert]:
+    return Alert.objects.using(database.alias())
+
+
+def add(task: str, kind: str, message: str) -> None:
+    alert = alerts().create(task=task, kind=kind, text=text.block(message, 2000), raised=clock.now())
+    transaction.on_commit(partial(signals.alert_raised.send_robust, Alert, alert=alert), using=database.alias())
+
+
+def observe(task: str, key: str, state: str) -> None:
+    """`state` is JSON. It is compared by hash, so any size takes the same room."""
+    known = facts.get(Kind.OBSERVED, key, task)
+    new = {"hash": digest(state), "shown": text.line(state, 400)}
+    if known and known.value["hash"] != new["hash"]:
+        add(task, "changed", f"{text.line(key, 400)} changed from {known.value['shown']} to {new['shown']}.")
+    facts.put(Kind.OBSERVED, new, key, task)
+
+
+def notify(task: str, key: str, message: str) -> None:
+    if not facts.get(Kind.NOTIFIED, key, task):
+        add(task, "notice", message)
+    facts.put(Kind.NOTIFIED, True, key, task)
+
+
+def undelivered() -> QuerySet[Alert]:
+    return alerts().filter(delivered__isnull=True)
+
+
+def waiting_for(channel: str, limit: int) -> list[Alert]:
+    return list(undelivered().exclude(sent_to__contains=f" {channel} ").order_by("id")[:limit])
+
+
+def mark_sent(sent: Sequence[Alert], channel: str) -> None:
+    mark = Concat(F("sent_to"), Value(f" {channel} "), output_field=TextField())
+    alerts().filter(id__in=[alert.pk for alert in sent]).update(sent_to=mark)
+
+
+def close_delivered(channels: Collection[str]) -> None:
+    complete = undelivered()
+    for channel in channels:
+        complete = complete.filter(sent_to__contains=f" {channel} ")
+    complete.update(delivered=clock.now())

@@ -1,0 +1,59 @@
+"""Keeps the history, the facts and the delivered alerts within their bounds."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.db.models import Count, Min, Q, QuerySet
+
+from maintenance import conf
+from maintenance.store import clock, facts, history, outbox
+from maintenance.store.facts import Kind
+
+DAY = 86400.0
+MOST_FAILURES = 1000
+MOST_ALERTS = 1000
+ALERTS_KEPT = 30 * DAY
+MOST_FACTS = 100_000
+FACTS_KEPT = 400 * DAY  # a yearly task still finds what it observed
+_PAGE = 1000
+
+
+def pages() -> Iterator[QuerySet[Any]]:
+    """Pages of rows that are past their bounds. Delete each before asking for the next."""
+    for surplus in _surpluses():
+        while ids := list(surplus.values_list("pk", flat=True)[:_PAGE]):
+            yield surplus.model.objects.using(surplus.db).filter(pk__in=ids)
+
+
+def _surpluses() -> Iterator[QuerySet[Any]]:
+    settings, now = conf.get(), clock.now()
+    failed, too_old = Q(status="failed"), now - settings.KEEP_FAILURES
+    counts = (
+        history.runs()
+        .values("task")
+        .annotate(
+            others=Count("pk", filter=~failed),
+            failures=Count("pk", filter=failed),
+            oldest=Min("started", filter=failed),
+        )
+    )
+    for row in counts.filter(Q(others__gt=settings.KEEP_RUNS) | Q(failures__gt=MOST_FAILURES) | Q(oldest__lt=too_old)):
+        runs = history.runs().filter(task=row["task"])
+        yield _beyond(runs.exclude(failed), settings.KEEP_RUNS)
+        yield _beyond(runs.filter(failed), MOST_FAILURES)
+        yield runs.filter(failed, started__lt=too_old)
+
+    delivered = outbox.alerts().filter(delivered__isnull=False)
+    yield delivered.filter(delivered__lt=now - ALERTS_KEPT)
+    yield _beyond(delivered, MOST_ALERTS)
+
+    of_tasks = facts.rows().filter(kind__in=[Kind.OBSERVED.value, Kind.NOTIFIED.value])
+    yield facts.rows().filter(kind=Kind.STALE.value, seen__lt=now - DAY)
+    yield of_tasks.filter(seen__lt=now - FACTS_KEPT)
+    for crowded in of_tasks.values("task").annotate(held=Count("pk")).filter(held__gt=MOST_FACTS):
+        yield _beyond(of_tasks.filter(task=crowded["task"]), MOST_FACTS, by="seen")
+
+
+def _beyond(rows: QuerySet[Any], keep: int, by: str = "pk") -> QuerySet[Any]:
+    edge = list(rows.order_by(f"-{by}").values_list(by, flat=True)[keep : keep + 1])
+    return rows.filter(**{f"{by}__lte": edge[0]}) if edge else rows.none()
