@@ -1,0 +1,1 @@
+"""One run, from taking the lock to recording the result."""

@@ -1,0 +1,95 @@
+"""A Feed as a source of items."""
+
+import json
+from collections import deque
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS
+
+from maintenance.declare.batch import Feed
+from maintenance.engine.endings import RunFailed
+from maintenance.rules.result import Reason
+from maintenance.rules.state import Place
+from maintenance.store.ledger import Ref
+
+_ORDER = "feed"
+_CURSORS_REMEMBERED = 1000
+
+
+class Fetched:
+    """Items are held as JSON, so that neither a handler nor a rolled-back page can change them."""
+
+    alias = DEFAULT_DB_ALIAS
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+        self._waiting: dict[str, str] = {}  # the rest of the fetched page: cursor to item, both JSON
+        self._keys: dict[int, Any] = {}  # the cursors of the copies last handed out
+        self._asked: deque[str] = deque(maxlen=_CURSORS_REMEMBERED)
+
+    def can_resume(self, place: Place) -> bool:
+        return place.order == _ORDER
+
+    def begin(self, place: Place) -> dict[str, Any] | None:
+        after = place.after if self.can_resume(place) else None
+        self._fetch(after)
+        return {"order": _ORDER, "after": after, "end": None, "top": None} if self._waiting else None
+
+    def page(self, place: Place, size: int) -> list[Any]:
+        self._drop_through(_json(place.after))
+        if not self._waiting:
+            self._fetch(place.after)
+        pairs = [(json.loads(item), json.loads(key)) for key, item in islice(self._waiting.items(), size)]
+        self._keys = {id(item): key for item, key in pairs}
+        return [item for item, _ in pairs]
+
+    def is_at_end(self, place: Place) -> bool:
+        return False
+
+    def cursor(self, item: Any) -> Any:
+        return self._keys[id(item)]
+
+    def ref(self, cursor: Any) -> Ref:
+        return Ref(cursor if isinstance(cursor, str) else _json(cursor), self._waiting[_json(cursor)])
+
+    def load(self, payloads: Sequence[str]) -> list[Any]:
+        return [json.loads(payload) for payload in payloads]
+
+    def _fetch(self, after: Any) -> None:
+        self._asked.append(_json(after))
+        page = [(self._feed.key(item), item) for item in self._feed.fetch(after)]
+        fetched = len(page)
+        if any(key is None for key, _ in page):
+            raise _fault("key() returned None. Return the item's cursor")
+        if all(isinstance(key, int | float) for key, _ in page):
+            # Numbers have an order that we can enforce. Any other cursor is opaque.
+            page = sorted(page, key=lambda pair: pair[0])
+            page = [pair for pair in page if not isinstance(after, int | float) or pair[0] > after]
+        self._waiting = {}
+        for key, item in page:
+            if self._waiting.setdefault(_json(key), _json(item)) != _json(item):
+                raise _fault(
+                    f"Two items have the key {_json(key)}, so the cursor cannot tell them apart. Make key() unique"
+                )
+        self._drop_through(_json(after))
+        if fetched and (not self._waiting or next(reversed(self._waiting)) in self._asked):
+            raise _fault(f"The cursor does not advance: fetch({after!r}) gave nothing new. Return only later items")
+
+    def _drop_through(self, cursor: str) -> None:
+        if cursor in self._waiting:
+            keys = list(self._waiting)
+            for key in keys[: keys.index(cursor) + 1]:
+                del self._waiting[key]
+
+
+def _json(value: Any) -> str:
+    try:
+        return json.dumps(value)
+    except (TypeError, ValueError) as error:
+        raise _fault(f"A feed's items and keys must be JSON-able ({error}). Convert them in fetch()") from None
+
+
+def _fault(message: str) -> RunFailed:
+    return RunFailed(Reason.EXCEPTION, f"{message}.")

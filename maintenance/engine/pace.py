@@ -1,0 +1,105 @@
+"""How hard a run may work: flat out, or as a guest among visitors."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+_INSTANT = 1e-5
+_LONGEST_WAIT = 0.05
+_WAIT_PER_WORK = 9  # even in a process that is never idle, a guest works a tenth of the time
+_SQLITE_BURST = 0.1
+_SQLITE_REST = 0.11  # a blocked SQLite writer looks again every 100 ms
+
+
+class Traffic:
+    """The requests in flight in this process."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition(threading.Lock())
+        self.count = 0
+
+    def enter(self) -> None:
+        with self._changed:
+            self.count += 1
+
+    def leave(self) -> None:
+        with self._changed:
+            self.count -= 1
+            if not self.count:
+                self._changed.notify_all()
+
+    def wait_for_lull(self, timeout: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self.count, timeout)
+
+
+class Pace:
+    """Flat out: for a command, which has the process and its operator's attention to itself."""
+
+    page_seconds: float | None = None  # how long a page should take, where that matters
+
+    def breathe(self) -> None:
+        """Called between items and at each check-in."""
+
+    def between_transactions(self, vendor: str) -> None:
+        """Called before each of a batch's transactions."""
+
+    def page(self, items: list[Any]) -> Sequence[Any]:
+        return items
+
+
+class Shared(Pace):
+    """For a run that shares its database with visitors."""
+
+    def __init__(self, page_seconds: float = 0.1) -> None:
+        self.page_seconds = page_seconds
+        self._rested = time.monotonic()
+
+    def between_transactions(self, vendor: str) -> None:
+        if vendor == "sqlite" and time.monotonic() - self._rested >= _SQLITE_BURST:
+            time.sleep(_SQLITE_REST)
+            self._rested = time.monotonic()
+
+
+class Guest(Shared):
+    """For a run that shares the GIL with visitors too."""
+
+    def __init__(self, traffic: Traffic) -> None:
+        super().__init__()
+        self._traffic = traffic
+        self._credit = 0.0
+        self._allowance = float("inf")
+        self._resumed = time.monotonic()
+
+    def breathe(self) -> None:
+        self._credit = min(self._credit + _WAIT_PER_WORK * (time.monotonic() - self._resumed), _LONGEST_WAIT)
+        time.sleep(_INSTANT)
+        if self._traffic.count and (limit := min(self._credit, self._allowance)) > 0:
+            began = time.monotonic()
+            self._traffic.wait_for_lull(limit)
+            waited = time.monotonic() - began
+            self._credit -= waited
+            self._allowance -= waited
+        self._resumed = time.monotonic()
+
+    def between_transactions(self, vendor: str) -> None:
+        super().between_transactions(vendor)
+        self._allowance = float("inf")
+        self.breathe()
+        # Inside the transaction, the request in flight may be waiting for our row locks.
+        self._allowance = _LONGEST_WAIT
+
+    def page(self, items: list[Any]) -> Sequence[Any]:
+        return _BreathingPage(items, self)
+
+
+class _BreathingPage(list[Any]):
+    def __init__(self, items: list[Any], pace: Pace) -> None:
+        super().__init__(items)
+        self._pace = pace
+
+    def __iter__(self) -> Iterator[Any]:
+        for item in super().__iter__():
+            self._pace.breathe()
+            yield item

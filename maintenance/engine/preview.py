@@ -1,0 +1,43 @@
+"""What a batch would do, found without taking its lock or calling a handler."""
+
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import cast
+
+from maintenance.declare import validate
+from maintenance.declare.batch import Feed
+from maintenance.declare.registry import Task
+from maintenance.engine.context import RunContext
+from maintenance.engine.rows import Rows
+from maintenance.rules import due
+from maintenance.rules.state import State
+from maintenance.store import clock
+
+
+@dataclass(frozen=True)
+class Preview:
+    items: int | None = None  # None where it cannot be counted: a function or a feed
+    plan: str = ""
+    warning: str = ""
+
+
+def preview(task: Task, state: State) -> Preview:
+    if not task.is_batch or issubclass(task.body, Feed):
+        return Preview()
+    batch = task.body()
+    slot = due.owed_slot(task, state)
+    facts = {"last_success": state.watermark, "scheduled_for": slot}
+    times = {name: clock.to_datetime(moment) if moment else None for name, moment in facts.items()}
+    batch.run = cast(RunContext, SimpleNamespace(trigger="command", check_in=lambda: None, **times))
+    limits, rows, place = validate.limits(batch, task.limits), Rows(batch), state.place
+    if not (place.open and limits.resume and rows.can_resume(place)):
+        if (bounds := rows.begin(place)) is None:
+            return Preview(0)
+        place = replace(place, **bounds)
+    ranges = rows.ranges(place)
+    column = rows.ordering.unindexed()
+    return Preview(
+        items=sum(each.count() for each in ranges),
+        plan=ranges[-1][: limits.page_size].explain(),
+        warning=f"It is ordered by {column!r}, which has no index." if column else "",
+    )
