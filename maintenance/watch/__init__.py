@@ -1,0 +1,1 @@
+"""Health, incidents and the delivery of alerts."""

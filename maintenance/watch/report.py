@@ -1,0 +1,162 @@
+"""The health of every task and of the site, from two queries. Every reader starts here."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from django.apps import apps
+from django.conf import settings
+from django.utils.translation import gettext as _
+
+from maintenance import conf
+from maintenance.declare import registry
+from maintenance.declare.registry import Task
+from maintenance.rules import health, words
+from maintenance.rules.health import GRACE, Health, Surroundings
+from maintenance.rules.options import WATCHDOG
+from maintenance.rules.state import State
+from maintenance.store import clock, clusters, facts, outbox, redis_lock, states
+from maintenance.store.facts import Kind
+from maintenance.watch import staleness
+
+
+@dataclass(frozen=True)
+class TaskReport:
+    task: Task
+    state: State
+    problems: Mapping[Health, str]
+    no_worker: str  # why a task that needs a cluster has none
+
+    @property
+    def activity(self) -> str:
+        """Why it is or isn't running."""
+        return words.activity(self.task, self.state, no_worker=self.no_worker)
+
+    @property
+    def advice(self) -> str:
+        if self.state.overruns < 3 or self.task.heavy or self.task.name == WATCHDOG:
+            return ""
+        message = _(
+            "Its last %(n)d runs in a web process overran the budget of %(span)s. Make it heavy=True, or a Batch."
+        )
+        return message % {"n": self.state.overruns, "span": words.span(self.task.budget)}
+
+    @property
+    def health(self) -> Health:
+        if self.state.paused:
+            return Health.PAUSED
+        return next(iter(self.problems), Health.OK if self.state.runs else Health.NEW)
+
+    @property
+    def unwell(self) -> bool:
+        return self.health in self.problems
+
+    @property
+    def why(self) -> str:
+        return self.problems.get(self.health) or f"{self.activity} {self.advice}".strip()
+
+
+@dataclass(frozen=True)
+class ClusterReport:
+    name: str
+    configured: bool
+    stamped: float | None
+    live: bool
+
+
+@dataclass(frozen=True)
+class SiteProblem:
+    subject: str  # never a valid task name
+    kind: str
+    why: str
+
+
+@dataclass(frozen=True)
+class Report:
+    now: float
+    tasks: dict[str, TaskReport]
+    removed: list[State]  # stored, but no longer in the code
+    clusters: list[ClusterReport]
+    redis: bool | None  # None where none is configured
+    memory: dict[str, Any]  # the watchdog's
+    site_problems: list[SiteProblem]
+
+    @property
+    def well(self) -> bool:
+        return not self.site_problems and not any(each.unwell for each in self.tasks.values())
+
+
+def build(*, probe: bool = False, create: bool = False) -> Report:
+    """A probe also counts a due task that nothing came to run. Only `create` writes anything."""
+    declared = registry.tasks()
+    known = states.read_all(create=declared if create else ())
+    found = facts.of_kinds(Kind.CLUSTER, Kind.STALE, Kind.WATCHDOG)
+    now = clock.now()
+    memory = found[Kind.WATCHDOG][0].value if found[Kind.WATCHDOG] else {}
+    chance_at = now if probe else max((at for at in memory.get("chances", ()) if at <= now - GRACE), default=0.0)
+    stamps = {fact.value: fact.seen for fact in found[Kind.CLUSTER]}
+    by_cluster = {
+        name: ClusterReport(
+            name,
+            conf.cluster(name) is not None,
+            stamps.get(name),
+            clusters.live(name, stamps.get(name), known.values()),
+        )
+        for name in sorted({task.cluster for task in declared.values()})
+    }
+    stale = staleness.by_task(found[Kind.STALE], now)
+    tasks = {}
+    for name, task in declared.items():
+        state = known.get(name) or State(name=name, first_seen=now, now=now)
+        no_worker = why_no_worker(by_cluster[task.cluster]) if needs_worker(task) else ""
+        around = Surroundings(chance_at=chance_at, no_worker=no_worker, stale=stale.get(name) or stale.get("", ""))
+        tasks[name] = TaskReport(task, state, health.problems(task, state, around), no_worker)
+    redis = redis_lock.is_reachable()
+    # The watchdog takes any cluster, so it alone is no reason to miss one while another lives.
+    spare = any(each.live for each in by_cluster.values())
+    needed = {task.cluster for task in declared.values() if task.name != WATCHDOG or not spare}
+    site_problems = _site_problems(redis, [by_cluster[name] for name in sorted(needed)], now)
+    if probe and not tasks[WATCHDOG].state.paused and outbox.undelivered().filter(raised__lt=now - GRACE).exists():
+        why = _("Alerts have waited over 10 minutes for delivery. Run `manage.py maintenance test-alert`.")
+        site_problems.append(SiteProblem("/alerts", "undelivered", why))
+    removed = [state for name, state in sorted(known.items()) if name not in declared]
+    return Report(now, tasks, removed, list(by_cluster.values()), redis, memory, site_problems)
+
+
+def needs_worker(task: Task) -> bool:
+    return task.name != WATCHDOG and (task.heavy or conf.mode() == "queue")
+
+
+def why_no_worker(cluster: ClusterReport) -> str:
+    if cluster.live:
+        return ""
+    if not apps.is_installed("django_q"):
+        return _('django-q2 is not installed. Add "django_q" to INSTALLED_APPS and start `manage.py qcluster`.')
+    if not getattr(settings, "Q_CLUSTER", None):
+        return _("django-q2 is not configured. Set Q_CLUSTER and start `manage.py qcluster`.")
+    if not cluster.configured:
+        return _("Q_CLUSTER has sync=True, which is no cluster. Remove it and start `manage.py qcluster`.")
+    if cluster.stamped is None:
+        message = _(
+            "the cluster %(name)r has never swept. Run `manage.py maintenance sync` and start `manage.py qcluster`."
+        )
+        return message % {"name": cluster.name}
+    return _("the cluster %(name)r has stopped. Start `manage.py qcluster`.") % {"name": cluster.name}
+
+
+def _site_problems(redis: bool | None, named: list[ClusterReport], now: float) -> list[SiteProblem]:
+    found = []
+    if redis is False:
+        why = _("Redis is unreachable. Tasks go on under the database claim. Check the Redis server.")
+        found.append(SiteProblem("/redis", "redis_down", why))
+    for cluster in named:
+        if cluster.configured and cluster.stamped and not cluster.live:
+            why = _(
+                "The django-q2 cluster %(name)r has stopped: its last sweep was %(when)s. Start `manage.py qcluster`."
+            )
+            details = {"name": cluster.name, "when": words.relative(cluster.stamped, now)}
+            found.append(SiteProblem(f"/cluster/{cluster.name}", "cluster_down", why % details))
+    if errors := [*conf.get().errors, *registry.errors()]:
+        why = _("A setting is being ignored: %(error)s Run `manage.py check`.") % {"error": errors[0]}
+        found.append(SiteProblem("/settings", "misconfigured", why))
+    return found

@@ -1,0 +1,62 @@
+"""A process finds out for itself that it runs old code, and says so for as long as it lives."""
+
+from dataclasses import dataclass, field
+
+from django.utils.translation import gettext as _
+
+from maintenance import conf, process
+from maintenance.declare import registry
+from maintenance.declare.decorator import code_of
+from maintenance.rules.health import GRACE
+from maintenance.store import clock, facts
+from maintenance.store.facts import Kind, Known
+
+_EVERY = 60.0
+
+
+@dataclass
+class _Watch:
+    checked: float = field(default_factory=lambda: process.started.get())
+    since: float | None = None
+
+
+_watch = process.PerProcess(_Watch)
+
+
+def check_self() -> None:
+    """At most once a minute. A process that is up to date writes nothing."""
+    watch, now = _watch.get(), clock.now()
+    if abs(now - watch.checked) < _EVERY:
+        return
+    watch.checked = now
+    tasks = registry.tasks().values()
+    on_disk = {file: code_of(file) for file in {task.file for task in tasks}}
+    changed = [task.name for task in tasks if on_disk[task.file] != task.code]
+    release = conf.get().RELEASE
+    synced = facts.get(Kind.RELEASE) if release else None
+    releases = [release, synced.value] if synced and synced.value and synced.value != release else None
+    if changed or releases:
+        watch.since = watch.since or now
+        value = {"process": process.label(), "since": watch.since, "tasks": changed, "releases": releases}
+        facts.put(Kind.STALE, value, key=process.label())
+    elif watch.since:
+        watch.since = None
+        facts.put(Kind.STALE, None, key=process.label())
+
+
+def by_task(reports: list[Known], now: float) -> dict[str, str]:
+    """A sentence for each task that runs old code. The key "" stands for all of them."""
+    found = {}
+    for value, seen in reports:
+        if not value or seen - value["since"] < GRACE or now - seen > GRACE:
+            continue
+        if value["releases"]:
+            message = _("Process %(process)s runs release %(old)r, but %(new)r was synced last. Restart it.")
+            found[""] = message % {
+                "process": value["process"],
+                "old": value["releases"][0],
+                "new": value["releases"][1],
+            }
+        for name in value["tasks"]:
+            found[name] = _("Process %(process)s runs other code than its disk holds. Restart it.") % value
+    return found
