@@ -1,0 +1,55 @@
+"""Random cron for Django: a site that maintains itself as it is used."""
+
+from typing import TYPE_CHECKING, Any
+
+from maintenance.declare.batch import Batch, Feed, Purge, RetryLater, StopBatch
+from maintenance.declare.decorator import task
+from maintenance.declare.registry import UnknownTask
+from maintenance.rules.expect import Expect
+from maintenance.rules.result import Reason, Result, Status
+
+if TYPE_CHECKING:
+    from maintenance.engine.context import RunContext
+
+__all__ = [
+    "Batch",
+    "Expect",
+    "Feed",
+    "Purge",
+    "Reason",
+    "Result",
+    "RetryLater",
+    "RunContext",
+    "Status",
+    "StopBatch",
+    "UnknownTask",
+    "nudge",
+    "run_now",
+    "task",
+]
+
+# What follows needs the models, which cannot be imported while Django is still listing its apps.
+
+
+def run_now(name: str) -> Result:
+    """Force a run in this thread. It ignores dice, rest, pause and `when`, but never the lock."""
+    from maintenance.triggers import manual
+
+    return manual.run_now(name)
+
+
+def nudge(name: str, *, using: str | None = None) -> None:
+    """Make the task due once the current transaction on the database `using` commits."""
+    from maintenance.triggers import manual
+
+    manual.nudge(name, using)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name != "RunContext":
+            raise AttributeError(f"module 'maintenance' has no attribute {name!r}")
+        from maintenance.engine.context import RunContext
+
+        return RunContext

@@ -1,0 +1,36 @@
+from importlib import import_module
+from typing import Any
+
+from django.apps import AppConfig
+from django.db import Error
+from django.db.models.signals import post_migrate
+from django.utils.module_loading import autodiscover_modules
+from django.utils.translation import gettext_lazy as _
+
+from maintenance import conf, process, text
+
+
+class MaintenanceConfig(AppConfig):
+    name = "maintenance"
+    verbose_name = _("Maintenance")
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        import_module("maintenance.checks")
+        import_module("maintenance.watch.watchdog")
+        autodiscover_modules("maintenance_tasks")
+        post_migrate.connect(_sync_after_migrate, sender=self)
+
+
+def _sync_after_migrate(**kwargs: Any) -> None:
+    from maintenance.store import database
+    from maintenance.triggers import manual
+
+    if process.under_test() and conf.get().MODE is None:
+        return  # a site's test database gets no rows that its tests did not ask for
+    try:
+        # Not only after migrating our own database: django-q2's tables may be in another.
+        if database.is_migrated():
+            manual.sync()
+    except Error as error:
+        process.log.warning("Run `manage.py maintenance sync` once all is migrated: %s", text.describe(error))

@@ -1,0 +1,1 @@
+"""The ways to knock. Only the runner decides whether a task runs."""

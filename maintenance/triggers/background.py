@@ -1,0 +1,166 @@
+"""Errands wait here until their response has been sent, then run on a background thread or inline."""
+
+import atexit
+import math
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from django.core.signals import request_finished
+from django.db import close_old_connections
+
+from maintenance import process, text
+from maintenance.declare import registry
+from maintenance.process import log
+from maintenance.store import database
+
+MOST_THREADS = 4
+_HOLD = 1.0  # an errand starts after this long even if no request is seen to finish
+_LOOK_BUDGET = 2.0
+_SPARE_FOR = 30.0
+_JOIN_AT_EXIT = 3.0
+
+
+@dataclass
+class _Errand:
+    won: bool
+    not_before: float
+
+
+class Pool:
+    """Runs one errand at a time, and another beside it only when that one has overstayed its budget.
+
+    `serve` does an errand. `review` is called with the lock held whenever the pool starts or ends one,
+    and again after as many seconds as it returns.
+    """
+
+    def __init__(
+        self,
+        lock: threading.Condition,
+        serve: Callable[[str, bool], None],
+        review: Callable[[], float],
+        *,
+        threaded: bool,
+    ) -> None:
+        self._lock, self._serve, self._review, self._threaded = lock, serve, review, threaded
+        self._pending: dict[str, _Errand] = {}
+        self._running: dict[str, float] = {}  # when each overstays
+        self._pid = os.getpid()
+        self._threads = 0
+        self._listening = False
+        self._retired = False
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._running)
+
+    def is_running(self, name: str) -> bool:
+        return name in self._running
+
+    def add(self, name: str, *, won: bool = False, hold: bool = True) -> None:
+        """Call with the lock held. A task has at most one pending errand, and none while it runs here."""
+        if name in self._running:
+            return
+        errand = self._pending.setdefault(name, _Errand(won, time.monotonic() + _HOLD if hold else 0.0))
+        errand.won |= won
+        if hold and not self._listening:
+            # Connected only while errands wait, so that other requests pay nothing for it.
+            self._listening = True
+            request_finished.connect(self._on_request_finished, weak=False)
+        self._staff()
+
+    def retire(self) -> None:
+        with self._lock:
+            self._retired = True
+            self._pending.clear()
+            self._lock.notify_all()
+
+    def _on_request_finished(self, **kwargs: object) -> None:
+        if os.getpid() != self._pid:
+            request_finished.disconnect(self._on_request_finished)
+            return
+        with self._lock:
+            self._listening = False
+            request_finished.disconnect(self._on_request_finished)
+            for errand in self._pending.values():
+                errand.not_before = 0.0
+            self._lock.notify_all()
+        while not self._threaded:
+            with self._lock:
+                if not (taken := self._take(beside_others=True)):
+                    return
+            self._do(*taken)
+
+    def _staff(self) -> None:
+        """Keep one thread free for what is pending, in case those at work overstay."""
+        if not self._threaded:
+            return
+        if self._pending and len(self._running) == self._threads < MOST_THREADS:
+            threading.Thread(target=self._work, name="maintenance", daemon=True).start()
+            if not self._threads:
+                atexit.register(self._stop)
+            self._threads += 1
+        self._lock.notify_all()
+
+    def _work(self) -> None:
+        while taken := self._wait():
+            self._do(*taken)
+
+    def _wait(self) -> tuple[str, bool] | None:
+        idle_since = time.monotonic()
+        with self._lock:
+            while not (taken := self._take()):
+                now = time.monotonic()
+                spare = self._threads > len(self._running) + 1
+                if self._retired or (spare and now - idle_since >= _SPARE_FOR):
+                    self._threads -= 1
+                    self._lock.notify_all()
+                    return None
+                timeout = min(self._review(), self._next_start() - now, _SPARE_FOR if spare else math.inf)
+                self._lock.wait(None if math.isinf(timeout) else timeout)
+            return taken
+
+    def _next_start(self) -> float:
+        soonest = min((errand.not_before for errand in self._pending.values()), default=math.inf)
+        return max([soonest, *self._running.values()])
+
+    def _take(self, *, beside_others: bool = False) -> tuple[str, bool] | None:
+        now = time.monotonic()
+        if not beside_others and self._next_start() > now:
+            return None
+        name = next((name for name, errand in self._pending.items() if errand.not_before <= now), None)
+        if name is None:
+            return None
+        task = registry.tasks().get(name)
+        self._running[name] = now + (task.budget if task else _LOOK_BUDGET)
+        won = self._pending.pop(name).won
+        self._review()
+        with suppress(RuntimeError):  # out of threads: the others wait their turn
+            self._staff()
+        return name, won
+
+    def _do(self, name: str, won: bool) -> None:
+        try:
+            self._serve(name, won)
+            if self._threaded:
+                database.reset()
+            elif not database.in_transaction():
+                close_old_connections()
+        except BaseException as error:
+            log.warning("A maintenance errand failed: %s", text.describe(error))
+        with self._lock:
+            del self._running[name]
+            self._review()
+            self._lock.notify_all()
+
+    def _stop(self) -> None:
+        """At exit, give a batch the time to stop at its next item."""
+        if os.getpid() != self._pid:  # a forked child inherits exit handlers, but no threads
+            return
+        process.shutdown.get().set()
+        self.retire()
+        with self._lock:
+            self._lock.wait_for(lambda: not self._running, _JOIN_AT_EXIT)

@@ -1,0 +1,55 @@
+"""A process's guess at which tasks are resting or due. The runner has the last word."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from maintenance.declare.registry import Task
+from maintenance.engine import runner
+from maintenance.rules import due
+from maintenance.rules.state import State
+
+GOOD_FOR = 5.0
+_WHILE_HELD = 1.0
+
+
+class Hint(NamedTuple):
+    win_at: float = 0.0  # from when a win is worth acting on
+    start_at: float = math.inf  # from when it is worth a knock without one
+
+
+@dataclass(frozen=True)
+class Outlook:
+    awake: dict[str, float]  # the chances of the tasks that may win now
+    due: list[str]
+    changes_at: float
+
+
+def of(task: Task, state: State) -> Hint:
+    state = runner.localise(task, state)
+    not_before = max(state.queued_until, state.now + _WHILE_HELD if state.running else 0.0)
+    return Hint(max(due.win_at(task, state), not_before), max(due.start_at(task, state), not_before))
+
+
+def held(now: float, old: Hint) -> Hint:
+    """After Redis turned us away, when nothing else is known."""
+    return Hint(max(old.win_at, now + _WHILE_HELD), max(old.start_at, now + _WHILE_HELD))
+
+
+def asleep(now: float) -> Hint:
+    return Hint(now + GOOD_FOR, math.inf)
+
+
+def outlook(tasks: list[Task], hints: dict[str, Hint], now: float) -> Outlook:
+    awake, due_now, changes_at = {}, [], math.inf
+    for task in tasks:
+        win_at, start_at = hints.get(task.name) or Hint()
+        if start_at <= now:
+            due_now.append(task.name)
+        else:
+            changes_at = min(changes_at, start_at)
+        if task.probability and win_at <= now:
+            awake[task.name] = task.probability
+        elif task.probability:
+            changes_at = min(changes_at, win_at)
+    return Outlook(awake, due_now, changes_at)

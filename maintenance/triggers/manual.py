@@ -1,0 +1,100 @@
+"""What people and application code ask for: the command and the admin both come through here."""
+
+from dataclasses import replace
+from functools import partial
+
+from django.db import DEFAULT_DB_ALIAS, Error, connections, transaction
+
+from maintenance import conf, text
+from maintenance.declare import registry
+from maintenance.declare.batch import Feed
+from maintenance.declare.registry import Task
+from maintenance.engine import endings, runner
+from maintenance.engine.knock import Knock, Trigger
+from maintenance.process import log
+from maintenance.rules.result import Reason, Result
+from maintenance.store import clusters, controls, facts, redis_lock, states
+from maintenance.store.facts import Kind
+from maintenance.triggers import cluster, desk
+from maintenance.watch import report
+
+
+class Refused(Exception):
+    """The request makes no sense for this task."""
+
+
+class Held(Refused):
+    """A run holds the task."""
+
+
+def run_here(task: Task, knock: Knock) -> Result:
+    # Django marks the blocks that TestCase opens, for the sake of atomic(durable=True).
+    blocks = [block for each in connections.all(initialized_only=True) for block in each.atomic_blocks]
+    if not all(getattr(block, "_from_testcase", False) for block in blocks):
+        raise transaction.TransactionManagementError(
+            f"{task.name} cannot run inside a transaction: nobody would see its lock, and nothing would commit. "
+            "Use nudge(), or transaction.on_commit()."
+        )
+    return runner.attempt(task, replace(knock, interrupts={KeyboardInterrupt: Reason.SHUTDOWN})).result
+
+
+def run_now(name: str) -> Result:
+    return run_here(registry.get(name), Knock(trigger=Trigger.MANUAL, forced=True, past_pause=True))
+
+
+def nudge(name: str, using: str | None = None) -> None:
+    transaction.on_commit(partial(_nudge, registry.get(name)), using=using or DEFAULT_DB_ALIAS)
+
+
+def request_run(task: Task) -> bool:
+    """Store a forced run for a worker or the background thread. Call it outside any transaction.
+
+    Returns False if nothing is known that would pick it up soon.
+    """
+    controls.force(task.name)
+    here = desk.current.peek()
+    if here and here.mode != "off":
+        here.ask(task.name, forced=True)
+        return not report.needs_worker(task) or clusters.is_live(task.cluster)
+    return cluster.offer(task, states.read(task.name))
+
+
+def unlock(task: Task) -> bool:
+    """Fence the holder out. Returns whether there was one."""
+    message = "It was unlocked by a person. Nothing more of this run was saved."
+    for _ in range(100):  # a busy batch moves the row on between our read and our write
+        state = states.read(task.name)
+        if state.holder is None or endings.cut_off(task, state, Reason.LOCK_LOST, message):
+            break
+    redis_lock.break_lock(task.name)
+    return state.holder is not None
+
+
+def rewind(task: Task) -> bool:
+    """Restart the open pass from the top. Returns whether there was one."""
+    if not task.is_batch:
+        raise Refused(f"{task.name} is a function, so it has no pass to rewind.")
+    if issubclass(task.body, Feed):
+        raise Refused(f"{task.name} is a feed, whose cursor never rewinds. To read it all again, give it a new name.")
+    state = runner.reap(task, states.read(task.name))
+    # The pass stays open, and so due, but its cursor no longer belongs to any ordering.
+    place = replace(state.place, order="", after=None, end=None, done=0, failed=0, deaths=0, careful=0, suspect="")
+    if not states.update(task.name, {"place": place}, "revision = %s AND lease_until IS NULL", [state.revision]):
+        raise Held(f"{task.name} is running. Pause it, and rewind once the run has stopped.")
+    return state.place.open
+
+
+def sync() -> list[str]:
+    """Bring state rows, the release and Schedule rows in step with the code. Returns the clusters."""
+    states.read_all(create=registry.tasks())
+    facts.put(Kind.RELEASE, conf.get().RELEASE)
+    return cluster.sync_schedules()
+
+
+def _nudge(task: Task) -> None:
+    try:
+        controls.nudge(task.name)
+        if here := desk.current.peek():
+            here.ask(task.name, forced=False)
+    except (Error, RuntimeError) as error:  # the caller's own work has committed, and must not look failed
+        log.warning("A nudge of %s was not recorded: %s", task.name, text.describe(error))
