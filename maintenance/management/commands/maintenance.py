@@ -1,0 +1,96 @@
+"""`manage.py maintenance <verb>`: the arguments, and the exit codes."""
+
+import argparse
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from django.core import checks
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.db import Error
+
+from maintenance import text
+from maintenance.declare.registry import UnknownTask
+from maintenance.management import operating, reporting, running
+from maintenance.management.terminal import Exit, Terminal, usage
+from maintenance.store import database
+from maintenance.triggers.manual import Held, Refused
+
+VERBS: dict[str, tuple[Callable[[Terminal, dict[str, Any]], Exit], str]] = {
+    "run": (running.run, "Force runs here, or run what is due."),
+    "status": (reporting.status, "Show all tasks, or why one is or isn't running."),
+    "check": (reporting.check, "Print nothing if all is healthy; else print the problems and exit 1."),
+    "verify": (reporting.verify, "After a deploy: has each task had a good run with this code?"),
+    "pause": (operating.pause, "Stop tasks from running by themselves."),
+    "resume": (operating.resume, "Let paused tasks run again."),
+    "unlock": (operating.unlock, "Fence out the run that holds a task."),
+    "rewind": (operating.rewind, "Restart a batch's pass from the top."),
+    "retry": (operating.retry, "Release quarantined items."),
+    "sync": (operating.sync, "Bring state rows and django-q2 schedules in step with the code."),
+    "test-alert": (operating.test_alert, "Send one alert through every channel."),
+    "simulate": (reporting.simulate, "Show how often each task would run at a given traffic."),
+}
+
+
+class Command(BaseCommand):
+    help = "Run, inspect and steer maintenance tasks."
+    # Warnings would make each line of a crontab print. Errors still stop the command: see handle().
+    requires_system_checks = ()
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        subparsers = parser.add_subparsers(dest="verb", required=True, metavar="verb")
+        verbs = {name: subparsers.add_parser(name, help=about, description=about) for name, (_, about) in VERBS.items()}
+        for verb in verbs.values():
+            verb.add_argument("--json", action="store_true", help="Print JSON.")
+            # Django's own options belong before the verb, but people put them last.
+            verb.add_argument("-v", "--verbosity", type=int, default=argparse.SUPPRESS, help=argparse.SUPPRESS)
+            for option in ("--settings", "--pythonpath"):
+                verb.add_argument(option, default=argparse.SUPPRESS, help=argparse.SUPPRESS)
+            for option in ("--traceback", "--no-color", "--force-color", "--skip-checks"):
+                verb.add_argument(option, action="store_true", default=argparse.SUPPRESS, help=argparse.SUPPRESS)
+        parser.add_argument("--skip-checks", action="store_true", help="Skip system checks.")
+        for name in ("run", "pause", "resume", "unlock"):
+            verbs[name].add_argument("names", nargs="*", metavar="NAME")
+            verbs[name].add_argument("--all", action="store_true", help="Every task.")
+        verbs["run"].add_argument("--due", action="store_true", help="Only what is due, for a system cron.")
+        verbs["run"].add_argument("--budget", type=_amount, metavar="S", help="Stop each batch after S seconds.")
+        verbs["run"].add_argument("--queue", action="store_true", help="Hand the runs to django-q2.")
+        verbs["run"].add_argument("--dry-run", action="store_true", help="Show what would run. Calls no handler.")
+        verbs["status"].add_argument("name", nargs="?", metavar="NAME")
+        verbs["rewind"].add_argument("names", nargs="+", metavar="NAME")
+        verbs["retry"].add_argument("name", metavar="NAME")
+        verbs["retry"].add_argument("keys", nargs="*", metavar="KEY", help="By default, all that are quarantined.")
+        verbs["simulate"].add_argument("--rps", type=_amount, required=True, metavar="N", help="Requests a second.")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        found = [] if options["skip_checks"] else checks.run_checks(tags=["maintenance"])
+        if errors := [str(message) for message in found if message.is_serious() and not message.is_silenced()]:
+            raise usage("\n".join(["The maintenance settings are wrong:", *errors]))
+        try:
+            code = VERBS[options["verb"]][0](Terminal(self, options), options)
+        except Held as error:
+            raise CommandError(str(error), returncode=Exit.LOCKED) from None
+        except (UnknownTask, Refused) as error:
+            raise usage(str(error)) from None
+        except Error as error:
+            if database.is_busy(error):
+                raise CommandError(
+                    f"The database is busy ({text.describe(error)}). Try again.", returncode=Exit.LOCKED
+                ) from error
+            raise CommandError(
+                f"{text.describe(error)}. Is the database up, and has `manage.py migrate` run?"
+            ) from error
+        if code and self._called_from_command_line:  # type: ignore[attr-defined]
+            sys.exit(code)  # the verb has said why
+        if code:
+            raise CommandError(f"maintenance {options['verb']} ended with status {code:d}.", returncode=code)
+
+
+def _amount(given: str) -> float:
+    try:
+        if math.isfinite(amount := float(given)) and amount >= 0:
+            return amount
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{given!r} must be a number, 0 or more, such as 2.5")

@@ -1,0 +1,94 @@
+"""The verbs that change something without running it."""
+
+from typing import Any
+
+from maintenance import text
+from maintenance.declare import registry
+from maintenance.management.terminal import Exit, Terminal, chosen, usage
+from maintenance.models import Alert
+from maintenance.store import clock, controls, ledger
+from maintenance.triggers import manual
+from maintenance.watch import delivery
+
+
+def pause(terminal: Terminal, options: dict[str, Any]) -> Exit:
+    return _set_paused(terminal, options, paused=True)
+
+
+def resume(terminal: Terminal, options: dict[str, Any]) -> Exit:
+    return _set_paused(terminal, options, paused=False)
+
+
+def unlock(terminal: Terminal, options: dict[str, Any]) -> Exit:
+    tasks = chosen(options["names"], options["all"])
+    return _tell(terminal, {task.name: manual.unlock(task) for task in tasks}, "unlocked", "no run held it")
+
+
+def rewind(terminal: Terminal, options: dict[str, Any]) -> Exit:
+    tasks = chosen(options["names"], everything=False)
+    changed = {task.name: manual.rewind(task) for task in tasks}
+    return _tell(
+        terminal, changed, "its pass restarts from the top", "no pass is open, so the next starts from the top"
+    )
+
+
+def retry(terminal: Terminal, options: dict[str, Any]) -> Exit:
+    name = registry.get(options["name"]).name
+    entries = ledger.entries(name)
+    if keys := options["keys"]:
+        # By digest for the exact key, or by the escaped form that `status` prints.
+        found = {
+            key: [entry.pk for entry in entries.filter(digest=ledger.digest(key)) or entries.filter(key=text.line(key))]
+            for key in keys
+        }
+        if missing := [key for key, ids in found.items() if not ids]:
+            raise usage(f"{name} has no failed item {missing[0]!r}. `maintenance status {name}` lists them.")
+        entries = entries.filter(pk__in=[pk for ids in found.values() for pk in ids])
+    else:
+        entries = entries.filter(retry_at__isnull=True)
+    released = ledger.release(entries)
+    terminal.data([{"name": name, "released": released}])
+    terminal.say(f"{name}: {released} released, to be tried in its next run")
+    return Exit.FINE
+
+
+def sync(terminal: Terminal, options: dict[str, Any]) -> Exit:
+    clusters = manual.sync()
+    terminal.data({"tasks": list(registry.tasks()), "clusters": clusters})
+    if terminal.chatty:
+        terminal.say(
+            f"{len(registry.tasks())} tasks. Sweepers: {', '.join(clusters) or 'none, as django-q2 is not set up'}."
+        )
+    return Exit.FINE
+
+
+def test_alert(terminal: Terminal, options: dict[str, Any]) -> Exit:
+    alert = Alert(
+        kind="notice", text="This is a test alert from `manage.py maintenance test-alert`.", raised=clock.now()
+    )
+    unused = {path: why for path in delivery.channels() if (why := delivery.why_unused(path))}
+    sent = delivery.send({path: [alert] for path in delivery.channels() if path not in unused})
+    errors = {path: text.describe(error) if error else "" for path, _, error in sent}
+    rows = [
+        {"channel": path, "sent": errors.get(path) == "", "error": errors.get(path) or unused.get(path, "")}
+        for path in delivery.channels()
+    ]
+    terminal.data(rows)
+    for row in rows:
+        outcome = "sent" if row["sent"] else f"{'skipped' if row['channel'] in unused else 'failed'}: {row['error']}"
+        terminal.say(f"{row['channel']}: {outcome}")
+    if not errors:
+        terminal.warn("No channel could be used. Set ADMINS, WEBHOOK_URL or ALERT_CHANNELS.")
+    return Exit.FAILED if any(errors.values()) or not errors else Exit.FINE
+
+
+def _set_paused(terminal: Terminal, options: dict[str, Any], *, paused: bool) -> Exit:
+    changed = {task.name: controls.set_paused(task.name, paused) for task in chosen(options["names"], options["all"])}
+    return _tell(terminal, changed, *(("paused", "already paused") if paused else ("resumed", "was not paused")))
+
+
+def _tell(terminal: Terminal, changed: dict[str, bool], yes: str, no: str) -> Exit:
+    terminal.data([{"name": name, "changed": did} for name, did in changed.items()])
+    for name, did in changed.items():
+        terminal.say(f"{name}: {yes if did else no}")
+    return Exit.FINE

@@ -1,0 +1,187 @@
+"""The verbs that only read: `status`, `check`, `verify` and `simulate`."""
+
+from dataclasses import asdict
+from random import Random
+from typing import Any
+
+from maintenance.declare import registry
+from maintenance.management.terminal import Exit, Terminal, iso
+from maintenance.rules import health, words
+from maintenance.rules.options import WATCHDOG
+from maintenance.rules.simulate import forecast
+from maintenance.store import history, ledger
+from maintenance.watch import report
+from maintenance.watch.report import TaskReport
+
+_RUNS_SHOWN = 10
+_ITEMS_SHOWN = 50
+
+
+def status(terminal: Terminal, options: dict[str, Any]) -> Exit:
+    task = registry.get(options["name"]) if options["name"] else None
+    now = report.build()
+    if task:
+        terminal.data([_one_task(terminal, now.tasks[task.name])])
+        return Exit.FINE
+    terminal.data([_summary(each) for each in now.tasks.values()])
+    header = ("TASK", "HEALTH", "LAST RUN", "RESULT", "LAST SUCCESS", "RUNS", "FAILURES", "PROCESSED")
+    rows = []
+    for name, each in now.tasks.items():
+        state = each.state
+        result = "running" if state.running else state.last_status or "-"
+        last_run, last_success = (words.relative(moment, now.now) for moment in (state.last_run, state.last_success))
+        rows.append((name, each.health, last_run, result, last_success, state.runs, state.failures, state.processed))
+    terminal.table(header, rows)
+    notes = [problem.why for problem in now.site_problems]
+    notes += [f"{name}: {each.why}" for name, each in now.tasks.items() if each.unwell or each.no_worker]
+    for line in ["", *notes] if notes else []:
+        terminal.say(line)
+    return Exit.FINE
+
+
+def check(terminal: Terminal, options: dict[str, Any]) -> Exit:
+    now = report.build(probe=True, create=True)
+    found = [{"name": "", "health": problem.kind, "why": problem.why} for problem in now.site_problems]
+    found += [{"name": name, "health": each.health, "why": each.why} for name, each in now.tasks.items() if each.unwell]
+    terminal.data(found)
+    for problem in found:
+        terminal.say(f"{problem['name'] or 'site'}: {problem['health']}. {problem['why']}")
+    return Exit.FAILED if found else Exit.FINE
+
+
+def verify(terminal: Terminal, options: dict[str, Any]) -> Exit:
+    rows = []
+    for name, each in report.build().tasks.items():
+        verdict = health.verdict(each.task, each.state)
+        why = {"passed": "", "pending": f"It has not finished with this code yet. {each.activity}"}.get(verdict)
+        if why is None:
+            failed_run = each.state.last_status == "failed"
+            why = (
+                each.state.last_error if failed_run else f"A tenth or more of its items failed. {each.state.last_error}"
+            )
+        rows.append({"name": name, "verdict": verdict, "why": why, "has_expect": each.task.expect is not None})
+    terminal.data(rows)
+    terminal.table(("TASK", "VERDICT", "WHY"), [(row["name"], row["verdict"], row["why"]) for row in rows])
+    if bare := [str(row["name"]) for row in rows if not row["has_expect"] and row["name"] != WATCHDOG]:
+        terminal.say()
+        terminal.say(f"These have no expect, so they pass even if they produce nothing: {', '.join(bare)}")
+    return Exit.FAILED if any(row["verdict"] == "failed" for row in rows) else Exit.FINE
+
+
+def simulate(terminal: Terminal, options: dict[str, Any]) -> Exit:
+    now, data, rows = report.build(), [], []
+    for name, each in now.tasks.items():
+        hours = each.state.tallies.hours.values()
+        runs = sum(hour[0] for hour in hours)
+        duration = sum(hour[3] for hour in hours) / runs if runs else each.state.last_duration
+        seen = forecast(each.task, options["rps"], duration, now.now, Random(0))
+        data.append({"name": name, "duration": duration, **asdict(seen)})
+        gaps = (words.span(gap) if gap else "-" for gap in (seen.usual_gap, seen.p99_gap))
+        measured = words.span(duration) if each.state.runs else "never run"
+        rows.append((name, f"{seen.runs_per_day:,.1f}", *gaps, f"{seen.share_running:.2%}", measured))
+    terminal.data(data)
+    terminal.table(("TASK", "RUNS A DAY", "USUAL GAP", "99% GAP", "TIME RUNNING", "DURATION"), rows)
+    return Exit.FINE
+
+
+def _summary(each: TaskReport) -> dict[str, Any]:
+    state = each.state
+    return {
+        "name": state.name,
+        "health": each.health,
+        "why": each.why,
+        "running": state.running,
+        "runs": state.runs,
+        "failures": state.failures,
+        "processed": state.processed,
+        "quarantined": state.quarantined,
+        "last_run": iso(state.last_run),
+        "last_success": iso(state.last_success),
+        "last_status": state.last_status or None,
+        "last_reason": state.last_reason or None,
+        "last_error": state.last_error,
+        "code": each.task.code,
+    }
+
+
+def _one_task(terminal: Terminal, each: TaskReport) -> dict[str, Any]:
+    task, state = each.task, each.state
+    runs = list(history.runs().filter(task=task.name).order_by("-id")[:_RUNS_SHOWN])
+    entries = ledger.entries(task.name)
+    items = list(entries.order_by("id")[:_ITEMS_SHOWN])
+
+    def ago(moment: float | None) -> str:
+        return words.relative(moment, state.now)
+
+    terminal.say(f"{task.name}: {each.health}")
+    for sentence in filter(None, [*each.problems.values(), each.activity, each.advice]):
+        terminal.say(f"  {sentence}")
+    terminal.say()
+    lines = {
+        "Triggers": words.triggers(task),
+        "Last run": ago(state.last_run) + (f", {state.last_status} ({state.last_reason})" if state.runs else ""),
+        "Last success": ago(state.last_success),
+        "Last error": state.last_error,
+        "Totals": f"{state.runs} runs, {state.failures} failed, {state.processed} processed",
+        "Open pass": f"{state.place.done} done, {state.place.failed} failed" if state.place.open else "",
+        "Code": task.version,
+    }
+    for label, value in lines.items():
+        if value:
+            terminal.say(f"  {label:<13} {value}")
+    if runs:
+        terminal.say()
+        terminal.say("Recent runs (idle ones are only counted)")
+        rows = [
+            (
+                ago(run.started),
+                run.trigger,
+                f"{run.status} ({run.reason})",
+                words.span(run.duration),
+                run.processed,
+                run.error,
+            )
+            for run in runs
+        ]
+        terminal.table(("STARTED", "TRIGGER", "RESULT", "TOOK", "PROCESSED", "ERROR"), rows, "  ")
+    if items:
+        terminal.say()
+        terminal.say(f"Failed items ({len(items)} of {entries.count()})")
+        listed = [
+            (item.key, item.attempts, ago(item.retry_at) if item.retry_at else "quarantined", item.error)
+            for item in items
+        ]
+        terminal.table(("KEY", "ATTEMPTS", "RETRY", "ERROR"), listed, "  ")
+    run_fields = (
+        "trigger",
+        "status",
+        "reason",
+        "duration",
+        "processed",
+        "items_failed",
+        "counters",
+        "error",
+        "output",
+        "host",
+        "pid",
+        "release",
+        "code",
+    )
+    return _summary(each) | {
+        "activity": each.activity,
+        "advice": each.advice,
+        "recent_runs": [
+            {"started": iso(run.started), **{field: getattr(run, field) for field in run_fields}} for run in runs
+        ],
+        "failed_items": [
+            {
+                "key": item.key,
+                "attempts": item.attempts,
+                "quarantined": item.retry_at is None,
+                "retry_at": iso(item.retry_at),
+                "error": item.error,
+                "payload": item.payload,
+            }
+            for item in items
+        ],
+    }

@@ -1,0 +1,146 @@
+"""The verb `run`."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from typing import Any
+
+from tqdm import tqdm
+
+from maintenance import conf, text
+from maintenance.declare.registry import Task
+from maintenance.engine import runner
+from maintenance.engine.knock import Knock, Trigger
+from maintenance.engine.preview import Preview, preview
+from maintenance.management.terminal import Exit, Terminal, chosen, usage
+from maintenance.rules import due
+from maintenance.rules.result import Reason, Result, Status
+from maintenance.store import controls, states
+from maintenance.triggers import cluster, manual
+
+
+def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
+    named, only_due = bool(options["names"]), options["due"]
+    tasks = chosen(options["names"], options["all"] or (only_due and not named), "--all or --due")
+    if only_due:
+        known = states.read_all(create=[task.name for task in tasks])
+        if not options["dry_run"]:
+            known = {task.name: runner.reap(task, known[task.name]) for task in tasks}
+        tasks = [task for task in tasks if due.may_start(task, known[task.name])]
+    if options["dry_run"]:
+        return _dry_run(terminal, tasks, named)
+    if options["queue"]:
+        if options["budget"] is not None:
+            raise usage("--budget does not apply with --queue: a worker's slices follow the cluster's timeout.")
+        return _queue(terminal, tasks, named=named, force=not only_due)
+
+    results = {}
+    try:
+        with _terminate_as_interrupt():
+            for task in tasks:
+                with _progress(terminal, task) as advance:
+                    forced = not only_due
+                    knock = Knock(
+                        trigger=Trigger.COMMAND,
+                        forced=forced,
+                        past_pause=forced and named,
+                        budget=options["budget"],
+                        on_progress=advance,
+                    )
+                    results[task.name] = manual.run_here(task, knock)
+                _summarise(terminal, task.name, results[task.name], only_due)
+    except KeyboardInterrupt:
+        terminal.warn("Interrupted. The lock is free, and a batch will go on from where it stopped.")
+        return Exit.INTERRUPTED
+    finally:
+        terminal.data([{"name": name, **asdict(result)} for name, result in results.items()])
+    if any(result.status is Status.FAILED for result in results.values()):
+        return Exit.FAILED
+    # For a crontab line, a task that someone else is running is being taken care of.
+    return (
+        Exit.LOCKED
+        if not only_due and any(result.reason is Reason.LOCKED for result in results.values())
+        else Exit.FINE
+    )
+
+
+def _summarise(terminal: Terminal, name: str, result: Result, only_due: bool) -> None:
+    line = f"{name}: {result.status} ({result.reason})"
+    if result.status is not Status.SKIPPED:
+        line += f", {result.processed} processed" + (f", {result.items_failed} failed" if result.items_failed else "")
+    if result.status is Status.FAILED:
+        terminal.warn(f"{line}. {result.error}")
+    elif result.reason is Reason.LOCKED and not only_due:
+        terminal.warn(f"{line}. Another run holds the lock: see `maintenance status {name}`.")
+    elif terminal.chatty:
+        terminal.say(line)
+
+
+def _queue(terminal: Terminal, tasks: list[Task], *, named: bool, force: bool) -> Exit:
+    if unqueueable := [task.name for task in tasks if conf.cluster(task.cluster) is None]:
+        raise usage(
+            f'{unqueueable[0]} cannot be queued. Add "django_q" to INSTALLED_APPS, and set Q_CLUSTER without sync.'
+        )
+    rows = []
+    for task in tasks:
+        if not named and states.read(task.name).paused:
+            continue
+        if force:
+            controls.force(task.name)
+        rows.append({"name": task.name, "queued": (queued := cluster.offer(task, states.read(task.name)))})
+        if not queued:
+            terminal.warn(
+                f"{task.name}: the request is stored, and waits for the cluster {task.cluster!r}. Is qcluster running?"
+            )
+        elif terminal.chatty:
+            terminal.say(f"{task.name}: queued")
+    terminal.data(rows)
+    return Exit.FINE
+
+
+def _dry_run(terminal: Terminal, tasks: list[Task], named: bool) -> Exit:
+    rows, code = [], Exit.FINE
+    for task in tasks:
+        state = states.read(task.name)
+        obstacle = "paused" if state.paused and not named else "locked" if state.running else ""
+        seen, error = Preview(), ""
+        try:
+            seen = preview(task, state)
+        except Exception as raised:
+            error, code = text.describe(raised), Exit.FAILED
+        rows.append({"name": task.name, "would_run": not obstacle, **asdict(seen), "error": error})
+        verdict = f"would be skipped ({obstacle})" if obstacle else f"would fail. {error}" if error else "would run"
+        terminal.say(f"{task.name}: {verdict}" + ("" if seen.items is None else f", with {seen.items} items"))
+        for line in filter(None, [seen.warning, *seen.plan.splitlines()]):
+            terminal.say(f"    {line}")
+    if not tasks:
+        terminal.say("Nothing is due.")
+    terminal.data(rows)
+    return code
+
+
+@contextmanager
+def _progress(terminal: Terminal, task: Task) -> Iterator[Callable[[int], object] | None]:
+    if not (terminal.interactive and task.is_batch):
+        yield None
+        return
+    total = None
+    with suppress(Exception):  # the run itself will report it
+        total = preview(task, states.read(task.name)).items
+    with tqdm(total=total, desc=task.name, unit=" items", leave=False, file=terminal.stdout._out) as bar:
+        yield bar.update
+
+
+@contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    """Let SIGTERM end the run as Ctrl-C does, so that it is recorded and the lock is freed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,61 @@
+"""What the verbs share: exit codes, and output in which a task's text stays text."""
+
+import json
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from enum import IntEnum
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+
+from maintenance import text
+from maintenance.declare import registry
+from maintenance.declare.registry import Task
+
+
+class Exit(IntEnum):
+    FINE = 0
+    FAILED = 1
+    USAGE = 2
+    LOCKED = 75
+    INTERRUPTED = 130
+
+
+class Terminal:
+    def __init__(self, command: BaseCommand, options: dict[str, Any]) -> None:
+        self.stdout, self.stderr = command.stdout, command.stderr
+        self.as_json: bool = options.get("json", False)
+        self.interactive = self.stdout.isatty() and not self.as_json and options["verbosity"] > 0
+        self.chatty = self.interactive or (options["verbosity"] > 1 and not self.as_json)
+
+    def say(self, line: str = "") -> None:
+        if not self.as_json:
+            self.stdout.write(text.line(line, 4000) + "\n")
+
+    def warn(self, line: str) -> None:
+        self.stderr.write(text.line(line, 4000))
+
+    def data(self, value: object) -> None:
+        if self.as_json:
+            self.stdout.write(json.dumps(value, indent=2))
+
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[object]], indent: str = "") -> None:
+        cells = [list(header), *([text.line(cell, 300) for cell in row] for row in rows)]
+        widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
+        for row in cells:
+            self.say(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def usage(message: str) -> CommandError:
+    return CommandError(message, returncode=Exit.USAGE)
+
+
+def chosen(names: Sequence[str], everything: bool, hint: str = "--all") -> list[Task]:
+    """The tasks that were named. One unknown name refuses them all."""
+    if bool(names) == everything:
+        raise usage(f"Give task names or {hint}, but not both." if names else f"Name a task, or pass {hint}.")
+    return list(registry.tasks().values()) if everything else [registry.get(name) for name in dict.fromkeys(names)]
+
+
+def iso(moment: float | None) -> str | None:
+    return None if moment is None else datetime.fromtimestamp(moment, UTC).isoformat()
