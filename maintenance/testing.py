@@ -1,0 +1,116 @@
+"""Helpers for a site's own tests. They run in the test's thread and transaction, and leave Redis alone."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from django.core.signals import request_finished
+from django.http import HttpRequest
+
+from maintenance.declare import registry
+from maintenance.engine import runner
+from maintenance.engine.knock import Knock, Trigger
+from maintenance.models import Alert
+from maintenance.rules import due, values
+from maintenance.rules.result import Result
+from maintenance.signals import alert_raised
+from maintenance.store import clock, states
+from maintenance.triggers import desk, manual
+from maintenance.watch import delivery
+
+__all__ = ["collect_alerts", "dice", "run_due", "run_task", "travel"]
+
+
+def run_task(name: str, *, interrupt_after: int | None = None) -> Result:
+    """Force a run. With `interrupt_after`, a batch stops after that many items, as on a shutdown."""
+    task = registry.get(name)
+    if interrupt_after is not None and not task.is_batch:
+        raise ValueError(f"{name} is a function, which has no items. Leave interrupt_after out.")
+    return manual.run_here(
+        task, Knock(trigger=Trigger.MANUAL, forced=True, past_pause=True, stop_after=interrupt_after, redis=False)
+    )
+
+
+def run_due() -> dict[str, Result]:
+    """Run each task that is due, as a sweep would, and return the results by name."""
+    tasks = registry.tasks()
+    known = states.read_all(create=tasks)
+    ready = [task for name, task in tasks.items() if due.may_start(task, runner.localise(task, known[name]))]
+    return {task.name: manual.run_here(task, Knock(trigger=Trigger.SCHEDULE, redis=False)) for task in ready}
+
+
+@contextmanager
+def travel(by: timedelta | float) -> Iterator[None]:
+    """Move this package's clock on. Blocks nest. Your own code's timezone.now() does not move."""
+    try:
+        seconds = values.seconds(by)
+    except ValueError as error:
+        raise ValueError(f"travel({by!r}) {error}.") from None
+    states.read_all(create=registry.tasks())  # a task counts from when it was first seen
+    before, clock.travelled = clock.travelled, clock.travelled + seconds
+    try:
+        yield
+    finally:
+        clock.travelled = before
+        runner.local_rest.reset()
+
+
+@contextmanager
+def dice(*, win: bool | str | list[str]) -> Iterator[list[Result]]:
+    """Fix the dice for each request: all tasks with a probability win, none does, or the named ones do.
+
+    Winners run as soon as the response is closed. The list that is yielded collects their results.
+    """
+    if isinstance(win, bool):
+        names = [name for name, task in registry.tasks().items() if win and task.probability]
+    else:
+        names = [registry.get(name).name for name in ([win] if isinstance(win, str) else win)]
+    rigged, before = _RiggedDesk(names), desk.rigged
+    desk.rigged = rigged
+    desk.gate.close()
+    request_finished.connect(rigged.run_winners)
+    try:
+        yield rigged.results
+    finally:
+        request_finished.disconnect(rigged.run_winners)
+        desk.rigged = before
+        desk.gate.close()
+        runner.local_rest.reset()
+
+
+@contextmanager
+def collect_alerts() -> Iterator[list[Alert]]:
+    """Collect each alert as it is raised. Meanwhile no channel gets one, and PING_URL is not called."""
+    alerts: list[Alert] = []
+
+    def collect(alert: Alert, **kwargs: Any) -> None:
+        alerts.append(alert)
+
+    before, delivery.muted = delivery.muted, True
+    alert_raised.connect(collect)
+    try:
+        yield alerts
+    finally:
+        alert_raised.disconnect(collect)
+        delivery.muted = before
+
+
+class _RiggedDesk(desk.Desk):
+    def __init__(self, names: list[str]) -> None:
+        super().__init__()
+        self._names = names
+        self._winners: list[str] = []
+        self.results: list[Result] = []
+
+    def arrive(self) -> list[str]:
+        return self._names
+
+    def depart(self, request: HttpRequest, winners: list[str]) -> None:
+        if not desk.is_excluded(request):
+            self._winners += [name for name in winners if registry.get(name).rolls_on(request.path_info)]
+
+    def run_winners(self, **kwargs: Any) -> None:
+        while self._winners:
+            knock = Knock(trigger=Trigger.REQUEST, won=True, redis=False)
+            self.results.append(runner.attempt(registry.get(self._winners.pop(0)), knock).result)
