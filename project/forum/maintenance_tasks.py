@@ -1,0 +1,115 @@
+"""Everything that keeps the forum in order."""
+
+import csv
+import json
+import shutil
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db.models import Count, QuerySet
+from django.utils import timezone
+
+from maintenance import Batch, Expect, Feed, Purge, RetryLater, RunContext, task
+from maintenance.contrib import clear_sessions
+from project.forum.models import Member, Post, ReplyNotice, Topic
+
+INBOX = settings.DATA_DIR / "inbox.jsonl"
+NOTICES = settings.DATA_DIR / "notices"
+
+clear_sessions()
+
+
+@task(probability=0.03, at_least_every=timedelta(hours=1))
+class RecountPosts(Batch):
+    """Recounts each member's posts."""
+
+    def items(self) -> QuerySet[Member]:
+        return Member.objects.all()
+
+    def process_page(self, members: Sequence[Member]) -> None:
+        posts = Post.objects.filter(author__in=members, spam=False)
+        counts = dict(posts.values_list("author").annotate(Count("pk")))
+        for member in members:
+            member.post_count = counts.get(member.pk, 0)
+        Member.objects.bulk_update(members, ["post_count"])
+
+
+@task(probability=0.02)
+class PurgeSpam(Purge):
+    """Deletes posts that have been marked as spam for a week."""
+
+    def items(self) -> QuerySet[Post]:
+        return Post.objects.filter(spam=True, created__lt=timezone.now() - timedelta(days=7))
+
+
+@task(probability=0.05, at_least_every=timedelta(minutes=10))
+class ImportMessages(Feed):
+    """Collecting, which must not lose: turns the mailing list's messages into posts."""
+
+    max_attempts = 2
+    retry_delay = 10
+
+    def fetch(self, after: int | None) -> list[dict[str, Any]]:
+        messages = map(json.loads, INBOX.read_text().splitlines()) if INBOX.exists() else ()
+        return [message for message in messages if message["id"] > (after or 0)][:20]
+
+    def key(self, message: dict[str, Any]) -> Any:
+        return message["id"]
+
+    def process(self, message: dict[str, Any]) -> None:
+        author, _ = Member.objects.get_or_create(name=message["from"])
+        Post.objects.create(topic=Topic.objects.get(title=message["topic"]), author=author, body=message["body"])
+
+
+@task(probability=0.02, at_least_every=timedelta(minutes=5), cooldown=30)
+def check_disk(run: RunContext) -> None:
+    """Checking, which must not be noisy: speaks only when the disk fills up or clears."""
+    usage = shutil.disk_usage(settings.DATA_DIR)
+    run.observe("disk", "nearly full" if usage.free < usage.total / 20 else "fine")
+
+
+def notices_wait() -> bool:
+    return ReplyNotice.objects.filter(sent=False).exists()
+
+
+@task(probability=0.1, when=notices_wait, atomic=False)
+class SendNotices(Batch):
+    """Delivering, which must not repeat: a folder stands in for a paid service with idempotency keys."""
+
+    def items(self) -> QuerySet[ReplyNotice]:
+        return ReplyNotice.objects.filter(sent=False).select_related("member", "post")
+
+    def process(self, notice: ReplyNotice) -> None:
+        try:
+            NOTICES.mkdir(exist_ok=True)
+            # The same key on every attempt, so a repeat after a crash makes no second notice.
+            (NOTICES / f"notice-{notice.pk}.txt").write_text(f"To {notice.member}: {notice.post.body}\n")
+        except OSError as error:
+            raise RetryLater(f"The notice folder cannot be written: {error}") from error
+        self.run.report(paid_calls=1)
+        notice.sent = True
+        notice.save(update_fields=["sent"])
+
+
+@task(probability=0.02, heavy=True, cooldown=120, expect=Expect(at_least=1))
+def export_posts(run: RunContext) -> int:
+    """Writes every post to a CSV file, on a django-q2 worker."""
+    written = 0
+    with run.output(settings.DATA_DIR / "posts.csv") as file:
+        writer = csv.writer(file)
+        for row in Post.objects.filter(spam=False).values_list("pk", "author__name", "body").iterator():
+            run.check_in()
+            writer.writerow(row)
+            written += 1
+    return written
+
+
+@task(cron="*/5 * * * *", timezone="Europe/Madrid")
+def write_leaderboard(run: RunContext) -> int:
+    """Every five minutes by the calendar, publishes the ten most active members."""
+    names = list(Member.objects.order_by("-post_count", "name").values_list("name", flat=True)[:10])
+    with run.output(settings.DATA_DIR / "leaderboard.json") as file:
+        json.dump({"slot": str(run.scheduled_for), "members": names}, file)
+    return len(names)
