@@ -1,0 +1,146 @@
+"""Fixtures for real databases and Redis.
+
+A test that uses `database` runs on SQLite. Mark it with `on_all_databases` or `on_two_databases` for more.
+"""
+
+import os
+import threading
+from contextlib import ExitStack, suppress
+
+import pytest
+from django.apps import apps
+from django.core.management import call_command
+from django.db import connections
+from django.db.utils import ConnectionHandler
+
+from maintenance import process
+from maintenance.declare import registry
+from maintenance.engine import runner
+from maintenance.store import clock
+from maintenance.store import database as store
+from maintenance.triggers import desk, errands
+from maintenance.watch import delivery, staleness
+from tests.support import servers
+from tests.support.processes import Site
+
+
+def skip_or_fail(missing):
+    """CI must not pass by leaving a service out."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(str(missing))
+
+
+def point(alias, config):
+    connections[alias].close()
+    connections.settings[alias] = ConnectionHandler({"default": dict(config)}).settings["default"]
+    with suppress(AttributeError):
+        del connections[alias]
+
+
+def sqlite(path):
+    options = {
+        "transaction_mode": "IMMEDIATE",
+        "timeout": 20,
+        "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=OFF",
+    }
+    return {"ENGINE": "django.db.backends.sqlite3", "NAME": str(path), "OPTIONS": options}
+
+
+class Databases:
+    """Starts and migrates each kind of database the first time that a test asks for it."""
+
+    def __init__(self, stack, folder):
+        self._stack, self._folder = stack, folder
+        self._configs = {}
+        self.servers = {}
+
+    def use(self, kind, alias="default"):
+        new = (kind, alias) not in self._configs
+        if new and kind == "sqlite":
+            self._configs[kind, alias] = sqlite(self._folder / f"{alias}.sqlite3")
+        elif new:
+            try:
+                self.servers[kind] = self._stack.enter_context(
+                    {"postgresql": servers.PostgreSQL, "mariadb": servers.MariaDB}[kind]()
+                )
+            except servers.Missing as missing:
+                skip_or_fail(missing)
+            self._configs[kind, alias] = self.servers[kind].create_database("site")
+        point(alias, self._configs[kind, alias])
+        if new:
+            call_command("migrate", database=alias, run_syncdb=True, verbosity=0)
+        self._empty(connections[alias])
+
+    def _empty(self, connection):
+        tables = set(connection.introspection.table_names())
+        kept = ("auth_permission", "django_content_type")
+        with connection.constraint_checks_disabled(), store.writing(connection.alias), connection.cursor() as cursor:
+            for model in apps.get_models(include_auto_created=True):
+                if (table := model._meta.db_table) in tables and table not in kept and not model._meta.proxy:
+                    cursor.execute(f"DELETE FROM {connection.ops.quote_name(table)}")
+
+
+@pytest.fixture(scope="session")
+def databases(tmp_path_factory, django_test_environment):
+    with ExitStack() as stack:
+        yield Databases(stack, tmp_path_factory.mktemp("databases"))
+
+
+@pytest.fixture
+def database(request, databases, django_db_blocker):
+    """An empty, migrated default database that other threads and processes can reach. Gives its kind."""
+    kind = getattr(request, "param", "sqlite")
+    with django_db_blocker.unblock():
+        databases.use(kind)
+        yield kind
+        desk.forget()
+        servers.wait_for(
+            lambda: not any(each.name == "maintenance" for each in threading.enumerate()), what="the pool to end"
+        )
+        store.reset()
+
+
+@pytest.fixture
+def other_database(database, databases):
+    databases.use("sqlite", "other")
+
+
+@pytest.fixture
+def redis_server():
+    with ExitStack() as stack:
+        try:
+            yield stack.enter_context(servers.Redis())
+        except servers.Missing as missing:
+            skip_or_fail(missing)
+
+
+@pytest.fixture
+def redis(request, redis_server, settings):
+    """A Redis of the test's own, as the default cache. The parameter picks the backend, or "none"."""
+    backends = {
+        "django-redis": "django_redis.cache.RedisCache",
+        "builtin": "django.core.cache.backends.redis.RedisCache",
+    }
+    if backend := backends.get(getattr(request, "param", "django-redis")):
+        settings.CACHES = redis_server.caches(backend)
+    return redis_server
+
+
+@pytest.fixture
+def site(database, tmp_path):
+    started = Site(tmp_path)
+    yield started
+    started.close()
+
+
+@pytest.fixture(autouse=True)
+def clean_slate():
+    """Each test declares its own tasks, on a clock that nobody has moved."""
+    declared = dict(registry.declared)
+    yield
+    registry.declared.clear()
+    registry.declared.update(declared)
+    registry.forget()
+    desk.forget()
+    clock.travelled = clock._skew = 0.0
+    for memory in (runner.local_rest, process.shutdown, errands._troubles, staleness._watch, delivery._calls):
+        memory.reset()

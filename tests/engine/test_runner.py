@@ -1,0 +1,363 @@
+import asyncio
+import contextvars
+import logging
+import sys
+import threading
+import time
+from functools import partial
+
+import pytest
+from django.db import connection, connections, transaction
+from django.utils import timezone, translation
+
+from maintenance import Batch, UnknownTask, nudge, run_now, signals, task
+from maintenance.models import Run
+from maintenance.store import states
+from tests.site.shop.models import Item, Part
+from tests.support.marks import on_all_databases
+from tests.support.servers import wait_for
+from tests.support.shortcuts import command, ending, endings, knock, later, statements, status
+
+pytestmark = [on_all_databases, pytest.mark.usefixtures("database")]
+
+
+def fail():
+    raise ValueError("boom")
+
+
+@pytest.mark.parametrize(
+    ("returned", "expected", "processed"),
+    [
+        (None, "succeeded/finished", 0),
+        (7, "succeeded/finished", 7),
+        (0, "idle/nothing_to_do", 0),
+        ((3, {}), "failed/exception", 0),
+    ],
+)
+def test_the_return_value_decides_the_result(returned, expected, processed):
+    task(name="job")(lambda: returned)
+    result = run_now("job")
+    assert (ending(result), result.processed) == (expected, processed)
+    assert endings("job") == ([] if returned == 0 else [expected])
+    assert status("job")["runs"] == 1
+
+
+def test_a_run_records_who_ran_what(settings):
+    settings.MAINTENANCE = {"RELEASE": "v7"}
+    task(name="job")(lambda run: run.report(processed=2, failed=1, paid_calls=3))
+    run_now("job")
+    run = Run.objects.get()
+    assert (run.trigger, run.release, run.counters, run.processed, run.items_failed) == (
+        "manual",
+        "v7",
+        {"paid_calls": 3},
+        2,
+        1,
+    )
+    assert run.host and run.pid and run.process_started < run.started
+    assert run.code == status("job")["code"]
+
+
+def test_an_async_function_may_use_the_database():
+    @task(name="job")
+    async def job(run):
+        await asyncio.sleep(0)
+        run.check_in()
+        await Item.objects.acreate()
+        return 1
+
+    assert ending(run_now("job")) == "succeeded/finished"
+    assert Item.objects.count() == 1
+
+
+class Unprintable(Exception):
+    def __str__(self):
+        raise RuntimeError
+
+
+def raises(error):
+    def body():
+        raise error
+
+    return body
+
+
+def closes_and_raises():
+    connection.close()
+    fail()
+
+
+def breaks_the_socket():
+    connection.connection.close()
+    Item.objects.count()
+
+
+def leaves_a_block_open():
+    transaction.atomic().__enter__()
+    Item.objects.create()
+
+
+def turns_autocommit_off():
+    transaction.set_autocommit(False)
+    Item.objects.create()
+
+
+def bad_sql():
+    connection.cursor().execute("SELECT nothing FROM nowhere")
+
+
+def makes_the_session_read_only():
+    sql = {"sqlite": "PRAGMA query_only = ON", "postgresql": "SET default_transaction_read_only = on"}
+    connection.cursor().execute(sql.get(connection.vendor, "SET SESSION TRANSACTION READ ONLY"))
+    fail()
+
+
+async def exits_from_a_coroutine():
+    sys.exit(3)
+
+
+VANDALS = [
+    raises(SystemExit(0)),
+    raises(GeneratorExit()),
+    raises(KeyboardInterrupt()),
+    raises(Unprintable()),
+    raises(ValueError("nul \0 surrogate \ud800 escape \x1b[2J " + "x" * 100_000)),
+    closes_and_raises,
+    breaks_the_socket,
+    leaves_a_block_open,
+    turns_autocommit_off,
+    bad_sql,
+    makes_the_session_read_only,
+]
+
+
+@pytest.mark.parametrize("atomic", [False, True])
+def test_whatever_a_task_does_it_is_recorded_and_the_next_one_runs(atomic):
+    task(name="next", cooldown=0)(lambda: Item.objects.count() + 1)
+    for number, vandal in enumerate(VANDALS if atomic else [*VANDALS, exits_from_a_coroutine]):
+        task(name=f"vandal{number}", atomic=atomic)(vandal)
+        assert ending(knock(f"vandal{number}", won=True)) == "failed/exception", vandal
+        run = Run.objects.get(task=f"vandal{number}")
+        assert run.error.isprintable() and 0 < len(run.error) <= 1000 and len(run.traceback) <= 8000
+        assert not status(f"vandal{number}")["running"]
+        assert knock("next", won=True).processed == 1, f"{vandal} left a row behind"
+
+
+@pytest.mark.parametrize(("atomic", "rows"), [(True, 0), (False, 1)])
+def test_atomic_rolls_a_failure_back(atomic, rows):
+    task(name="job", atomic=atomic)(lambda: Item.objects.create() and fail())
+    assert run_now("job").error == "ValueError: boom"
+    assert Item.objects.count() == rows
+
+
+def test_an_error_that_appears_at_commit_fails_the_run_and_leaves_the_nudge_owed():
+    task(name="job", atomic=True)(lambda: Part.objects.create(item_id=999).item_id)
+    nudge("job")
+    assert ending(knock("job")) == "failed/exception"
+    later(15)
+    assert ending(knock("job")) == "failed/exception"
+
+
+def test_an_idle_run_takes_at_most_four_statements():
+    task(name="function")(lambda: 0)
+    task(name="unwanted", when=lambda: False)(fail)
+    task(name="unlocked", lock=False)(lambda: 0)
+
+    @task(name="batch")
+    class Empty(Batch):
+        def items(self):
+            return Item.objects.all()
+
+        def process(self, item):
+            fail()
+
+    command("sync")
+    for name in ("function", "unwanted", "unlocked", "batch"):
+        with statements() as sql:
+            assert knock(name, won=True).status == "idle"
+        assert len(sql) <= 4, sql
+
+
+def test_cooldown_holds_back_wins_but_not_forced_runs():
+    task(name="job", probability=0.5, cooldown=60)(lambda: 1)
+    assert [ending(knock("job", won=True)) for _ in range(2)] == ["succeeded/finished", "skipped/not_due"]
+    assert "Resting" in status("job")["why"]
+    assert run_now("job").status == "succeeded"
+    later(61)
+    assert knock("job", won=True).status == "succeeded"
+
+
+def test_back_off_holds_until_it_ends_or_the_release_changes(settings):
+    task(name="job", cooldown=0, at_least_every=1)(fail)
+    assert [knock("job", won=True).status for _ in range(2)] == ["failed", "skipped"]
+    later(13)
+    assert [knock("job").status for _ in range(2)] == ["failed", "skipped"]
+    later(13)
+    assert knock("job").status == "skipped"
+    assert "Backing off after 2 failures" in status("job")["why"]
+    settings.MAINTENANCE = {"RELEASE": "fixed"}
+    assert knock("job").status == "failed"
+    settings.MAINTENANCE = {}
+    assert knock("job").status == "skipped", "two fleets must not clear each other's back-off"
+
+
+def test_a_forced_run_ignores_when_and_pause():
+    calls = []
+    task(name="job", when=lambda: False, cooldown=0)(lambda: calls.append(1))
+    assert ending(knock("job", won=True)) == "idle/condition"
+    command("pause", "job")
+    assert ending(knock("job", won=True)) == "skipped/paused"
+    assert calls == []
+    assert run_now("job").status == "succeeded"
+
+
+def test_last_success_skips_runs_that_looked_at_nothing():
+    seen, wanted = [], [True]
+    task(name="job", when=lambda: wanted[0], cooldown=0)(lambda run: seen.append(run.last_success))
+    before = timezone.now()
+    knock("job", won=True)
+    later(100)
+    wanted[0] = False
+    knock("job", won=True)
+    run_now("job")
+    assert seen[0] is None
+    assert abs((seen[1] - before).total_seconds()) < 50
+
+
+def test_many_nudges_make_one_run_and_one_during_a_run_earns_another():
+    calls = []
+
+    @task(name="job", cooldown=0)
+    def job():
+        calls.append(1)
+        if len(calls) == 1:
+            nudge("job")
+
+    for _ in range(5):
+        nudge("job")
+    assert [knock("job").status for _ in range(3)] == ["succeeded", "succeeded", "skipped"]
+
+
+def test_a_nudge_is_rolled_back_with_its_transaction():
+    task(name="job")(fail)
+    with pytest.raises(ValueError), transaction.atomic():
+        nudge("job")
+        fail()
+    assert ending(knock("job")) == "skipped/not_due"
+
+
+def test_run_now_refuses_a_transaction_and_an_unknown_name():
+    task(name="shop.tidy")(fail)
+    with pytest.raises(transaction.TransactionManagementError, match="nudge"), transaction.atomic():
+        run_now("shop.tidy")
+    for call in (run_now, nudge):
+        with pytest.raises(UnknownTask, match=r"Did you mean 'shop\.tidy'"):
+            call("shop.tidi")
+
+
+def test_without_the_lock_runs_overlap_and_are_all_counted():
+    together = threading.Barrier(3)
+    task(name="job", lock=False, cooldown=60)(lambda: together.wait(20) * 0 + 1)
+    states.read("job")
+    threads = [threading.Thread(target=lambda: (run_now("job"), connections.close_all())) for _ in range(3)]
+    [thread.start() for thread in threads]
+    [thread.join() for thread in threads]
+    assert (status("job")["runs"], status("job")["processed"]) == (3, 3)
+    assert ending(knock("job", won=True)) == "skipped/not_due"
+
+
+def test_without_the_lock_the_cooldown_is_per_process(site):
+    task(name="job", lock=False, cooldown=60)(lambda: 1)
+    assert knock("job", won=True).status == "succeeded"
+    assert site.fork(lambda: knock("job", won=True).status).result() == "succeeded"
+
+
+def test_a_run_starts_from_a_clean_context():
+    variable, seen = contextvars.ContextVar("tenant", default=None), []
+
+    @task(name="job")
+    def job():
+        seen.append((translation.get_language(), timezone.get_current_timezone_name(), variable.get()))
+        translation.activate("de")
+        variable.set("leaked")
+
+    with translation.override("fr"), timezone.override("Asia/Tokyo"):
+        run_now("job")
+        run_now("job")
+        assert translation.get_language() == "fr"
+    assert seen == [("en-us", "UTC", None)] * 2
+
+
+def test_a_hung_run_fails_loses_the_lock_and_is_stuck_until_it_returns(site):
+    @task(name="job", timeout=0.3, atomic=False)
+    def hangs_here():
+        if not site.journal.read("hung"):
+            site.journal.write("hung")
+            site.journal.wait("release")
+
+    holder = site.fork(lambda: ending(run_now("job")))
+    site.journal.wait("hung")
+    wait_for(lambda: endings("job"))
+    assert (status("job")["health"], status("job")["running"]) == ("stuck", False)
+    assert "hangs_here" in Run.objects.get().traceback
+    site.journal.write("release")
+    assert holder.result() == "failed/timeout"
+    assert (endings("job"), status("job")["health"]) == (["failed/timeout"], "ok")
+
+
+def test_an_atomic_run_that_times_out_writes_nothing():
+    task(name="job", timeout=0.2, atomic=True)(lambda: Item.objects.create() and time.sleep(0.5))
+    assert ending(run_now("job")) == "failed/timeout"
+    assert (Item.objects.count(), endings("job")) == (0, ["failed/timeout"])
+
+
+def test_checking_in_restarts_the_timeout():
+    @task(name="job", timeout=1)
+    def job(run):
+        for _ in range(13):
+            time.sleep(0.1)
+            run.check_in()
+
+    assert run_now("job").status == "succeeded"
+
+
+@pytest.mark.parametrize(("verb", "expected"), [("pause", "partial/paused"), ("unlock", "failed/lock_lost")])
+def test_check_in_raises_past_the_tasks_own_handlers(site, verb, expected):
+    @task(name="job", lease=0.6)
+    def job(run):
+        site.journal.write("started")
+        for _ in range(2000):
+            try:
+                run.check_in()
+            except Exception:
+                continue
+            time.sleep(0.01)
+
+    holder = site.fork(lambda: ending(knock("job", won=True)))
+    site.journal.wait("started")
+    command(verb, "job")
+    assert holder.result() == expected
+    assert endings("job") == [expected]
+
+
+def test_signals_fire_and_a_broken_receiver_changes_nothing(request):
+    task(name="job")(fail)
+    heard = []
+
+    def receiver(signal, **details):
+        heard.append(details)
+        raise RuntimeError
+
+    for signal in (signals.run_started, signals.run_finished):
+        signal.connect(receiver)
+        request.addfinalizer(partial(signal.disconnect, receiver))
+    result = run_now("job")
+    assert [each["name"] for each in heard] == ["job", "job"]
+    assert (heard[1]["result"], str(heard[1]["exception"]), heard[1]["sender"]) == (result, "boom", fail)
+
+
+def test_a_healthy_run_logs_nothing_above_debug(caplog):
+    caplog.set_level(logging.INFO)
+    task(name="job")(lambda: 1)
+    assert run_now("job").status == "succeeded"
+    assert caplog.records == []

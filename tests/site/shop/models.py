@@ -1,0 +1,62 @@
+import uuid
+
+from django.db import models
+from django.utils import timezone
+
+
+class Item(models.Model):
+    label = models.CharField(max_length=50, default="")
+    rank = models.IntegerField(default=0, db_index=True)
+    done = models.IntegerField(default=0)
+    bad = models.BooleanField(default=False)
+    created = models.DateTimeField(default=timezone.now)
+    day = models.DateField(null=True)
+
+
+class Part(models.Model):
+    item = models.ForeignKey(Item, on_delete=models.CASCADE)
+
+
+class Special(Item):
+    """Its primary key is a link to the parent table."""
+
+
+class TextKey(models.Model):
+    id = models.CharField(primary_key=True, max_length=40)
+
+
+class UuidKey(models.Model):
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+
+
+class TimeKey(models.Model):
+    id = models.DateTimeField(primary_key=True)
+
+
+class DecimalKey(models.Model):
+    id = models.DecimalField(primary_key=True, max_digits=12, decimal_places=6)
+
+
+class FloatKey(models.Model):
+    id = models.FloatField(primary_key=True)
+
+
+class DurationKey(models.Model):
+    id = models.DurationField(primary_key=True)
+
+
+class BinaryKey(models.Model):
+    id = models.BinaryField(primary_key=True)
+
+    class Meta:
+        required_db_features = ["supports_index_on_text_field"]
+
+
+class LinkKey(models.Model):
+    id = models.OneToOneField(TimeKey, primary_key=True, on_delete=models.CASCADE)
+
+
+class PairKey(models.Model):
+    pk = models.CompositePrimaryKey("shelf", "code")
+    shelf = models.IntegerField()
+    code = models.CharField(max_length=10)

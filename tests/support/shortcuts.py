@@ -1,0 +1,72 @@
+"""Short ways to do what most tests do."""
+
+import io
+import json
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from django.core.management import CommandError, call_command
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from maintenance.declare import registry
+from maintenance.engine import runner
+from maintenance.engine.knock import Knock, Trigger
+from maintenance.store import clock, history, states
+from tests.site.shop.models import Item
+
+
+class Said(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def command(*arguments, out=None):
+    out, err, code = out or io.StringIO(), io.StringIO(), 0
+    try:
+        call_command("maintenance", *arguments, stdout=out, stderr=err)
+    except CommandError as error:
+        code = error.returncode
+        err.write(str(error))
+    return Said(code, out.getvalue(), err.getvalue())
+
+
+def status(name):
+    return command("status", name, "--json").json[0]
+
+
+def knock(name, trigger=Trigger.REQUEST, **how):
+    """An automatic trigger, in this thread."""
+    return runner.attempt(registry.get(name), Knock(trigger=trigger, **how)).result
+
+
+def ending(result):
+    return f"{result.status}/{result.reason}"
+
+
+def endings(name):
+    return [ending(run) for run in history.runs().filter(task=name).order_by("id")]
+
+
+def later(seconds):
+    """Move the clock on for the rest of the test."""
+    states.read_all(create=registry.tasks())
+    clock.travelled += seconds
+
+
+def make_items(count, bad=()):
+    Item.objects.bulk_create(Item(pk=number, bad=number in bad) for number in range(1, count + 1))
+
+
+@contextmanager
+def statements():
+    """The SQL of this thread, listed once the block ends."""
+    seen = []
+    with CaptureQueriesContext(connection) as captured:
+        yield seen
+    seen += [query["sql"] for query in captured.captured_queries]
