@@ -1,0 +1,112 @@
+"""What all four admins share: nobody edits a row, and each page reads the database that state is written to."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.utils import quote
+from django.core.exceptions import PermissionDenied
+from django.db import connections, transaction
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, reverse
+from django.utils.html import format_html
+from django.utils.translation import gettext_lazy as _
+
+from maintenance.admin import display
+from maintenance.declare import registry
+from maintenance.models import TaskState
+from maintenance.store import database
+
+BUSY = _("The database is busy, probably with a run of this task. Try again in a moment.")
+
+
+class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]  # not subscriptable at run time
+    actions: Any = None
+    ordering = ("-pk",)
+    list_per_page = 50
+    show_facets = admin.ShowFacets.NEVER
+    show_full_result_count = False
+
+    class Media:
+        css = {"all": ("maintenance/admin.css",)}  # noqa: RUF012
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def may(self, request: HttpRequest, codename: str) -> bool:
+        return self.has_view_permission(request) and request.user.has_perm(f"maintenance.{codename}")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        # Django looks a row up before it checks permissions, which would tell anyone which rows exist.
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        return super().get_queryset(request).using(database.alias())
+
+    def get_urls(self) -> list[URLPattern]:
+        """Exempt from ATOMIC_REQUESTS: a request to a task must commit before a thread or worker looks for it."""
+        patterns = [*self.own_urls(), *super().get_urls()]
+        for pattern in patterns:
+            for alias in connections:
+                pattern.callback = transaction.non_atomic_requests(alias)(pattern.callback)
+        return patterns
+
+    def own_urls(self) -> list[URLPattern]:
+        return []
+
+    def url(self, page: str, *keys: object) -> str:
+        return reverse(f"admin:{page}", args=[quote(str(key)) for key in keys], current_app=self.admin_site.name)
+
+    def render(self, request: HttpRequest, template: str, **context: Any) -> TemplateResponse:
+        request.current_app = self.admin_site.name
+        shared = {"opts": self.opts, "media": self.media, "has_view_permission": True}
+        context = self.admin_site.each_context(request) | shared | context
+        return TemplateResponse(request, f"admin/maintenance/{template}.html", context)
+
+    def ask(self, request: HttpRequest, verb: object, warning: object, back: str, **context: Any) -> TemplateResponse:
+        """A page that sends the same POST again, with `confirmed` added."""
+        sent = [(key, value) for key, values in request.POST.lists() for value in values if "csrf" not in key]
+        return self.render(request, "confirm", original=verb, warning=warning, back=back, sent=sent, **context)
+
+    @admin.display(description=_("task"), ordering="task")
+    def task_link(self, row: Any) -> str:
+        if not row.task:
+            return self.get_empty_value_display()
+        return format_html('<a href="{}">{}</a>', self.url("maintenance_taskstate_change", row.task), row.task)
+
+    @admin.display(description=_("traceback"))
+    def traceback_text(self, row: Any) -> str:
+        return display.code(row.traceback) if row.traceback else self.get_empty_value_display()
+
+
+def choice_filter(field: str, heading: object, values: Sequence[str]) -> type[admin.SimpleListFilter]:
+    """A filter with fixed choices. Django's own would read the whole table to find them."""
+
+    class Filter(admin.SimpleListFilter):
+        title, parameter_name = heading, field  # type: ignore[assignment]
+
+        def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+            return [(str(value), display.label(value)) for value in values]
+
+        def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+            return queryset.filter(**{field: self.value()}) if self.value() else queryset
+
+    return Filter
+
+
+class TaskFilter(admin.SimpleListFilter):
+    title, parameter_name = _("task"), "task"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        stored = TaskState.objects.using(database.alias()).values_list("name", flat=True)
+        return [(name, name) for name in sorted({*stored, *registry.tasks()})]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return queryset.filter(task=self.value()) if self.value() else queryset

@@ -1,0 +1,86 @@
+"""Small pieces of markup that the pages share. Whatever they are given is escaped."""
+
+import math
+
+from django.template.defaultfilters import date
+from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.translation import gettext_lazy as _
+
+from maintenance.rules import words
+from maintenance.store import clock
+
+# Each value's label and tone. The stylesheet gives a tone a sign as well as a colour.
+_WORDS = {
+    "stuck": (_("Stuck"), "bad"),
+    "failing": (_("Failing"), "bad"),
+    "overdue": (_("Overdue"), "warn"),
+    "no_output": (_("No output"), "warn"),
+    "quarantined": (_("Quarantined"), "warn"),
+    "stale_code": (_("Stale code"), "warn"),
+    "paused": (_("Paused"), "plain"),
+    "new": (_("Never run"), "plain"),
+    "ok": (_("OK"), "good"),
+    "removed": (_("Code gone"), "plain"),
+    "succeeded": (_("Succeeded"), "good"),
+    "idle": (_("Idle"), "plain"),
+    "partial": (_("Partial"), "plain"),
+    "failed": (_("Failed"), "bad"),
+    "request": (_("Request"), "plain"),
+    "schedule": (_("Schedule"), "plain"),
+    "command": (_("Command"), "plain"),
+    "manual": (_("Manual"), "plain"),
+    "up": (_("Up"), "good"),
+    "down": (_("Down"), "bad"),
+    "unconfigured": (_("Not configured"), "plain"),
+    "unseen": (_("Never swept"), "warn"),
+    "redis_down": (_("Redis down"), "bad"),
+    "cluster_down": (_("Cluster down"), "bad"),
+    "misconfigured": (_("Misconfigured"), "warn"),
+    "unverified": (_("Unverified"), "warn"),
+    "recovered": (_("Recovered"), "good"),
+    "changed": (_("Changed"), "plain"),
+    "notice": (_("Notice"), "plain"),
+    "waiting": (_("Waiting"), "warn"),
+}
+
+
+def label(value: str) -> str:
+    return str(_WORDS[value][0] if value in _WORDS else value)
+
+
+def badge(value: str) -> str:
+    tone = _WORDS[value][1] if value in _WORDS else "plain"
+    return format_html('<span class="mt-badge mt-{}">{}</span>', tone, label(value))
+
+
+def local(moment: float, pattern: str = "Y-m-d H:i:s T") -> str:
+    at = clock.to_datetime(moment)
+    return date(timezone.localtime(at) if timezone.is_aware(at) else at, pattern)
+
+
+def relative(moment: float | None) -> str:
+    """Such as "5 min ago", with the exact time as its tooltip."""
+    said = words.relative(moment, clock.now())
+    if moment is None:
+        return said
+    return format_html('<time datetime="{}" title="{}">{}</time>', local(moment, "Y-m-d\\TH:i:s"), local(moment), said)
+
+
+def due(moment: float) -> str:
+    if math.isinf(moment):
+        return "\N{EN DASH}"
+    return str(_("now")) if moment <= clock.now() else relative(moment)
+
+
+def next_retry(moment: float | None) -> str:
+    return badge("quarantined") if moment is None else due(moment)
+
+
+def exact(moment: float) -> str:
+    return f"{local(moment)} ({words.relative(moment, clock.now())})"
+
+
+def code(text: str) -> str:
+    """A block that scrolls sideways, and so must be reachable by keyboard."""
+    return format_html('<pre class="mt-code" tabindex="0">{}</pre>', text)

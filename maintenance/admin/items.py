@@ -1,0 +1,127 @@
+"""Failed items, and the two things that a person can do with one."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, cast
+
+from django.contrib import admin, messages
+from django.contrib.admin.models import CHANGE, DELETION, LogEntry
+from django.db import OperationalError
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import NoReverseMatch
+from django.utils.html import format_html
+from django.utils.text import Truncator
+from django.utils.translation import gettext_lazy as _
+from django.utils.translation import ngettext_lazy
+
+from maintenance.admin import display
+from maintenance.admin.base import BUSY, ReadOnlyAdmin, TaskFilter
+from maintenance.models import FailedItem
+from maintenance.store import database, ledger
+
+_RETRIED = ngettext_lazy(
+    "%d item will be retried in its task's next run.", "%d items will be retried in their task's next run."
+)
+_DISMISSED = ngettext_lazy("%d item was dismissed.", "%d items were dismissed.")
+_WARNING = _(
+    "A dismissed item is forgotten, and its object is left alone. A batch meets the object again in its next pass, "
+    "if it still matches. A feed's item is lost for good."
+)
+
+
+class QuarantineFilter(admin.SimpleListFilter):
+    title, parameter_name = _("state"), "quarantined"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [("yes", _("Quarantined")), ("no", _("To be retried"))]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return queryset.filter(retry_at__isnull=self.value() == "yes") if self.value() else queryset
+
+
+class FailedItemAdmin(ReadOnlyAdmin):
+    actions = ("retry", "dismiss")
+    change_form_template = "admin/maintenance/item.html"
+    list_display = ("brief_key", "task_link", "next_retry", "brief_error", "attempts", "last", "object_link")
+    list_filter = (QuarantineFilter, TaskFilter)
+    search_fields = ("task", "key", "error")
+    fieldsets = (
+        (None, {"fields": ("task_link", "key", "object_link", "error", "next_retry", "attempts", "first", "last")}),
+        (_("Details"), {"fields": ("traceback_text", "payload_text")}),
+    )
+
+    def has_retry_permission(self, request: HttpRequest) -> bool:
+        return self.may(request, "retry_faileditem")
+
+    def has_dismiss_permission(self, request: HttpRequest) -> bool:
+        return self.may(request, "dismiss_faileditem")
+
+    @admin.action(description=_("Retry selected items"), permissions=["retry"])
+    def retry(self, request: HttpRequest, chosen: QuerySet[FailedItem]) -> HttpResponse:
+        return self._apply(request, chosen, ledger.release, CHANGE, "Retry", _RETRIED)
+
+    @admin.action(description=_("Dismiss selected items"), permissions=["dismiss"])
+    def dismiss(self, request: HttpRequest, chosen: QuerySet[FailedItem]) -> HttpResponse:
+        if "confirmed" not in request.POST and (count := chosen.count()):
+            title = ngettext_lazy("Dismiss %d item?", "Dismiss %d items?") % count
+            named = {"named": chosen[:20], "more": max(count - 20, 0)}
+            return self.ask(request, _("Dismiss"), _WARNING, self._back(request), title=title, **named)
+        return self._apply(request, chosen, lambda rows: rows.delete()[0], DELETION, "Dismiss", _DISMISSED)
+
+    def _apply(
+        self, request: HttpRequest, chosen: Any, change: Callable[[Any], int], flag: int, verb: str, done: Any
+    ) -> HttpResponse:
+        try:
+            with database.writing():
+                # Logged first: afterwards the rows are gone, or no longer match the list's filter.
+                LogEntry.objects.log_actions(cast(int, request.user.pk), chosen.only("task", "key"), flag, verb)
+                count = change(chosen)
+        except OperationalError:
+            self.message_user(request, BUSY, messages.ERROR)
+        else:
+            self.message_user(request, done % count, messages.SUCCESS)
+        return HttpResponseRedirect(self._back(request))
+
+    def _back(self, request: HttpRequest) -> str:
+        """A button outside the list leads on to the item's task, which is where to run it."""
+        if (task := request.POST.get("then_task")) and request.user.has_perm("maintenance.view_taskstate"):
+            with suppress(NoReverseMatch):
+                return self.url("maintenance_taskstate_change", task)
+        return request.get_full_path()
+
+    @admin.display(description=_("object"))
+    def object_link(self, item: FailedItem) -> str:
+        if not item.model:
+            return self.get_empty_value_display()
+        # The key is shortened and escaped for display. The payload has it exactly.
+        with suppress(NoReverseMatch, ValueError):
+            (key,) = json.loads(item.payload)
+            url = self.url(f"{item.model.replace('.', '_')}_change", key)
+            return format_html('<a href="{}">{} {}</a>', url, item.model, self.brief_key(item))
+        return item.model
+
+    @admin.display(description=_("key"))
+    def brief_key(self, item: FailedItem) -> str:
+        return Truncator(item.key).chars(60) or '""'
+
+    @admin.display(description=_("error"))
+    def brief_error(self, item: FailedItem) -> str:
+        return Truncator(item.error).chars(120)
+
+    @admin.display(description=_("next retry"))
+    def next_retry(self, item: FailedItem) -> str:
+        return display.next_retry(item.retry_at)
+
+    @admin.display(description=_("first failed"))
+    def first(self, item: FailedItem) -> str:
+        return display.exact(item.first_failed)
+
+    @admin.display(description=_("last failed"), ordering="last_failed")
+    def last(self, item: FailedItem) -> str:
+        return display.relative(item.last_failed)
+
+    @admin.display(description=_("payload"))
+    def payload_text(self, item: FailedItem) -> str:
+        return display.code(item.payload)
