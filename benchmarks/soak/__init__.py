@@ -1,0 +1,1 @@
+"""A bounded, seeded fault test on loopback. See docs/soak.md."""

@@ -1,0 +1,115 @@
+"""python -m benchmarks.soak"""
+
+import argparse
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks.soak.checker import alerts, hosting, overlap, recovery, rows
+from benchmarks.soak.faults import MENU
+from benchmarks.soak.soak import Soak, plan
+
+CHECKS = {
+    "written once": rows.once,
+    "none lost": rows.complete,
+    "overlap": overlap.check,
+    "requests": hosting.requests,
+    "recovery": recovery.check,
+    "alerted once": alerts.once,
+    "none unsaid": alerts.complete,
+    "flat": hosting.flat,
+}
+# For each part taken out: the fault that it guards against, and the check that must notice.
+PROOFS = {
+    "fencing": ("freeze", "written once"),
+    "renewal": ("flush_redis", "overlap"),
+    "the_claim": ("flush_redis", "overlap"),
+}
+_PROOF_FAULTS = 100  # at most: a proof ends with the first storm that shows the violation
+_SHOWN = 5
+
+
+def soak(folder, faults, seed, sabotage):
+    began, storms = time.monotonic(), plan(faults, seed, MENU)
+    with ExitStack() as stack:
+        site = Soak(stack, folder, storms, sabotage)
+        site.start()
+        for number in range(len(storms)):
+            site.calm(number, site.storm(number))
+            print(f"storm {number + 1} of {len(storms)}, {time.monotonic() - began:.0f} s", file=sys.stderr)
+        site.drain()
+        evidence = site.evidence()
+    aimed = sum(bool(fault.holder) for fault in evidence.faults)
+    print(f"{len(evidence.faults)} faults, {aimed} at a lock holder, seed {seed}, {time.monotonic() - began:.0f} s")
+    print(f"     {'faults':13}{tally(fault.kind for fault in evidence.faults)}")
+    print(f"     {'triggers':13}{tally(run.trigger for run in evidence.runs)}")
+    print(f"     {'endings':13}{tally(run.ending or 'none' for run in evidence.runs)}")
+    return all([report(name, check(evidence)) for name, check in CHECKS.items()])  # noqa: C419
+
+
+def prove(folder, part, seed):
+    kind, name = PROOFS[part]
+    storms = plan(_PROOF_FAULTS, seed, {kind: 1})
+    folder.mkdir()
+    with ExitStack() as stack:
+        site = Soak(stack, folder, storms, part)
+        site.start()
+        for number in range(len(storms)):
+            site.storm(number)
+            if violations := CHECKS[name](site.evidence()).violations:
+                print(f"caught  without {part}: {len(violations)} of '{name}', such as: {violations[0]}")
+                return True
+    print(f"MISSED  without {part}: '{name}' saw nothing in {_PROOF_FAULTS} faults")
+    return False
+
+
+def report(name, verdict):
+    print(f"{'FAIL' if verdict.violations else 'ok':5}{name:13}{verdict.figures}")
+    for violation in verdict.violations[:_SHOWN]:
+        print(f"       {violation}")
+    if len(verdict.violations) > _SHOWN:
+        print(f"       and {len(verdict.violations) - _SHOWN} more")
+    return not verdict.violations
+
+
+def tally(names):
+    return ", ".join(f"{name} {count:,}" for name, count in Counter(names).most_common())
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description="A fault test. See docs/soak.md.")
+    parser.add_argument("--faults", type=int, default=500, metavar="N", help="how many to inject (default 500)")
+    parser.add_argument("--seed", type=int, default=1, help="decides their kinds, order and lengths (default 1)")
+    parser.add_argument("--keep", action="store_true", help="keep the journal and logs even if all is well")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--prove-checker", action="store_true", help="exit 0 only if each of three sabotages is caught")
+    mode.add_argument("--sabotage", choices=[*PROOFS, "the_rest"], default="", help="soak with that part broken")
+    options = parser.parse_args()
+    if options.faults < 1:
+        parser.error("--faults must be 1 or more")
+
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.default_int_handler)
+    folder, passed = Path(tempfile.mkdtemp(prefix="maintenance-soak-")), False
+    try:
+        if options.prove_checker:
+            passed = all([prove(folder / part, part, options.seed) for part in PROOFS])  # noqa: C419
+        else:
+            passed = soak(folder, options.faults, options.seed, options.sabotage)
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        if passed and not options.keep:
+            shutil.rmtree(folder)
+        else:
+            print(f"The journal, the faults and the site's log are in {folder}")
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,45 @@
+"""The site does not suffer for its guest: no request fails, and nothing leaks."""
+
+from statistics import median
+
+from benchmarks.soak.checker import Verdict
+
+# What may differ between two quiet moments with no leak: which runs are on, and where.
+_ROOM = {"threads": 6, "descriptors": 8, "postgresql connections": 6, "redis connections": 6}
+_MEMORY_GROWTH = 1.1
+
+
+def requests(evidence):
+    kills = [fault for fault in evidence.faults if fault.kind == "kill" and fault.host == "web"]
+    violations, killed = [], 0
+    for request in evidence.requests:
+        if request.answer == 200:
+            continue
+        # A worker serves one request at a time, so a kill excuses one dropped connection, and never an error page.
+        dropped = request.host == "web" and isinstance(request.answer, str)
+        if dropped and (
+            during := [each for each in kills if request.began < each.ended and each.began < request.ended]
+        ):
+            kills.remove(during[0])
+            killed += 1
+        else:
+            violations.append(f"{request.path} on {request.host} at {request.began:.2f} got {request.answer}")
+    return Verdict(f"{len(evidence.requests):,} made, {killed} died with a killed worker", violations)
+
+
+def flat(evidence):
+    """The last quarter of the calms against the second. The first is the warm-up."""
+    quarter = max(len(evidence.calms) // 4, 1)
+    early, late = (
+        [gauges for storm, gauges in evidence.readings if first <= storm < first + quarter]
+        for first in (min(quarter, len(evidence.calms) - 1), len(evidence.calms) - quarter)
+    )
+    figures, violations = [], []
+    for name in early[0]:
+        # A leak raises the floor. Work in progress only raises the peaks.
+        level = median if name == "memory" else min
+        before, after = (level(gauges[name] for gauges in window) for window in (early, late))
+        figures.append(f"{name} {before:.0f} to {after:.0f}" + (" MB" if name == "memory" else ""))
+        if after > (before * _MEMORY_GROWTH if name == "memory" else before + _ROOM[name]):
+            violations.append(f"{name} grew from {before:.0f} to {after:.0f}")
+    return Verdict(", ".join(figures), violations)

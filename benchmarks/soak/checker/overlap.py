@@ -1,0 +1,42 @@
+"""No overlap outside the documented limit."""
+
+from benchmarks.soak import terms
+from benchmarks.soak.checker import Verdict
+
+
+def check(evidence):
+    violations, within_limit = [], 0
+    for task in terms.TASKS:
+        runs = evidence.runs_of(task)
+        for index, run in enumerate(runs):
+            # A run that is frozen between its claim and its first line begins after its successor, so look both ways.
+            rivals = [other for other in runs[index + 1 : index + 20] if other.began < run.last_step]
+            if not rivals:
+                continue
+            rival = rivals[0]
+            if not any(_cut_off(each, rival.began, evidence.faults) for each in (run, rival)):
+                violations.append(f"{rival} began beside {run}, which was neither frozen nor cut off")
+            elif late := _passed_check_ins(run, rivals):
+                violations.append(f"{run} passed {late} check-ins after {rival} had taken over")
+            else:
+                within_limit += 1
+    return Verdict(f"{len(evidence.runs):,} runs, {within_limit} overlaps within the limit", violations)
+
+
+def _passed_check_ins(run, rivals):
+    """Those that it made after a rival had passed one, and so certainly held the lock."""
+    taken_over = min((rival.steps[0] for rival in rivals if rival.check_ins), default=None)
+    return sum(asked > taken_over for asked in run.check_ins) if taken_over else 0
+
+
+def _cut_off(run, moment, faults):
+    """Whether a fault kept the run from renewing at some time in the lease before `moment`."""
+    return any(
+        fault.began < moment
+        and fault.ended > moment - terms.LEASE
+        and (
+            (fault.kind == "freeze" and fault.pid == run.pid)
+            or ("postgresql" in fault.servers and fault.host in ("", run.host))
+        )
+        for fault in faults
+    )

@@ -1,0 +1,52 @@
+"""Each task runs again within a lease and its back-off, once the faults end and a trigger comes."""
+
+from statistics import median
+
+from benchmarks.soak import terms
+from benchmarks.soak.checker import Verdict
+
+# What it takes for a trigger to come, whatever the lock does.
+_HINT = 5.0  # a web process looks at the state this often
+_CLUSTER = 10.0  # django-q2 sleeps this long after a broker error, and `retry` redelivers after as long
+
+
+def first_work(runs, calm):
+    """The first run that began by itself after `calm` and got some work done."""
+    for run in runs:
+        worked = not run.failed if run.task == terms.WATCHDOG else run.steps
+        if run.began > calm and run.trigger != "command" and worked:
+            return run
+    return None
+
+
+def check(evidence):
+    violations, waits, prompt = [], {"request": [], "schedule": []}, 0
+    for task in terms.TASKS:
+        runs = evidence.runs_of(task)
+        for calm in evidence.calms:
+            if not (again := first_work(runs, calm)):
+                violations.append(f"{task} never ran after the calm at {calm:.2f}")
+                continue
+            before = [run for run in runs if run.began < again.began and (run.began < calm or run.trigger == "command")]
+            # While a run that outlived the storm goes on, the task is not waiting.
+            wait = again.began - max([calm, *(run.last_step for run in before if run.last_step < again.began)])
+            target = terms.LEASE + _back_off(before)
+            limit = target + _HINT + (_CLUSTER if again.trigger == "schedule" else 0)
+            waits.setdefault(again.trigger, []).append(wait)
+            prompt += wait <= target
+            if wait > limit:
+                violations.append(f"{task} waited {wait:.1f} s after the calm at {calm:.2f}; the limit is {limit:.1f}")
+    spreads = [f"by {how} median {median(each):.1f} s, worst {max(each):.1f} s" for how, each in waits.items() if each]
+    total = len(terms.TASKS) * len(evidence.calms)
+    return Verdict("; ".join([f"{prompt} of {total} within a lease and the back-off alone", *spreads]), violations)
+
+
+def _back_off(runs):
+    """As documented: 10 s, doubling with each failure in a row, and up to a fifth more."""
+    failures = 0
+    for run in reversed(runs):
+        if run.failed:
+            failures += 1
+        elif run.steps or run.task == terms.WATCHDOG:
+            break
+    return min(10 * 2 ** (failures - 1) * 1.2, 3600) * terms.BACK_OFF_SCALE if failures else 0.0

@@ -1,0 +1,48 @@
+"""No row lost or written twice."""
+
+from collections import Counter
+from itertools import pairwise
+
+from benchmarks.soak import terms
+from benchmarks.soak.checker import Verdict
+
+
+def once(evidence):
+    """What must hold at every moment."""
+    violations = []
+    for task, size in terms.TABLE_SIZES.items():
+        # Pass after pass, every good row in turn: any other neighbour is a skip, a repeat or a missed rollback.
+        good = [number for number in range(1, size + 1) if not terms.is_bad(number)]
+        follows = dict(pairwise([None, *good, good[0]]))
+        violations += [
+            f"{task} wrote {number} after {before}"
+            for before, number in pairwise([None, *evidence.numbers(task)])
+            if follows.get(before) != number
+        ]
+    counted = Counter(evidence.numbers("atomic"))
+    violations += [
+        f"atomic wrote {number} {counted[number]} times, not 2"
+        for number in range(1, max(counted, default=0) + 1)
+        if counted[number] != 2
+    ]
+    for task in ("feed", *(f"{batch} quarantine" for batch in ("feed", *terms.TABLE_SIZES))):
+        violations += [
+            f"{task} wrote {number} {times} times"
+            for number, times in Counter(evidence.numbers(task)).items()
+            if times > 1 or terms.is_bad(number) != task.endswith("quarantine")
+        ]
+    written = Counter(task for task, _ in evidence.receipts if not task.endswith("quarantine"))
+    return Verdict(", ".join(f"{task} {count:,}" for task, count in sorted(written.items())), violations)
+
+
+def complete(evidence):
+    """What must hold once the site has had time to finish."""
+    violations, quarantined = [], 0
+    for task, size in {**terms.TABLE_SIZES, "feed": evidence.feed_size}.items():
+        aside = evidence.numbers(f"{task} quarantine")
+        quarantined += len(aside)
+        lost = set(range(1, size + 1)) - {*evidence.numbers(task), *aside}
+        violations += [f"{task} neither did nor quarantined {number}" for number in sorted(lost)]
+    if not evidence.numbers("atomic"):
+        violations.append("atomic never committed")
+    return Verdict(f"{evidence.feed_size:,} feed items, {quarantined} bad items quarantined", violations)

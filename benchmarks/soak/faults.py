@@ -1,0 +1,150 @@
+"""The faults. Each method injects one, and returns when it has ended."""
+
+import signal
+import threading
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from benchmarks.soak.fleet import HOSTS
+from benchmarks.soak.terms import LEASE
+
+MENU = {
+    "kill": 18,
+    "freeze": 22,
+    "flush_redis": 12,
+    "freeze_redis": 4,
+    "restart_redis": 5,
+    "restart_postgresql": 3,
+    "cut": 9,
+    "stall": 7,
+    "delay": 8,
+    "lose_answers": 9,
+    "deploy": 3,
+}
+_AIMED = 0.85  # the share of faults that look for a lock holder
+
+
+@dataclass
+class Fault:
+    kind: str
+    began: float = 0.0
+    ended: float = 0.0
+    pid: int | None = None
+    host: str = ""
+    servers: tuple[str, ...] = ()  # which of them the host could not reach as usual
+    holder: str = ""  # the task whose run it was aimed at
+
+
+class Faults:
+    def __init__(self, fleet, journal, stopping):
+        self._fleet, self._journal, self._stopping = fleet, journal, stopping
+        self._turns = {name: threading.Lock() for name in ("redis", "postgresql")}
+        self._taken = set()  # processes that are frozen or killed
+        self.done = []
+
+    def inject(self, kind, random):
+        fault = Fault(kind, began=time.monotonic())
+        getattr(self, kind)(fault, random)
+        fault.ended = time.monotonic()
+        self.done.append(fault)
+
+    def kill(self, fault, random):
+        self._pick_process(fault, random, HOSTS[1:])
+        if fault.host != "cluster":
+            self._fleet.signal(fault.pid, signal.SIGKILL)
+        elif leader := self._fleet.leader_of(fault.pid):
+            # All of it: one worker killed while it holds django-q2's queue lock would hang the others for good.
+            self._fleet.kill(leader)
+
+    def freeze(self, fault, random):
+        self._pick_process(fault, random, HOSTS)
+        self._fleet.signal(fault.pid, signal.SIGSTOP)
+        self._last(random)
+        self._fleet.signal(fault.pid, signal.SIGCONT)
+        self._taken.discard(fault.pid)
+
+    def flush_redis(self, fault, random):
+        with self._turns["redis"], self._fleet.redis.connect() as client:
+            client.flushall()
+
+    def freeze_redis(self, fault, random):
+        with self._turns["redis"]:
+            self._fleet.redis.freeze()
+            self._last(random, longest=1.2)
+            self._fleet.redis.thaw()
+
+    def restart_redis(self, fault, random):
+        with self._turns["redis"]:
+            self._fleet.redis.stop()
+            self._last(random, longest=0.7)
+            self._fleet.redis.start()
+
+    def restart_postgresql(self, fault, random):
+        fault.servers = ("postgresql",)
+        with self._turns["postgresql"]:
+            fault.began = time.monotonic()
+            # SIGQUIT skips the checkpoint, so the start is a crash recovery.
+            self._fleet.postgresql.stop(random.choice([signal.SIGINT, signal.SIGQUIT]))
+            self._fleet.postgresql.start()
+
+    def cut(self, fault, random):
+        self._trouble(fault, random, "cut")
+
+    def stall(self, fault, random):
+        self._trouble(fault, random, "stall")
+
+    def delay(self, fault, random):
+        self._trouble(fault, random, "delay")
+
+    def lose_answers(self, fault, random):
+        """The database commits, and the client never learns of it."""
+        statement = random.choice([b"COMMIT", b"COMMIT", b"UPDATE "])
+        self._trouble(fault, random, statement, choices=[("postgresql",)], longest=0.5)
+
+    def deploy(self, fault, random):
+        """The old and the new release run side by side, and then the old one is asked to stop."""
+        fleet = self._fleet
+        with fleet.changing:
+            fleet.release += 1
+            sync = fleet.manage("maintenance", "sync")
+            for host in ("web", "cluster"):
+                old = fleet.leaders[host]
+                fleet.start(host)
+                self._stopping.wait(1.5)
+                old.terminate()
+        sync.wait(60)
+
+    def _trouble(self, fault, random, kind, choices=(("postgresql",), ("redis",), ("postgresql", "redis")), **how_long):
+        fault.servers, fault.host = random.choice(choices), random.choice(HOSTS[:3])
+        if run := self._holder(random, HOSTS):
+            fault.host, fault.holder = run.host, run.task
+        with ExitStack() as stack:
+            for server in fault.servers:
+                stack.enter_context(self._fleet.proxies[fault.host, server].trouble(kind))
+            self._last(random, **how_long)
+
+    def _pick_process(self, fault, random, hosts):
+        if run := self._holder(random, hosts):
+            fault.host, fault.pid, fault.holder = run.host, run.pid, run.task
+        else:
+            while not (free := sorted(set(self._fleet.workers("web")) - self._taken)):
+                if self._stopping.wait(0.1):
+                    raise RuntimeError("The soak is over.")
+            fault.host, fault.pid = "web", random.choice(free)
+        self._taken.add(fault.pid)
+        fault.began = time.monotonic()
+
+    def _holder(self, random, hosts):
+        """A run that is at work right now, if one turns up within a second."""
+        for _ in range(20 if random.random() < _AIMED else 0):
+            recent = time.monotonic() - 0.5
+            runs = [run for run in self._journal.runs() if run.ended is None and run.last_step > recent]
+            if runs := [run for run in runs if run.host in hosts and run.pid not in self._taken]:
+                return random.choice(runs)
+            time.sleep(0.05)
+        return None
+
+    def _last(self, random, longest=1.8):
+        """`longest` is in leases."""
+        self._stopping.wait(random.uniform(0.1, longest) * LEASE)

@@ -1,0 +1,60 @@
+"""What goes on throughout: visitors, the feed's growth, and readings of what the site holds."""
+
+import os
+import time
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.soak import terms
+from benchmarks.soak.fleet import HOSTS
+from tests.support.servers import HOST
+
+_PAUSE = 0.07  # between one visitor's requests
+_NUDGE_EVERY = 25
+
+
+class Request(NamedTuple):
+    host: str
+    path: str
+    began: float
+    ended: float
+    answer: int | str  # the status, or why there was none
+
+
+def visit(fleet, host, stopping, requests):
+    port = fleet.listeners[host].getsockname()[1]
+    for number in count(1):
+        if stopping.wait(_PAUSE):
+            return
+        path, began = "/" if number % _NUDGE_EVERY else "/nudge", time.monotonic()
+        try:
+            with closing(HTTPConnection(HOST, port, timeout=25)) as connection:
+                connection.request("GET", path)
+                response = connection.getresponse()
+                response.read()
+                answer = response.status
+        except (OSError, HTTPException) as error:
+            answer = type(error).__name__
+        requests.append(Request(host, path, began, time.monotonic(), answer))
+
+
+def grow_feed(folder, stopping):
+    """The file's size is the number of items, which no reader can catch half written."""
+    with (folder / "feed").open("ab", buffering=0) as file:
+        while not stopping.wait(1 / terms.FEED_RATE):
+            file.write(b".")
+
+
+def gauges(fleet):
+    """Sums over the workers that live throughout, and the whole site's connections."""
+    found = dict.fromkeys(["threads", "descriptors", "memory"], 0)
+    for pid in fleet.workers("steady"):
+        found["threads"] += len(os.listdir(f"/proc/{pid}/task"))
+        found["descriptors"] += len(os.listdir(f"/proc/{pid}/fd"))
+        found["memory"] += int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+    for server in ("postgresql", "redis"):
+        found[f"{server} connections"] = sum(len(fleet.proxies[host, server].open) for host in HOSTS)
+    return found

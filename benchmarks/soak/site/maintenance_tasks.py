@@ -1,0 +1,113 @@
+"""Tasks that are nearly always at work, and whose writes show any loss, repeat or overlap."""
+
+import os
+import time
+from pathlib import Path
+
+from benchmarks.soak import terms
+from benchmarks.soak.site import witness
+from benchmarks.soak.site.models import Receipt, Row
+from maintenance import Batch, Feed, task
+
+FOLDER = Path(os.environ["SOAK_FOLDER"])
+EAGER = {"probability": 0.2, "at_least_every": 1, "cooldown": 0.3, "lease": terms.LEASE}
+
+
+def work_for(run, seconds):
+    for _ in range(int(seconds * 10)):
+        asked = time.monotonic()
+        run.check_in()
+        witness.step(checked_in=asked)
+        time.sleep(0.1)
+
+
+@task(name="plain", budget=0.2, **EAGER)
+def plain(run):
+    work_for(run, terms.LEASE * 1.7)
+
+
+@task(name="heavy", heavy=True, **EAGER)
+def heavy(run):
+    work_for(run, terms.LEASE / 2)
+
+
+@task(name="atomic", atomic=True, budget=0.2, **EAGER)
+def atomic():
+    """Counts, and writes each number twice: a lost update or half a transaction breaks the pattern."""
+    last = Receipt.objects.filter(task="atomic").order_by("pk").last()
+    for _ in range(2):
+        Receipt.objects.create(task="atomic", number=last.number + 1 if last else 1)
+        witness.step()
+        time.sleep(0.4)
+    return 1
+
+
+class Receipted:
+    name = ""
+    max_attempts = 3
+    retry_delay = 0.5
+
+    def handle(self, numbers, seconds):
+        # Written before a bad item raises, so that a missed rollback shows.
+        Receipt.objects.bulk_create(Receipt(task=self.name, number=number) for number in numbers)
+        witness.step()
+        time.sleep(seconds)
+        if any(map(terms.is_bad, numbers)):
+            raise ValueError("a bad item")
+
+    def items(self):
+        return Row.objects.filter(task=self.name)
+
+    def on_quarantine(self, item, error):
+        Receipt.objects.create(task=f"{self.name} quarantine", number=getattr(item, "number", item))
+
+
+@task(name="rows", budget=1.5, **EAGER)
+class Rows(Receipted, Batch):
+    """A pass outlasts the budget, so it moves between requests and the cluster."""
+
+    name = "rows"
+
+    def process(self, row):
+        self.handle([row.number], 0.025)
+
+
+@task(name="pages", **EAGER)
+class Pages(Receipted, Batch):
+    name = "pages"
+    page_size = 25
+
+    def process_page(self, rows):
+        self.handle([row.number for row in rows], 0.05)
+
+
+@task(name="feed", **EAGER)
+class Numbers(Receipted, Feed):
+    name = "feed"
+
+    def fetch(self, after):
+        return range((after or 0) + 1, (FOLDER / "feed").stat().st_size + 1)[:20]
+
+    def key(self, number):
+        return number
+
+    def process(self, number):
+        if terms.is_notable(number):
+            self.run.notify(number, str(number))
+        self.handle([number], 0.025)
+        if terms.is_flaky(number) and not (tried := FOLDER / f"tried-{number}").exists():
+            tried.touch()
+            raise ValueError("a flaky item")
+
+
+def declare_canary(name):
+    """It fails when told to, which makes one incident whose alerts are known in advance."""
+
+    @task(name=name, alert_after=1, lease=terms.LEASE)
+    def canary():
+        if os.environ.get("SOAK_BREAK") == name:
+            raise ValueError("told to fail")
+
+
+for storm in range(int(os.environ["SOAK_STORMS"])):
+    declare_canary(f"canary_{storm}")

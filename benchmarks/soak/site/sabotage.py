@@ -1,0 +1,57 @@
+"""Each function breaks one guarantee of the package in this process, to show that the checker notices."""
+
+import threading
+from dataclasses import replace
+from itertools import count
+from unittest.mock import patch
+
+from maintenance import signals
+from maintenance.rules import incidents, waits
+from maintenance.store import beats, claim, redis_lock, states
+from maintenance.triggers import desk
+
+
+def fencing():
+    """A transaction commits whatever the fencing number has become."""
+
+    def confirm(self, changes):
+        states.update(self.task.name, changes, "1 = 1", [])
+
+    patch.object(claim.Claim, "confirm", confirm).start()
+
+
+def renewal():
+    """The heartbeat carries neither lease forward."""
+    patch.object(beats, "write", lambda *arguments, **options: True).start()
+    patch.object(redis_lock.RedisLock, "renew", lambda self: None).start()
+
+
+def the_claim():
+    """A live holder in the database stops nobody, which leaves the Redis lock alone."""
+    read, update = states.read, states.update
+
+    def update_anyway(name, changes, where, *arguments, **options):
+        return update(name, changes, where.replace("lease_until IS NULL", "1 = 1"), *arguments, **options)
+
+    patch.object(states, "read", lambda name: replace(read(name), lease_until=None, beat_until=0.0)).start()
+    patch.object(states, "update", update_anyway).start()
+
+
+def the_rest():
+    """Fails some requests, forgets open incidents, leaks with each run, and backs off for an hour."""
+    requests, review, kept = count(1), incidents.review, []
+
+    class Gate:
+        def __iter__(self):
+            if next(requests) % 50 == 0:
+                raise RuntimeError("sabotage")
+            return iter(())
+
+    def leak(**kwargs):
+        kept.append((b"x" * 2**21, open(__file__)))  # noqa: SIM115
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+
+    patch.object(desk.Gate, "gap", property(lambda self: Gate(), lambda self, value: None)).start()
+    patch.object(incidents, "review", lambda known, *arguments: review({}, *arguments)).start()
+    patch.object(waits, "back_off", lambda *arguments: 3600.0).start()
+    signals.run_started.connect(leak, weak=False)

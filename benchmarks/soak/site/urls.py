@@ -1,0 +1,17 @@
+from django.http import HttpResponse
+from django.urls import path
+
+from maintenance import nudge
+
+
+def page(request):
+    """Needs no server, so only the package could fail it."""
+    return HttpResponse("ok")
+
+
+def nudging(request):
+    nudge("feed")
+    return HttpResponse("ok")
+
+
+urlpatterns = [path("", page), path("nudge", nudging)]

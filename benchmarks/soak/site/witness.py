@@ -1,0 +1,34 @@
+"""Writes runs, steps and alerts to the journal."""
+
+import logging
+import time
+import uuid
+from contextvars import ContextVar
+
+from benchmarks.soak import journal
+
+_run = ContextVar("run", default="")
+
+
+def began(name, trigger, **kwargs):
+    _run.set(uuid.uuid4().hex[:16])
+    journal.write("began", run=_run.get(), task=name, trigger=trigger)
+
+
+def step(**details):
+    journal.write("step", run=_run.get(), **details)
+
+
+def ended(result, **kwargs):
+    journal.write("ended", run=_run.get(), ending=f"{result.status}/{result.reason}")
+
+
+def alert(alert):
+    journal.write("alert", id=alert.pk, task=alert.task, kind=alert.kind, text=alert.text)
+
+
+class Timed(logging.Formatter):
+    """Puts the log on the journal's clock."""
+
+    def format(self, record):
+        return f"{time.monotonic():.2f} {record.process} {super().format(record)}"

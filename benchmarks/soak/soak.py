@@ -1,0 +1,117 @@
+"""One soak: storms of overlapping faults, each followed by a calm in which the site must recover by itself."""
+
+import json
+import math
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from random import Random
+
+from benchmarks.soak import load, terms
+from benchmarks.soak.checker import Evidence, alerts, recovery, rows
+from benchmarks.soak.faults import Faults
+from benchmarks.soak.fleet import WEB_HOSTS, Fleet
+from benchmarks.soak.journal import Journal
+
+_LARGEST_STORM = 25
+_FEWEST_STORMS = 4
+_SPACING = (0.1, 0.9)  # between the starts of two faults
+_FORCE_EVERY = 3.0
+_PATIENCE = 60.0  # after this the checker is left to say what is missing
+
+
+def plan(faults, seed, menu):
+    """Each storm's faults, as (pause, kind, seed). Kinds are dealt in proportion, so a short soak has them all."""
+    random = Random(seed)
+    deck = sorted((turn / weight, kind) for kind, weight in menu.items() for turn in range(faults))[:faults]
+    random.shuffle(deck)
+    dealt = [(random.uniform(*_SPACING), kind, random.random()) for _, kind in deck]
+    storms = min(max(_FEWEST_STORMS, math.ceil(faults / _LARGEST_STORM)), faults)
+    return [dealt[first::storms] for first in range(storms)]
+
+
+class Soak:
+    def __init__(self, stack, folder, storms, sabotage=""):
+        self._folder, self._storms = folder, storms
+        self._journal = Journal(folder)
+        (folder / "feed").touch()
+        self._fleet = Fleet(stack, folder, storms=len(storms), sabotage=sabotage)
+        self._threads = stack.enter_context(ThreadPoolExecutor(2 * _LARGEST_STORM))
+        self._stopping, self._feed_ends = threading.Event(), threading.Event()
+        self._faults = Faults(self._fleet, self._journal, self._stopping)
+        self._requests, self._calms, self._readings = [], [], []
+        stack.callback(self._stop)
+
+    def start(self):
+        self._fleet.prepare()
+        self._threads.submit(self._fleet.supervise, self._stopping)
+        self._threads.submit(load.grow_feed, self._folder, self._feed_ends)
+        for host in WEB_HOSTS * 2:
+            self._threads.submit(load.visit, self._fleet, host, self._stopping, self._requests)
+        if not self._wait(lambda: all(self._journal.runs(task) for task in terms.TASKS)):
+            raise RuntimeError(f"Not every task started. See {self._folder / 'log'}.")
+
+    def storm(self, number):
+        self._tell_canaries(breaks=number, mends=number - 1)
+        faults, forced, random = [], [], Random(self._storms[number][0][2])
+        force_at = time.monotonic()
+        for pause, kind, seed in self._storms[number]:
+            time.sleep(pause)
+            faults.append(self._threads.submit(self._faults.inject, kind, Random(seed)))
+            if time.monotonic() > force_at:
+                force_at += _FORCE_EVERY
+                forced.append(self._fleet.manage("maintenance", "run", *random.sample(terms.TASKS, 2)))
+        for fault in faults:
+            fault.result()
+        return forced
+
+    def calm(self, number, forced):
+        began = time.monotonic()
+        self._calms.append(began)
+
+        def recovered():
+            self._readings.append((number, load.gauges(self._fleet)))
+            return (
+                all(recovery.first_work(self._journal.runs(task), began) for task in terms.TASKS)
+                and all(command.poll() is not None for command in forced)
+                and alerts.canaries_heard(self._journal.alerts(), number)
+            )
+
+        self._wait(recovered)
+
+    def drain(self):
+        """Close the feed and the last incident, and give the site time to finish with them."""
+        self._feed_ends.set()
+        self._tell_canaries(breaks=None, mends=len(self._storms) - 1)
+        self._wait(lambda: not any(check(self.evidence()).violations for check in (rows.complete, alerts.complete)), 1)
+
+    def evidence(self):
+        with self._fleet.postgresql.connect("soak") as connection:
+            receipts = connection.execute("SELECT task, number FROM soak_receipt ORDER BY id").fetchall()
+        return Evidence(
+            receipts=receipts,
+            feed_size=(self._folder / "feed").stat().st_size,
+            runs=self._journal.runs(),
+            alerts=self._journal.alerts(),
+            faults=list(self._faults.done),
+            requests=list(self._requests),
+            calms=list(self._calms),
+            readings=list(self._readings),
+        )
+
+    def _tell_canaries(self, breaks, mends):
+        """Just before a storm, so that the alerts have to get through it."""
+        names = [f"canary_{number}" for number in (mends, breaks) if number is not None and number >= 0]
+        self._fleet.manage("maintenance", "run", *names, SOAK_BREAK=f"canary_{breaks}").wait(_PATIENCE)
+
+    def _wait(self, condition, every=0.25):
+        deadline = time.monotonic() + _PATIENCE
+        while not (met := condition()) and time.monotonic() < deadline:
+            time.sleep(every)
+        return met
+
+    def _stop(self):
+        self._stopping.set()
+        self._feed_ends.set()
+        lines = [json.dumps(vars(fault)) for fault in sorted(self._faults.done, key=lambda fault: fault.began)]
+        (self._folder / "faults").write_text("\n".join(lines))
