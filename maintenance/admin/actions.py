@@ -31,7 +31,7 @@ def _run(task: Task) -> Message:
         return SUCCESS, _("The run was requested, and starts in the background. Reload to see how it went.")
     message = _(
         "The run was requested, but nothing is there to pick it up: no live cluster, and this web process will not "
-        "run it. Start `manage.py qcluster`, or use `manage.py maintenance run %(name)s`."
+        "run it. Start “manage.py qcluster”, or use “manage.py maintenance run %(name)s”."
     )
     return WARNING, message % {"name": task.name}
 

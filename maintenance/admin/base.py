@@ -1,6 +1,5 @@
 """What all four admins share: nobody edits a row, and each page reads the database that state is written to."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from django.contrib import admin
@@ -12,11 +11,10 @@ from django.http import HttpRequest
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, reverse
 from django.utils.html import format_html
+from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
 from maintenance.admin import display
-from maintenance.declare import registry
-from maintenance.models import TaskState
 from maintenance.store import database
 
 BUSY = _("The database is busy, probably with a run of this task. Try again in a moment.")
@@ -27,7 +25,6 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]  # not subscrip
     ordering = ("-pk",)
     list_per_page = 50
     show_facets = admin.ShowFacets.NEVER
-    show_full_result_count = False
 
     class Media:
         css = {"all": ("maintenance/admin.css",)}  # noqa: RUF012
@@ -81,32 +78,10 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]  # not subscrip
             return self.get_empty_value_display()
         return format_html('<a href="{}">{}</a>', self.url("maintenance_taskstate_change", row.task), row.task)
 
+    @admin.display(description=_("error"))
+    def brief_error(self, row: Any) -> str:
+        return format_html("<span>{}</span>", Truncator(row.error).chars(120))
+
     @admin.display(description=_("traceback"))
     def traceback_text(self, row: Any) -> str:
         return display.code(row.traceback) if row.traceback else self.get_empty_value_display()
-
-
-def choice_filter(field: str, heading: object, values: Sequence[str]) -> type[admin.SimpleListFilter]:
-    """A filter with fixed choices. Django's own would read the whole table to find them."""
-
-    class Filter(admin.SimpleListFilter):
-        title, parameter_name = heading, field  # type: ignore[assignment]
-
-        def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-            return [(str(value), display.label(value)) for value in values]
-
-        def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-            return queryset.filter(**{field: self.value()}) if self.value() else queryset
-
-    return Filter
-
-
-class TaskFilter(admin.SimpleListFilter):
-    title, parameter_name = _("task"), "task"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        stored = TaskState.objects.using(database.alias()).values_list("name", flat=True)
-        return [(name, name) for name in sorted({*stored, *registry.tasks()})]
-
-    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return queryset.filter(task=self.value()) if self.value() else queryset

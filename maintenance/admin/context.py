@@ -1,5 +1,6 @@
 """What the task pages show, gathered for their templates."""
 
+import math
 import re
 from dataclasses import fields
 from typing import Any
@@ -18,6 +19,7 @@ from maintenance.store import history, ledger, prune
 from maintenance.watch.report import Report, TaskReport
 
 _DURATIONS = ("cooldown", "at_least_every", "budget", "lease", "timeout", "retry_delay", "quarantine_after")
+_NONE_MEANS_NEVER = ("timeout", "max_attempts", "max_consecutive_errors")
 _SHOWN = 10
 
 
@@ -33,11 +35,12 @@ def row(state: State, each: TaskReport | None) -> dict[str, Any]:
         "state": state,
         "report": each,
         "badge": display.badge(each.health if each else "removed"),
+        "why": display.prose(each.why) if each and (each.unwell or each.no_worker) else "",
         "triggers": words.triggers(each.task) if each else "",
         "last_run": display.relative(state.last_run),
         "last_status": display.label(state.last_status),
         "last_success": display.relative(state.last_success),
-        "next_due": display.due(due.start_at(each.task, state) if each else float("inf")),
+        "next_due": display.due(due.start_at(each.task, state) if each and not state.running else math.inf),
         "day": charts.last_day(state),
     }
 
@@ -62,9 +65,9 @@ def options(task: Task) -> list[tuple[str, str]]:
     if task.is_batch:
         given |= vars(validate.limits(task.body, task.limits))
     return [
-        (name, words.span(value) if name in _DURATIONS else _plain(value))
+        (name, words.span(value) if value and name in _DURATIONS else _plain(value))
         for name, value in given.items()
-        if value is not None
+        if value is not None or name in _NONE_MEANS_NEVER
     ]
 
 
@@ -73,8 +76,8 @@ def runs(name: str) -> dict[str, Any]:
     failed = own.filter(status="failed").order_by("-started")
     causes: dict[tuple[str, str], dict[str, Any]] = {}
     for run in failed.values("pk", "reason", "error", "started")[: prune.MOST_FAILURES]:
-        # Errors that differ only in their numbers, such as ids and counts, have one cause.
-        cause = run["reason"], re.sub(r"\d+", "0", run["error"])
+        # Errors that differ only in their numbers, such as ids, hashes and counts, have one cause.
+        cause = run["reason"], re.sub(r"\w*\d[\w-]*", "0", run["error"])
         if cause not in causes:
             causes[cause] = {**run, "when": display.relative(run["started"]), "count": 0}
         causes[cause]["count"] += 1

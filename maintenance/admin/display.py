@@ -1,10 +1,12 @@
 """Small pieces of markup that the pages share. Whatever they are given is escaped."""
 
 import math
+import re
 
 from django.template.defaultfilters import date
 from django.utils import timezone
-from django.utils.html import format_html
+from django.utils.html import escape, format_html
+from django.utils.safestring import mark_safe
 from django.utils.translation import gettext_lazy as _
 
 from maintenance.rules import words
@@ -42,6 +44,8 @@ _WORDS = {
     "changed": (_("Changed"), "plain"),
     "notice": (_("Notice"), "plain"),
     "waiting": (_("Waiting"), "warn"),
+    "sent": (_("Delivered"), "good"),
+    "retrying": (_("To be retried"), "plain"),
 }
 
 
@@ -81,6 +85,11 @@ def exact(moment: float) -> str:
     return f"{local(moment)} ({words.relative(moment, clock.now())})"
 
 
+def prose(text: str) -> str:
+    """A sentence whose `commands` are set as code."""
+    return mark_safe(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+
+
 def code(text: str) -> str:
-    """A block that scrolls sideways, and so must be reachable by keyboard."""
+    """A block that scrolls, and so must be reachable by keyboard."""
     return format_html('<pre class="mt-code" tabindex="0">{}</pre>', text)

@@ -8,7 +8,7 @@ from typing import Any, cast
 from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE, DELETION, LogEntry
 from django.db import OperationalError
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import NoReverseMatch
 from django.utils.html import format_html
@@ -16,8 +16,8 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext_lazy
 
-from maintenance.admin import display
-from maintenance.admin.base import BUSY, ReadOnlyAdmin, TaskFilter
+from maintenance.admin import display, filters
+from maintenance.admin.base import BUSY, ReadOnlyAdmin
 from maintenance.models import FailedItem
 from maintenance.store import database, ledger
 
@@ -29,23 +29,14 @@ _WARNING = _(
     "A dismissed item is forgotten, and its object is left alone. A batch meets the object again in its next pass, "
     "if it still matches. A feed's item is lost for good."
 )
-
-
-class QuarantineFilter(admin.SimpleListFilter):
-    title, parameter_name = _("state"), "quarantined"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
-        return [("yes", _("Quarantined")), ("no", _("To be retried"))]
-
-    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return queryset.filter(retry_at__isnull=self.value() == "yes") if self.value() else queryset
+_STATES = {"quarantined": Q(retry_at=None), "retrying": ~Q(retry_at=None)}
 
 
 class FailedItemAdmin(ReadOnlyAdmin):
     actions = ("retry", "dismiss")
     change_form_template = "admin/maintenance/item.html"
-    list_display = ("brief_key", "task_link", "next_retry", "brief_error", "attempts", "last", "object_link")
-    list_filter = (QuarantineFilter, TaskFilter)
+    list_display = ("brief_key", "task_link", "next_retry", "brief_error", "attempts", "object_link")
+    list_filter = (filters.by_condition("state", _("state"), _STATES), filters.ByTask)
     search_fields = ("task", "key", "error")
     fieldsets = (
         (None, {"fields": ("task_link", "key", "object_link", "error", "next_retry", "attempts", "first", "last")}),
@@ -106,10 +97,6 @@ class FailedItemAdmin(ReadOnlyAdmin):
     def brief_key(self, item: FailedItem) -> str:
         return Truncator(item.key).chars(60) or '""'
 
-    @admin.display(description=_("error"))
-    def brief_error(self, item: FailedItem) -> str:
-        return Truncator(item.error).chars(120)
-
     @admin.display(description=_("next retry"))
     def next_retry(self, item: FailedItem) -> str:
         return display.next_retry(item.retry_at)
@@ -118,9 +105,9 @@ class FailedItemAdmin(ReadOnlyAdmin):
     def first(self, item: FailedItem) -> str:
         return display.exact(item.first_failed)
 
-    @admin.display(description=_("last failed"), ordering="last_failed")
+    @admin.display(description=_("last failed"))
     def last(self, item: FailedItem) -> str:
-        return display.relative(item.last_failed)
+        return display.exact(item.last_failed)
 
     @admin.display(description=_("payload"))
     def payload_text(self, item: FailedItem) -> str:

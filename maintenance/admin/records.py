@@ -5,11 +5,11 @@ from typing import Any
 
 from django.contrib import admin
 from django.core.paginator import Paginator
-from django.utils.text import Truncator
+from django.db.models import Q
 from django.utils.translation import gettext_lazy as _
 
-from maintenance.admin import display
-from maintenance.admin.base import ReadOnlyAdmin, TaskFilter, choice_filter
+from maintenance.admin import display, filters
+from maintenance.admin.base import ReadOnlyAdmin
 from maintenance.engine.knock import Trigger
 from maintenance.models import Alert, Run
 from maintenance.rules import words
@@ -32,13 +32,14 @@ class CappedPaginator(Paginator):  # type: ignore[type-arg]
 
 class RunAdmin(ReadOnlyAdmin):
     paginator = CappedPaginator
+    show_full_result_count = False
     change_list_template = "admin/maintenance/runs.html"
     sortable_by = ()  # no other order has an index
-    list_display = ("when", "task_link", "result", "triggered_by", "took", "processed", "items_failed", "brief_error")
+    list_display = ("when", "task_link", "result", "triggered_by", "took", "processed", "brief_error")
     list_filter = (
-        choice_filter("status", _("status"), ["failed", "partial", "succeeded"]),
-        choice_filter("trigger", _("trigger"), list(Trigger)),
-        TaskFilter,
+        filters.by_value("status", _("status"), ["failed", "partial", "succeeded"]),
+        filters.by_value("trigger", _("trigger"), Trigger),
+        filters.ByTask,
     )
     search_fields = ("task", "error", "host", "release")
     search_help_text = _("Searches the task, error, host and release. Idle runs are counted, but not stored.")
@@ -57,7 +58,7 @@ class RunAdmin(ReadOnlyAdmin):
         return display.exact(run.started)
 
     @admin.display(description=_("process started"))
-    def process_started_at(self, run: Run) -> str | None:
+    def process_started_at(self, run: Run) -> str:
         return display.exact(run.process_started) if run.process_started else self.get_empty_value_display()
 
     @admin.display(description=_("status"))
@@ -72,21 +73,21 @@ class RunAdmin(ReadOnlyAdmin):
     def took(self, run: Run) -> str:
         return words.span(run.duration)
 
-    @admin.display(description=_("error"))
-    def brief_error(self, run: Run) -> str:
-        return Truncator(run.error).chars(120)
-
     @admin.display(description=_("output"))
     def output_text(self, run: Run) -> str:
         return display.code(run.output) if run.output else self.get_empty_value_display()
 
 
 class AlertAdmin(ReadOnlyAdmin):
-    list_display = ("when", "task_link", "kind_badge", "text", "delivery")
-    list_filter = (choice_filter("kind", _("kind"), _KINDS), ("delivered", admin.EmptyFieldListFilter), TaskFilter)
+    list_display = ("when", "task_link", "kind_badge", "message", "delivery")
+    list_filter = (
+        filters.by_value("kind", _("kind"), _KINDS),
+        filters.by_condition("delivery", _("delivery"), {"waiting": Q(delivered=None), "sent": ~Q(delivered=None)}),
+        filters.ByTask,
+    )
     search_fields = ("task", "text")
     sortable_by = ()
-    fields = ("task_link", "kind_badge", "text", "raised_at", "delivery", "sent_to")
+    fields = ("task_link", "kind_badge", "message", "raised_at", "delivery", "sent_to")
 
     @admin.display(description=_("raised"))
     def when(self, alert: Alert) -> str:
@@ -99,6 +100,10 @@ class AlertAdmin(ReadOnlyAdmin):
     @admin.display(description=_("kind"))
     def kind_badge(self, alert: Alert) -> str:
         return display.badge(alert.kind)
+
+    @admin.display(description=_("text"))
+    def message(self, alert: Alert) -> str:
+        return display.prose(alert.text)
 
     @admin.display(description=_("delivered"))
     def delivery(self, alert: Alert) -> str:

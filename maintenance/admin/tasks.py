@@ -45,7 +45,7 @@ class TaskAdmin(ReadOnlyAdmin):
             actions_on_top=True,  # without which that template adds an inline style
             rows=context.rows(now),
             services=context.services(now),
-            site_problems=now.site_problems,
+            site_problems=[display.prose(problem.why) for problem in now.site_problems],
         )
 
     def change_view(
@@ -69,7 +69,8 @@ class TaskAdmin(ReadOnlyAdmin):
         }
         if each:
             page["doc"], page["options"] = each.task.body.__doc__, context.options(each.task)
-            page["problems"] = list(each.problems.values())
+            page["problems"] = [display.prose(why) for why in each.problems.values()]
+            page["activity"] = display.prose(f"{each.activity} {each.advice}")
             page["buttons"] = [
                 (verb, action)
                 for verb, action in ACTIONS.items()
