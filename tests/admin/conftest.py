@@ -1,0 +1,36 @@
+import pytest
+
+from maintenance import Batch, run_now, task
+from maintenance.store import outbox
+from maintenance.testing import run_task
+from tests.admin.pages import NAME, staff
+from tests.site.shop.models import Item
+from tests.support.shortcuts import make_items
+
+
+@pytest.fixture
+def boss(database):
+    return staff(is_superuser=True)
+
+
+@pytest.fixture
+def troubled(database):
+    """A batch with one quarantined item, a finished pass of 10, an open pass and an alert."""
+
+    @task(name=NAME, probability=0.03, at_least_every=3600)
+    class Mend(Batch):
+        """Mends each item."""
+
+        max_attempts = 1
+
+        def items(self):
+            return Item.objects.all()
+
+        def process(self, item):
+            if item.bad:
+                raise ValueError(f"item {item.pk} is broken")
+
+    make_items(10, bad=[7])
+    run_now(NAME)
+    run_task(NAME, interrupt_after=4)
+    outbox.add(NAME, "quarantined", "An item waits.")

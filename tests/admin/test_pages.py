@@ -1,0 +1,277 @@
+import re
+
+import pytest
+from django.contrib.admin.models import LogEntry
+from django.utils import translation
+
+import maintenance.admin
+from maintenance import Batch, Expect, Feed, run_now, task
+from maintenance.admin.records import CappedPaginator
+from maintenance.models import Alert, FailedItem, Run
+from maintenance.store import clusters, controls, outbox, states
+from tests.admin.pages import NAME, VERBS, act, every_page, first, hold, main, url, words
+from tests.site.shop.models import PairKey, TextKey, UuidKey
+from tests.support.marks import on_two_databases
+from tests.support.shortcuts import later, statements
+
+MARKUP = '"><script>alert(1)</script>'
+
+
+def fail():
+    raise ValueError("boom")
+
+
+def task_page(client, name=NAME):
+    return words(client.get(url("taskstate_change", name)))
+
+
+def test_the_task_list_puts_problems_first_and_tasks_without_code_last(boss, troubled):
+    task(name="a.fine")(lambda: 1)
+    task(name="b.new")(lambda: 1)
+    task(name="z.failing", alert_after=1)(fail)
+    run_now("a.fine"), run_now("z.failing"), states.read("a.gone")
+    response = boss.get(url("taskstate_changelist"))
+    listed = re.findall(r'/change/">([^<]+)</a>.*?mt-badge[^>]*>([^<]+)', main(response), re.S)
+    assert listed == [
+        ("z.failing", "Failing"),
+        (NAME, "Quarantined"),
+        ("b.new", "Never run"),
+        ("maintenance.watchdog", "Never run"),
+        ("a.fine", "OK"),
+        ("a.gone", "Code gone"),
+    ]
+    assert "3% of requests, at least hourly" in words(response)
+    assert "The last run failed: ValueError: boom" in words(response)
+    assert "No installed app declares this task" in task_page(boss, "a.gone")
+
+
+def test_the_small_chart_covers_the_last_day_and_says_so_in_words(boss):
+    task(name="job")(fail)
+    run_now("job")
+    later(25 * 3600)
+    run_now("job"), run_now("job")
+    content = main(boss.get(url("taskstate_changelist")))
+    assert "Runs in the last 24 hours: 2. Failed: 2." in content
+    assert re.search(r'class="mt-failures" d="M\d+ 19h3v\d', content)
+
+
+def test_the_task_list_shows_each_cluster_and_the_watchdog(boss):
+    def said():
+        return words(boss.get(url("taskstate_changelist")))
+
+    assert re.search("Redis Not configured .* Cluster test Never swept Watchdog Never run", said())
+    clusters.stamp("test"), run_now("maintenance.watchdog")
+    assert re.search("Cluster test Up .* Watchdog OK", said())
+    later(300)
+    assert re.search("Cluster test Down Swept 5 min ago .* has stopped", said())
+
+
+def test_the_task_list_makes_the_same_queries_for_5_tasks_or_500_and_none_on_history(boss):
+    def queries(count):
+        names = [f"job{number}" for number in range(count)]
+        for name in names:
+            task(name=name)(fail)
+        states.read_all(create=names[1:])
+        with statements() as seen:
+            assert names[-1] in main(boss.get(url("taskstate_changelist")))
+        return seen
+
+    few, many = queries(5), queries(500)
+    assert len(few) == len(many) <= 4  # the session, the user, and the report's two
+    assert not [sql for sql in many if Run._meta.db_table in sql]
+
+
+@on_two_databases
+def test_a_task_page_says_what_it_is_and_how_it_is_doing(boss, troubled):
+    hold()
+    said = task_page(boss)
+    for expected in (
+        "Mends each item.",
+        "Running on web-1 (process 412) for 5 min.",
+        "1 item is quarantined",
+        "This pass: 4 done, 0 failed. The pass before had 10.",
+        "Runs by trigger Manual 2",
+        "max_attempts 1",
+        "7 ValueError: item 7 is broken Quarantined",
+        "Traceback (most recent call last)",
+    ):
+        assert expected in said
+    assert '<progress value="4" max="10"' in main(boss.get(url("taskstate_change", NAME)))
+
+
+def test_a_task_page_says_why_it_is_not_running(boss):
+    task(name="resting", probability=0.1, cooldown=600)(lambda: 1)
+    task(name="backing")(fail)
+    task(name="heavy", heavy=True)(fail)
+    task(name="quiet", probability=0.1, paths=["^/shop/"], timeout=None, expect=Expect(at_least=2, check=fail))(fail)
+    run_now("resting"), run_now("backing")
+    assert "Resting after its last run" in task_page(boss, "resting")
+    assert "Backing off after 1 failure" in task_page(boss, "backing")
+    assert "It needs a cluster" in task_page(boss, "heavy")
+    assert re.search(r"Waiting for traffic.*\^/shop/.*timeout None.*at_least=2, check=fail", task_page(boss, "quiet"))
+
+
+def test_failures_that_differ_only_in_ids_have_one_cause(boss):
+    errors = [KeyError("order 1"), OSError("disk full"), KeyError("order 9f3a")]
+
+    @task(name="job")
+    def job():
+        raise errors.pop(0)
+
+    run_now("job"), run_now("job"), run_now("job")
+    assert re.search(
+        "Latest KeyError: 'order 9f3a' exception 2 .* OSError: disk full exception 1", task_page(boss, "job")
+    )
+
+
+@on_two_databases
+def test_the_lists_filter_and_search(boss, troubled):
+    task(name="job")(fail)
+    run_now("job")
+    outbox.add("", "redis_down", "Redis is unreachable.")
+    Alert.objects.filter(task="").update(delivered=1)
+    for model, query, expected in [
+        ("run", "status=failed", ["job"]),
+        ("run", f"task={NAME}&trigger=manual", [NAME, NAME]),
+        ("run", "trigger=request", []),
+        ("run", "q=boom", ["job"]),
+        ("faileditem", "state=quarantined&q=broken", [NAME]),
+        ("faileditem", "state=retrying", []),
+        ("faileditem", "state=misspelt", []),
+        ("alert", "kind=redis_down&q=unreachable", [""]),
+        ("alert", "delivery=waiting", [NAME]),
+    ]:
+        found = boss.get(f"{url(f'{model}_changelist')}?{query}").context["cl"].result_list
+        assert [row.task for row in found] == expected, query
+
+
+def test_every_query_of_the_runs_list_on_history_is_bounded(boss, troubled, monkeypatch):
+    monkeypatch.setattr(CappedPaginator, "cap", 60)
+    run = {"task": NAME, "started": 1, "duration": 1, "status": "succeeded", "reason": "finished", "trigger": "request"}
+    Run.objects.bulk_create(Run(**run) for _ in range(70))
+    with statements() as seen:
+        assert "Only the newest 60 are listed" in words(boss.get(url("run_changelist"), {"_facets": "True"}))
+    assert [" LIMIT " in sql for sql in seen if Run._meta.db_table in sql] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("model", "key", "has_page"),
+    [(TextKey, {"id": "a/b_2F ñ?"}, True), (UuidKey, {}, False), (PairKey, {"shelf": 1, "code": "a"}, False)],
+)
+def test_a_failed_item_links_to_its_object_where_that_has_a_page(boss, model, key, has_page):
+    @task(name="job")
+    class Job(Batch):
+        def items(self):
+            return model.objects.all()
+
+        def process(self, item):
+            fail()
+
+    row = model.objects.create(**key)
+    run_now("job")
+    links = re.findall(r'href="(/admin/shop/[^"]+)"', main(boss.get(url("faileditem_change", first(FailedItem).pk))))
+    assert [boss.get(link).context["original"] for link in links] == ([row] if has_page else [])
+
+
+def test_markup_stays_text_and_tracebacks_hold_no_local_variables(boss):
+    @task(name=NAME, alert_after=1)
+    class Mend(Feed):
+        __doc__ = MARKUP
+
+        def fetch(self, after):
+            return [] if after else [{"id": MARKUP}]
+
+        def key(self, item):
+            return item["id"]
+
+        def process(self, item):
+            self.run.report(**{MARKUP: 1})
+            password = "".join(["hunter", "two"])
+            raise ValueError(f"{MARKUP} `{MARKUP}`", len(password))
+
+    run_now(NAME)
+    outbox.add(NAME, MARKUP, f"{MARKUP} `{MARKUP}`")
+    Run.objects.update(output=MARKUP, host=MARKUP, trigger=MARKUP, traceback=first(FailedItem).traceback)
+    question = {"action": "dismiss", "_selected_action": first(FailedItem).pk, MARKUP: MARKUP}
+    for response in [*map(boss.get, every_page()), boss.post(url("faileditem_changelist"), question)]:
+        content = response.content.decode()
+        assert "&lt;script&gt;alert(1)" in content
+        assert "<script>alert" not in content
+        assert "huntertwo" not in content
+    assert "len(password)" in task_page(boss)
+
+
+def test_no_page_has_inline_styles_or_scripts_or_outside_assets(boss, troubled):
+    for response in [*map(boss.get, every_page()), act(boss, "rewind", confirmed=False)]:
+        content = response.content.decode()
+        assert "maintenance/admin.css" in content
+        assert not re.search(r'<style|\s(style|on\w+)="|<script(?![^>]*\ssrc=)|(src|href)="(https?:)?//', content)
+
+
+@pytest.mark.parametrize("fault", ["stop", "freeze"])
+def test_the_pages_open_while_redis_is_down_or_frozen(boss, troubled, redis, fault):
+    assert "Redis Up" in words(boss.get(url("taskstate_changelist")))
+    getattr(redis, fault)()
+    said = [words(boss.get(page)) for page in every_page()]
+    assert re.search("Redis Down .* Redis is unreachable", said[0])
+
+
+@pytest.mark.parametrize("name", ["shop.a_b-c:d", "tienda.señal", "清理", "job_3A_5F", "add"])
+def test_any_valid_name_has_a_page_with_working_buttons(boss, name):
+    task(name=name)(fail)
+    link = re.search(f'href="([^"]+)">{re.escape(name)}<', main(boss.get(url("taskstate_changelist"))))[1]
+    button = re.search(r'formaction="([^"]+/pause/)"', main(boss.get(link)))[1]
+    assert boss.post(button).url == link == LogEntry.objects.get().get_admin_url()
+    assert states.read(name).paused
+    assert "Pause" in words(boss.get(url("taskstate_history", name)))
+
+
+@pytest.mark.parametrize("use_tz", [True, False])
+def test_times_are_local_with_or_without_use_tz(boss, troubled, settings, use_tz):
+    settings.USE_TZ, settings.TIME_ZONE = use_tz, "Asia/Tokyo"
+    Run.objects.update(started=1_700_000_000)
+    assert {boss.get(page).status_code for page in every_page()} == {200}
+    assert "2023-11-15 07:13:20 JST" in words(boss.get(url("run_change", first(Run).pk)))
+
+
+def test_a_locale_does_not_reach_the_numbers_that_the_browser_reads(boss, troubled, settings):
+    settings.LANGUAGE_CODE, settings.USE_THOUSAND_SEPARATOR = "de", True
+    FailedItem.objects.update(id=12345)
+    place = states.read(NAME).place
+    place.done, place.last_size = 1500, 3000
+    states.update(NAME, {"place": place}, "1 = 1", [])
+    with translation.override("de"):
+        assert '<progress value="1500" max="3000"' in main(boss.get(url("taskstate_change", NAME)))
+        assert 'name="_selected_action" value="12345"' in main(boss.get(url("faileditem_change", 12345)))
+
+
+@pytest.mark.urls("tests.admin.urls")
+def test_a_custom_site_keeps_every_link_and_action_to_itself(boss, troubled):
+    for page in every_page("operations"):
+        content = boss.get(page).content.decode()
+        assert NAME in content
+        assert '"/admin/' not in content
+    for verb in VERBS:
+        assert act(boss, verb, site="operations").url.startswith("/operations/")
+
+
+def test_registering_a_site_again_changes_nothing():
+    from tests.admin.urls import operations
+
+    before = operations.get_model_admin(Run)
+    maintenance.admin.register(operations)
+    assert operations.get_model_admin(Run) is before
+
+
+class Replica:
+    def db_for_read(self, model, **hints):
+        return "other" if model._meta.app_label == "maintenance" else None
+
+
+def test_the_pages_never_read_a_replica(boss, troubled, other_database, settings):
+    settings.DATABASE_ROUTERS = [Replica()]
+    controls.set_paused(NAME, True)
+    for page in every_page():
+        assert f">{NAME}<" in main(boss.get(page))
+    assert "Paused" in task_page(boss)
+    assert "1 item was dismissed" in words(act(boss, "dismiss", follow=True))
