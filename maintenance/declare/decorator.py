@@ -1,12 +1,12 @@
 """The @task decorator."""
 
 import hashlib
-import inspect
 import re
+import sys
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from pathlib import Path
-from types import FrameType
+from types import CodeType
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from django.apps import apps
@@ -44,7 +44,8 @@ def task(body: Body, /, **options: Unpack[TaskOptions]) -> Body: ...
 def task(**options: Unpack[TaskOptions]) -> Callable[[Body], Body]: ...
 def task(body: Any = None, /, **options: Unpack[TaskOptions]) -> Any:
     """Declare a function or a Batch class as a task, and return it unchanged."""
-    file, line = _caller()
+    origin, line = _caller()
+    file = origin.co_filename
 
     def declare(body: Body) -> Body:
         if not callable(body):
@@ -57,7 +58,7 @@ def task(body: Any = None, /, **options: Unpack[TaskOptions]) -> Any:
             validate.body(body)
             parsed = validate.parsed(given, validate.OPTIONS)
             registry.add(
-                registry.Declaration(name=name, body=body, options=parsed, file=file, line=line, code=code_of(file))
+                registry.Declaration(name=name, body=body, options=parsed, origin=origin, line=line, code=code_of(file))
             )
         except ValueError as error:
             raise ImproperlyConfigured(f"Task {name!r} at {file}:{line}: {error}") from None
@@ -74,12 +75,12 @@ def code_of(file: str) -> str:
         return "unknown"
 
 
-def _caller() -> tuple[str, int]:
+def _caller() -> tuple[CodeType, int]:
     """Where the site declared the task, looking past this module and the ready-made tasks."""
-    frame: FrameType | None = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith((__name__, "maintenance.contrib")):
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith((__name__, "maintenance.contrib")):
         frame = frame.f_back
-    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("unknown", 0)
+    return frame.f_code, frame.f_lineno
 
 
 def _default_name(body: Any) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from types import CodeType
 from typing import Any
 
 from django.conf import settings
@@ -25,9 +26,13 @@ class Declaration:
     name: str
     body: Any
     options: Mapping[str, Any]
-    file: str
+    origin: CodeType  # of the code that declared it: a module that is imported again has a new one
     line: int
     code: str
+
+    @property
+    def file(self) -> str:
+        return self.origin.co_filename
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +48,8 @@ declared: dict[str, Declaration] = {}
 def add(new: Declaration) -> None:
     # Names that differ only in case would share one row on MySQL.
     old = declared.get(new.name.lower())
-    if old and (old.file, old.line) != (new.file, new.line):
+    reloaded = old and (old.file, old.line) == (new.file, new.line) and old.origin is not new.origin
+    if old and not reloaded:
         raise ImproperlyConfigured(
             f"Two tasks are named {new.name!r}: at {old.file}:{old.line} and at {new.file}:{new.line}. "
             "Rename one, or give it name=."

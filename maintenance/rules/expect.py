@@ -78,5 +78,7 @@ def accepts(function: Callable[..., object], *arguments: object) -> bool:
 
 
 def call_with(function: Callable[..., object], argument: object) -> object:
-    """Call a user's function, which may take the argument or nothing."""
-    return function(argument) if accepts(function, argument) else function()
+    """Call a user's function, which may take the argument or nothing. `purge(days=30)` keeps its default."""
+    if accepts(function) and next(iter(inspect.signature(function).parameters), "") not in ("run", "result"):
+        return function()
+    return function(argument)

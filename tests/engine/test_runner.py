@@ -42,6 +42,12 @@ def test_the_return_value_decides_the_result(returned, expected, processed):
     assert status("job")["runs"] == 1
 
 
+def test_a_default_argument_is_not_taken_for_the_run():
+    task(name="days")(lambda days=30: days)
+    task(name="optional")(lambda run=None: len(run.trigger))
+    assert (run_now("days").processed, run_now("optional").processed) == (30, len("manual"))
+
+
 def test_a_run_records_who_ran_what(settings):
     settings.MAINTENANCE = {"RELEASE": "v7"}
     task(name="job")(lambda run: run.report(processed=2, failed=1, paid_calls=3))

@@ -1,0 +1,164 @@
+import re
+from datetime import timedelta
+
+import pytest
+from django.core.exceptions import ImproperlyConfigured
+
+from maintenance import Batch, Expect, Feed, Purge, task
+from maintenance.declare import registry
+from maintenance.declare.decorator import TaskOptions
+from maintenance.declare.validate import OPTIONS
+
+
+def plain():
+    return 5
+
+
+async def waiting():
+    pass
+
+
+def generator():
+    yield
+
+
+class Good(Batch):
+    def items(self): ...
+    def process(self, item): ...
+
+
+def test_the_function_stays_callable_and_is_named_after_its_app():
+    class ExpireHTTPCarts(Good):
+        __module__ = "tests.site.shop.maintenance_tasks"
+
+    assert task(probability=0.03, cooldown=timedelta(minutes=1))(plain)() == 5
+    assert task(ExpireHTTPCarts) is ExpireHTTPCarts
+    assert (registry.get("tests.plain").cooldown, registry.get("tests.plain").atomic) == (60, False)
+    assert registry.get("shop.expire_http_carts").atomic
+
+
+def test_the_typed_options_are_the_parsed_ones():
+    assert set(TaskOptions.__annotations__) == {"name", *OPTIONS}
+
+
+@pytest.mark.parametrize(
+    ("options", "body", "advice"),
+    [
+        ({"probability": 3}, plain, "use 0.03"),
+        ({"probability": -0.1}, plain, "from 0 to 1"),
+        ({"probability": float("nan")}, plain, "from 0 to 1"),
+        ({"probability": True}, plain, "from 0 to 1"),
+        ({"probabilty": 0.1}, plain, "Did you mean 'probability'"),
+        ({"page_size": 5}, Good, "attribute of a Batch"),
+        ({"cooldown": "5m"}, plain, "cooldown='5m' must be a timedelta"),
+        ({"lease": 0}, plain, "longer than 0"),
+        ({"at_least_every": float("inf")}, plain, "at_least_every=inf"),
+        ({"paths": ["("]}, plain, "regular expressions"),
+        ({"paths": [b"/"]}, plain, "regular expressions"),
+        ({"paths": []}, plain, "match no request"),
+        ({"cron": "61 * * * *"}, plain, "Bad minute"),
+        ({"cron": "* * * * * *"}, plain, "five fields"),
+        ({"cron": "@reboot"}, plain, "@daily"),
+        ({"cron": "0 0 30 2 *"}, plain, "cron="),
+        ({"cron": "@daily", "timezone": "Mars/Olympus"}, plain, "timezone='Mars/Olympus' is not a time zone"),
+        ({"when": True}, plain, "without calling it"),
+        ({"when": waiting}, plain, "plain function"),
+        ({"expect": 5}, plain, "Expect(at_least=1)"),
+        ({"heavy": "yes"}, plain, "True or False"),
+        ({"name": "two words"}, plain, "letters, digits"),
+        ({}, lambda: None, "name="),
+        ({"atomic": True}, waiting, "Remove atomic=True"),
+        ({"lock": False}, Good, "Remove lock=False"),
+        ({}, generator, "never run"),
+        ({"name": "x"}, lambda one, two: None, "takes nothing"),
+        ({}, type("Bare", (), {}), "extend Batch"),
+        ({}, type("NoItems", (Batch,), {"process": plain}), "no items()"),
+        ({}, type("Both", (Good,), {"process_page": plain}), "exactly one"),
+        ({}, type("Neither", (Batch,), {"items": plain}), "exactly one"),
+        ({}, type("Odd", (Purge,), {"items": plain, "process": plain}), "A Purge has"),
+        ({}, type("NoKey", (Feed,), {"fetch": plain, "process": plain}), "no key()"),
+        ({}, type("Async", (Good,), {"process": waiting}), "cannot be async"),
+        ({}, type("Tiny", (Good,), {"page_size": 0}), "page_size=0"),
+    ],
+)
+def test_a_wrong_declaration_names_its_place_and_the_fix(options, body, advice):
+    with pytest.raises(ImproperlyConfigured, match=re.escape(advice)) as caught:
+        task(**options)(body)
+    assert __file__ in str(caught.value)
+    assert list(registry.tasks()) == ["maintenance.watchdog"]
+
+
+def test_a_positional_probability_shows_the_keyword():
+    with pytest.raises(ImproperlyConfigured, match=r"probability=0\.03"):
+        task(0.03)
+
+
+@pytest.mark.parametrize("second", ["job", "JOB"])
+def test_a_duplicate_name_names_both_places(second):
+    task(name="job")(plain)
+    with pytest.raises(ImproperlyConfigured) as caught:
+        task(name=second)(waiting)
+    assert len(set(re.findall(r"test_declarations\.py:\d+", str(caught.value)))) == 2
+
+
+def test_a_loop_cannot_silently_replace_a_task():
+    with pytest.raises(ImproperlyConfigured, match="Two tasks"):
+        for _ in range(2):
+            task(name="job")(lambda: None)
+
+
+@pytest.mark.parametrize(
+    "given", [{}, {"within": 60}, {"at_least": -1}, {"max_error_rate": 10}, {"at_least": 5, "at_most": 1}, {"check": 1}]
+)
+def test_a_wrong_expectation_is_refused(given):
+    with pytest.raises(ImproperlyConfigured, match="Expect"):
+        Expect(**given)
+
+
+def test_overrides_may_come_from_the_environment(settings):
+    task(name="job", probability=0.5)(Good)
+    given = {
+        "probability": "0.03",
+        "cooldown": " 60 ",
+        "heavy": "True",
+        "atomic": "0",
+        "timeout": "none",
+        "page_size": "10",
+        "cluster": "2",
+    }
+    settings.MAINTENANCE = {"TASKS": {"job": given}}
+    job = registry.get("job")
+    assert (job.probability, job.cooldown, job.heavy, job.atomic, job.timeout) == (0.03, 60, True, False, None)
+    assert (job.limits, job.cluster) == ({"page_size": 10}, "2")
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [
+        ("probability", "3%"),
+        ("probability", "3"),
+        ("probability", "0,03"),
+        ("cooldown", "1h"),
+        ("cooldown", ""),
+        ("cooldown", "1_000"),
+        ("heavy", "maybe"),
+        ("alert_after", "1.5"),
+        ("lease", "nan"),
+    ],
+)
+def test_an_ambiguous_override_is_refused_by_name_and_changes_nothing(settings, option, value):
+    task(name="job", probability=0.5)(plain)
+    declared = registry.get("job")
+    settings.MAINTENANCE = {"TASKS": {"job": {option: value}}}
+    (error,) = registry.errors()
+    assert f"['job']: {option}={value!r}" in error
+    assert registry.get("job") == declared
+
+
+def test_start_up_discovers_tasks_with_no_query_and_no_thread(site):
+    site.tasks("task(name='found')(lambda: None)")
+    script = (
+        "import threading; from django.db import connection; from maintenance.declare import registry;"
+        "print(list(registry.tasks()), threading.active_count(), connection.connection)"
+    )
+    assert site.manage("shell", "-v0", "-c", script).stdout == "['found', 'maintenance.watchdog'] 1 None\n"
