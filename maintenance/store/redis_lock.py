@@ -117,10 +117,17 @@ class RedisLock:
         return False
 
     def renew(self) -> None:
-        """A key that has vanished is not a lost lock: only the fencing number decides that."""
-        if (lock := self._lock) and lock.local.token:
+        """Does not wait, or a frozen Redis would hold up the heartbeat until the claim lapsed.
+
+        A key that has vanished is not a lost lock: only the fencing number decides that.
+        """
+
+        def extend() -> None:
             with suppress(_Unreachable):
                 _server.get().call(lock.reacquire)
+
+        if (lock := self._lock) and lock.local.token:
+            threading.Thread(target=extend, name="maintenance-redis", daemon=True).start()
 
     def release(self) -> None:
         # Tried even during a pause, or a key that outlived a short outage would block a whole lease.

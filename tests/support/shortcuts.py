@@ -12,6 +12,7 @@ from django.test.utils import CaptureQueriesContext
 from maintenance.declare import registry
 from maintenance.engine import runner
 from maintenance.engine.knock import Knock, Trigger
+from maintenance.models import Alert
 from maintenance.store import clock, history, states
 from tests.site.shop.models import Item
 
@@ -70,3 +71,23 @@ def statements():
     with CaptureQueriesContext(connection) as captured:
         yield seen
     seen += [query["sql"] for query in captured.captured_queries]
+
+
+def alerts():
+    return list(Alert.objects.order_by("id").values_list("task", "kind"))
+
+
+def watch():
+    """One run of the watchdog, as traffic would start it."""
+    result = knock("maintenance.watchdog", won=True)
+    assert result.status in ("idle", "succeeded"), result
+    return result
+
+
+def live_through(seconds, step=60, *names):
+    """Time passes on a busy site: at each step the named tasks win, and the watchdog runs."""
+    for _ in range(seconds // step):
+        later(step)
+        for name in names:
+            knock(name, won=True)
+        watch()
