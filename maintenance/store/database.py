@@ -5,7 +5,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from django.db import DatabaseError, Error, InterfaceError, OperationalError, connections, router, transaction
+from django.db import (
+    DatabaseError,
+    Error,
+    InterfaceError,
+    OperationalError,
+    ProgrammingError,
+    connections,
+    router,
+    transaction,
+)
 
 from maintenance.models import TaskState
 
@@ -14,7 +23,12 @@ _SQLSTATES = ("08", "40", "53", "55P03", "57P0", "25P03", "25006")
 _BUSY = re.compile(
     r"is locked|lock wait timeout|lock timeout|deadlock|could not serialize|changed since last read", re.I
 )
-_LOST = re.compile(r"connect|gone away|closed database|disk is full|disk i/o|unable to open database", re.I)
+_LOST = re.compile(
+    r"^(the )?connection |(lost|closed the|terminating|many) connection|can't connect"
+    r"|connection was killed|get a connection|gone away"
+    r"|(consuming input|sending query|flushing) failed|closed database|disk is full|disk i/o|unable to open database",
+    re.I,
+)
 
 
 def alias() -> str:
@@ -86,14 +100,14 @@ def is_busy(error: BaseException) -> bool:
 
 def is_outage(error: BaseException) -> bool:
     """Whether the database was locked or lost, as opposed to refusing what it was given."""
-    if isinstance(error, InterfaceError):
+    if isinstance(error, InterfaceError) or type(error) is Error:
         return True
     if not isinstance(error, DatabaseError):
         return False
     code = getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "pgcode", None)
     if str(code).startswith(_SQLSTATES):
         return True
-    return is_busy(error) or (isinstance(error, OperationalError) and bool(_LOST.search(str(error))))
+    return is_busy(error) or (isinstance(error, OperationalError | ProgrammingError) and bool(_LOST.search(str(error))))
 
 
 def left_open() -> bool:

@@ -79,7 +79,9 @@ def rewind(task: Task) -> bool:
     state = runner.reap(task, states.read(task.name))
     # The pass stays open, and so due, but its cursor no longer belongs to any ordering.
     place = replace(state.place, order="", after=None, end=None, done=0, failed=0, deaths=0, careful=0, suspect="")
-    if not states.update(task.name, {"place": place}, "revision = %s AND lease_until IS NULL", [state.revision]):
+    if state.running or not states.update(
+        task.name, {"place": place}, "revision = %s AND lease_until IS NULL", [state.revision]
+    ):
         raise Held(f"{task.name} is running. Pause it, and rewind once the run has stopped.")
     return state.place.open
 
