@@ -14,8 +14,8 @@ from maintenance.store.claim import LockLost, end
 class RunStopped(BaseException):
     """Raised by check_in(). Not an Exception, so that a task's own handlers let it pass."""
 
-    def __init__(self, reason: Reason) -> None:
-        super().__init__(reason.value)
+    def __init__(self, reason: Reason, message: str = "") -> None:
+        super().__init__(message or reason.value)
         self.reason = reason
 
 

@@ -13,9 +13,12 @@ from maintenance.engine.endings import RunStopped, too_long
 from maintenance.process import log
 from maintenance.rules.result import Reason, Result, Status
 from maintenance.rules.settle import Outcome
-from maintenance.store import beats, database, states
+from maintenance.store import beats, clock, database, states
 from maintenance.store.claim import Claim, LockLost
 from maintenance.store.redis_lock import RedisLock
+
+_PATIENCE = 5.0
+_CUT_OFF = "The database was out of reach for longer than the lease, so another run may have taken over."
 
 
 class Heartbeat:
@@ -27,8 +30,10 @@ class Heartbeat:
         self._body_thread = threading.get_ident()
         self._turn = threading.Condition()
         self._ended = False
-        self._began = self._renewed = self._looked = time.monotonic()
+        self._began = self._looked = time.monotonic()
         self._deadline = math.inf
+        self._renewed = self._began - (clock.now() - claim.holder.started)  # it may have been frozen since it claimed
+        self._sure_until = self._renewed + self._task.lease  # nobody can take over before then
         self._stop: Reason | None = None
         self.recorded_timeout = False
         # Inside a test's transaction, another connection could not even see the claim.
@@ -53,15 +58,28 @@ class Heartbeat:
         now = time.monotonic()
         if now > self._deadline:
             self._stop = Reason.TIMEOUT
-        elif self._thread and now - self._looked > 2 * self._period:
-            # The process was frozen, or nearly so: find out whose lock it is before going on.
+        elif self._thread and (now - self._looked > 2 * self._period or (not finishing and self._in_doubt())):
+            # The process was frozen or cut off: find out whose lock it is before going on.
             with self._turn:
-                self._turn.wait_for(lambda: self._looked > now - self._period or self._stop, 5)
+                self._turn.wait_for(
+                    lambda: self._stop or (self._looked > now - self._period and (finishing or not self._in_doubt())),
+                    _PATIENCE,
+                )
+            if not (self._stop or finishing) and self._in_doubt():
+                raise RunStopped(Reason.RETRY_LATER, _CUT_OFF)
         if self._stop and not (finishing and self._stop is Reason.PAUSED):
             raise RunStopped(self._stop)
         if self._shutdown.is_set() and not finishing:
             raise RunStopped(Reason.SHUTDOWN)
         self._deadline = time.monotonic() + (self._task.timeout or math.inf)
+
+    def renewed(self, asked: float) -> None:
+        """A renewal that was asked for at that time has held."""
+        self._sure_until = max(self._sure_until, asked + self._task.lease)
+
+    def _in_doubt(self) -> bool:
+        """An atomic run may go on regardless, since the fence guards its writes."""
+        return self._task.lock and not self._task.atomic and time.monotonic() > self._sure_until
 
     def disarm(self) -> bool:
         """The body has returned. Says whether it had overrun its timeout by then."""
@@ -119,6 +137,7 @@ class Heartbeat:
             if self._task.lock and fence != self._claim.fence:
                 self._stop = Reason.LOCK_LOST
             else:
+                self.renewed(self._renewed)
                 self._stop = Reason.PAUSED if paused and not self._past_pause else None
 
     def _give_up(self) -> None:

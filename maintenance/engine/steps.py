@@ -8,7 +8,7 @@ from typing import Any
 from django.db import connections
 
 from maintenance import text
-from maintenance.declare.batch import Batch, defines
+from maintenance.declare.batch import Batch, RetryLater, StopBatch, defines
 from maintenance.engine.endings import RunFailed, ends_the_run
 from maintenance.engine.source import GONE, Source
 from maintenance.engine.work import Work
@@ -190,10 +190,21 @@ class Steps:
             error = self._errors.pop(entry.digest, None) or EarlierError(entry.error)
             if (self.place.outage and not isinstance(error, ItemDied)) or not ledger.is_exhausted(entry, self._limits):
                 continue
-            self.save(partial(self._entry(entry).update, retry_at=None, fence=self._work.claim.fence))
+            # One transaction with the hook, which a crash after the mark would skip for good.
+            mark = partial(self._entry(entry).update, retry_at=None, fence=self._work.claim.fence)
             (item,) = self._source.load([entry.payload])
-            if item is not GONE and (failure := self._call(partial(self._batch.on_quarantine, item, error))):
+            failure: BaseException | None
+            try:
+                failure = self._call(partial(self._hook, item, error), mark)
+            except (StopBatch, RetryLater) as raised:
+                failure = raised
+            if failure:
                 log.warning("%s: on_quarantine failed for %s: %s", self._name, entry.key, text.describe(failure))
+                self.save(mark)
+
+    def _hook(self, item: Any, error: BaseException) -> None:
+        if item is not GONE:
+            self._batch.on_quarantine(item, error)
 
     def _moved_on(self, digest: str = "") -> dict[str, Any]:
         place = self.place

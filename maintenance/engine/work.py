@@ -61,7 +61,7 @@ class Work:
             self.heartbeat.check_in(finishing=True)
             for notice in self.notices:
                 notice()
-            saved = changes()
+            saved, asked = changes(), time.monotonic()
             self.claim.confirm(saved)
             if publish:
                 self.outputs.publish()
@@ -70,6 +70,7 @@ class Work:
                 callbacks += [entry[1] for entry in each.run_on_commit[mark:]]
                 del each.run_on_commit[mark:]
         self.claim.committed(saved)
+        self.heartbeat.renewed(asked)
         self.notices.clear()
         for callback in callbacks:
             self._after_commit(callback)

@@ -26,6 +26,15 @@ def write(name: str, fence: int, lease: float, *, hung: bool) -> None:
         rows.update(beat_fence=fence, beat_until=until, beat_hung=hung)
 
 
+def shut_out(name: str, fence: int) -> bool:
+    """Refuse the holder's later beats, unless one has come since its lease was seen to lapse."""
+    if _path(name, fence):
+        return not (beat := read_file(name, fence)) or beat[0] <= clock.now()
+    rows = Control.objects.using(database.alias()).filter(name=name)
+    lapsed = rows.exclude(beat_fence=fence, beat_until__gt=clock.now())
+    return bool(lapsed.update(beat_fence=fence + 1, beat_until=0.0, beat_hung=False))
+
+
 def read_file(name: str, fence: int) -> tuple[float, bool] | None:
     if path := _path(name, fence):
         with suppress(OSError, ValueError):

@@ -66,8 +66,9 @@ class Claim:
         """The last statement of each of the run's transactions: save `changes` and renew, or roll back."""
         if not self.task.lock:
             return
-        where = "fence = %s" + _idle_limit(self.task)
-        if not states.update(self.task.name, changes, where, [self.fence], lease=self.task.lease):
+        # The revision too: after a commit whose answer was lost, the cursor in memory is behind the stored one.
+        where = "fence = %s AND revision = %s" + _idle_limit(self.task)
+        if not states.update(self.task.name, changes, where, [self.fence, self.state.revision], lease=self.task.lease):
             raise LockLost
 
     def committed(self, changes: Mapping[str, Any]) -> None:
@@ -110,6 +111,9 @@ def end(task: Options, state: State, holder: Holder, outcome: Outcome, *, impati
                 history.add(task.name, holder, outcome)
                 condition += _idle_limit(task)
             if not states.update(task.name, changes, "revision = %s" + condition, [state.revision]):
+                raise _Changed
+            # A beat does not raise the revision.
+            if outcome.result.reason is Reason.ABANDONED and not beats.shut_out(task.name, state.fence):
                 raise _Changed
     except _Changed:
         return None

@@ -36,16 +36,23 @@ def force(name: str) -> None:
     _row(name).update(forced_at=max(clock.now(), state.forced_at + 0.001))
 
 
-def mark_queued(state: State) -> bool:
+def mark_queued(state: State, seconds: float = QUEUED_FOR) -> bool:
     """Take the right to queue the task's one message."""
-    until = clock.now() + QUEUED_FOR
+    until = clock.now() + seconds
     taken = _row(state.name).filter(queued_until__lte=clock.now()).update(queued_until=until)
     state.queued_until = until
     return bool(taken)
 
 
-def expire_mark(name: str, after: float = 0.0) -> None:
-    _row(name).update(queued_until=clock.now() + after if after else 0.0)
+def extend_mark(state: State) -> None:
+    """The message has been sent. A mark that its worker has already cleared stays so."""
+    until = clock.now() + QUEUED_FOR
+    if _row(state.name).filter(queued_until=state.queued_until).update(queued_until=until):
+        state.queued_until = until
+
+
+def expire_mark(name: str) -> None:
+    _row(name).update(queued_until=0.0)
 
 
 def _row(name: str) -> QuerySet[Control]:

@@ -24,9 +24,8 @@ _BUSY = re.compile(
     r"is locked|lock wait timeout|lock timeout|deadlock|could not serialize|changed since last read", re.I
 )
 _LOST = re.compile(
-    r"^(the )?connection |(lost|closed the|terminating|many) connection|can't connect"
-    r"|connection was killed|get a connection|gone away"
-    r"|(consuming input|sending query|flushing) failed|closed database|disk is full|disk i/o|unable to open database",
+    r"(lost|closed the|many) connection|can't connect|connection was killed|gone away"
+    r"|closed database|disk is full|disk i/o|unable to open database",
     re.I,
 )
 
@@ -106,6 +105,9 @@ def is_outage(error: BaseException) -> bool:
         return False
     code = getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "pgcode", None)
     if str(code).startswith(_SQLSTATES):
+        return True
+    # psycopg's own errors have no code, and their words vary: "SSL SYSCALL error: EOF detected".
+    if isinstance(error, OperationalError) and not code and type(error.__cause__).__module__.startswith("psycopg"):
         return True
     return is_busy(error) or (isinstance(error, OperationalError | ProgrammingError) and bool(_LOST.search(str(error))))
 

@@ -29,7 +29,6 @@ _SWEEP, _WORK = f"{__name__}.sweep", f"{__name__}.work"
 _OPTIONS = {"save": False, "ack_failure": True, "cached": False}
 _LONGEST_SLICE = 30.0
 _MARGIN = 10
-_AFTER_BROKER_ERROR = 30.0
 
 
 def sweep(cluster: str) -> None:
@@ -117,7 +116,8 @@ def sync_schedules() -> list[str]:
 def _enqueue(task: Task, state: State, cluster: str) -> bool:
     from django_q.tasks import async_task
 
-    if state.queued or not controls.mark_queued(state):
+    # Marked for a lease at first: this process may die, or lose the database, before the message is sent.
+    if state.queued or not controls.mark_queued(state, min(task.lease, controls.QUEUED_FOR)):
         return True
     options: dict[str, Any] = {**_OPTIONS, "cluster": cluster, "sync": False, "group": "maintenance"}
     if not task.is_batch:
@@ -126,8 +126,8 @@ def _enqueue(task: Task, state: State, cluster: str) -> bool:
         async_task(_WORK, task.name, q_options=options)
     except Exception as error:
         log.warning("%s could not be queued: %s", task.name, text.describe(error))
-        controls.expire_mark(task.name, after=_AFTER_BROKER_ERROR)
         return False
+    controls.extend_mark(state)
     return True
 
 

@@ -43,7 +43,11 @@ def run_now(name: str) -> Result:
 
 
 def nudge(name: str, using: str | None = None) -> None:
-    transaction.on_commit(partial(_nudge, registry.get(name)), using=using or DEFAULT_DB_ALIAS)
+    record, caller = partial(_nudge, registry.get(name)), connections[using or DEFAULT_DB_ALIAS]
+    if caller.in_atomic_block:
+        caller.on_commit(record)
+    else:  # on_commit() would connect, and so raise in an outage
+        record()
 
 
 def request_run(task: Task) -> bool:

@@ -129,14 +129,15 @@ def test_a_pass_is_not_repeated_because_its_last_slice_held_only_a_bad_item():
     assert (ending(knock("job")), done()[1]) == ("skipped/not_due", 1)
 
 
-def test_quarantine_after_and_a_hook_that_raises():
+@pytest.mark.parametrize("raised", [RuntimeError, RetryLater])
+def test_quarantine_after_and_a_hook_that_raises(raised):
     make_items(2, bad={1})
     errors = []
 
     def hook(self, item, error):
         errors.append(error)
         item.delete()
-        raise RuntimeError
+        raise raised
 
     declare(max_attempts=None, quarantine_after=3600, on_quarantine=hook)
     run_now("job")
