@@ -62,7 +62,6 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]  # not subscrip
         return reverse(f"admin:{page}", args=[quote(str(key)) for key in keys], current_app=self.admin_site.name)
 
     def render(self, request: HttpRequest, template: str, **context: Any) -> TemplateResponse:
-        request.current_app = self.admin_site.name
         shared = {"opts": self.opts, "media": self.media, "has_view_permission": True}
         context = self.admin_site.each_context(request) | shared | context
         return TemplateResponse(request, f"admin/maintenance/{template}.html", context)

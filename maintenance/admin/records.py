@@ -35,7 +35,7 @@ class RunAdmin(ReadOnlyAdmin):
     show_full_result_count = False
     change_list_template = "admin/maintenance/runs.html"
     sortable_by = ()  # no other order has an index
-    list_display = ("when", "task_link", "result", "triggered_by", "took", "processed", "brief_error")
+    list_display = ("when", "task_link", "result", "took", "processed", "brief_error")
     list_filter = (
         filters.by_value("status", _("status"), ["failed", "partial", "succeeded"]),
         filters.by_value("trigger", _("trigger"), Trigger),

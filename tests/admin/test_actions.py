@@ -62,7 +62,7 @@ def test_only_the_actions_that_apply_are_offered(boss):
 
 
 @pytest.mark.parametrize("atomic_requests", [False, True])
-def test_run_now_runs_on_the_background_thread(boss, settings, monkeypatch, atomic_requests):
+def test_run_now_runs_even_a_paused_task_on_the_background_thread(boss, settings, monkeypatch, atomic_requests):
     monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", atomic_requests)
     settings.MAINTENANCE = {"MODE": "thread"}
     ran_on, in_transaction, force = [], [], controls.force
@@ -70,6 +70,7 @@ def test_run_now_runs_on_the_background_thread(boss, settings, monkeypatch, atom
         controls, "force", lambda name: (in_transaction.append(connection.in_atomic_block), force(name))
     )
     task(name="job")(lambda: ran_on.append(threading.current_thread()))
+    controls.set_paused("job", True)
     assert "starts in the background" in words(act(boss, "run", "job", follow=True))
     assert wait_for(lambda: endings("job")) == ["succeeded/finished"]
     assert threading.current_thread() not in ran_on
