@@ -67,7 +67,6 @@ class Soak:
 
     def calm(self, number, forced):
         began = time.monotonic()
-        self._calms.append(began)
 
         def recovered():
             self._readings.append((number, load.gauges(self._fleet)))
@@ -78,6 +77,7 @@ class Soak:
             )
 
         self._wait(recovered)
+        self._calms.append((began, time.monotonic()))
 
     def drain(self):
         """Close the feed and the last incident, and give the site time to finish with them."""

@@ -12,7 +12,7 @@ class Evidence:
     alerts: list
     faults: list
     requests: list
-    calms: list  # when each storm's last fault ended
+    calms: list  # (began, ended): each begins when its storm's last fault has ended
     readings: list  # (storm, gauges), taken in the calms
 
     def runs_of(self, task):

@@ -23,9 +23,9 @@ def check(evidence):
     violations, waits, prompt = [], {"request": [], "schedule": []}, 0
     for task in terms.TASKS:
         runs = evidence.runs_of(task)
-        for calm in evidence.calms:
-            if not (again := first_work(runs, calm)):
-                violations.append(f"{task} never ran after the calm at {calm:.2f}")
+        for calm, calm_ends in evidence.calms:
+            if not (again := first_work(runs, calm)) or again.began > calm_ends:
+                violations.append(f"{task} did not run in the {calm_ends - calm:.0f} s of the calm at {calm:.2f}")
                 continue
             before = [run for run in runs if run.began < again.began and (run.began < calm or run.trigger == "command")]
             # While a run that outlived the storm goes on, the task is not waiting.

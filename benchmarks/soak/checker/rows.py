@@ -9,16 +9,7 @@ from benchmarks.soak.checker import Verdict
 
 def once(evidence):
     """What must hold at every moment."""
-    violations = []
-    for task, size in terms.TABLE_SIZES.items():
-        # Pass after pass, every good row in turn: any other neighbour is a skip, a repeat or a missed rollback.
-        good = [number for number in range(1, size + 1) if not terms.is_bad(number)]
-        follows = dict(pairwise([None, *good, good[0]]))
-        violations += [
-            f"{task} wrote {number} after {before}"
-            for before, number in pairwise([None, *evidence.numbers(task)])
-            if follows.get(before) != number
-        ]
+    violations = [wrong for task in terms.TABLE_SIZES for wrong in _walk(task, evidence.numbers(task))[0]]
     counted = Counter(evidence.numbers("atomic"))
     violations += [
         f"atomic wrote {number} {counted[number]} times, not 2"
@@ -43,6 +34,28 @@ def complete(evidence):
         quarantined += len(aside)
         lost = set(range(1, size + 1)) - {*evidence.numbers(task), *aside}
         violations += [f"{task} neither did nor quarantined {number}" for number in sorted(lost)]
+    for task in terms.TABLE_SIZES:
+        violations += [f"{task} skipped {number} for good" for number in _walk(task, evidence.numbers(task))[1]]
     if not evidence.numbers("atomic"):
         violations.append("atomic never committed")
     return Verdict(f"{evidence.feed_size:,} feed items, {quarantined} bad items quarantined", violations)
+
+
+def _walk(task, written):
+    """Pass after pass, a batch writes each good row in turn. Returns the breaks in that order, and the rows owed.
+
+    One row may be passed over and come later, as a retry: that befalls a row under which runs keep dying.
+    """
+    good = [number for number in range(1, terms.TABLE_SIZES[task] + 1) if not terms.is_bad(number)]
+    follows = dict(pairwise([None, *good, good[0]]))
+    breaks, owed, last = [], set(), None
+    for number in written:
+        if number in owed:
+            owed.remove(number)
+            continue
+        if number == follows[follows[last]]:
+            owed.add(follows[last])
+        elif number != follows[last]:
+            breaks.append(f"{task} wrote {number} after {last}")
+        last = number if number in follows else last
+    return breaks, owed

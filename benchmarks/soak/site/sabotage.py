@@ -3,7 +3,7 @@
 import threading
 from dataclasses import replace
 from itertools import count
-from unittest.mock import patch
+from unittest.mock import ANY, patch
 
 from maintenance import signals
 from maintenance.rules import incidents, waits
@@ -12,12 +12,13 @@ from maintenance.triggers import desk
 
 
 def fencing():
-    """A transaction commits whatever the fencing number has become."""
+    """Neither a transaction nor the heartbeat compares the fencing number."""
 
     def confirm(self, changes):
         states.update(self.task.name, changes, "1 = 1", [])
 
     patch.object(claim.Claim, "confirm", confirm).start()
+    patch.object(states, "standing", lambda name: (ANY, False)).start()
 
 
 def renewal():
