@@ -39,15 +39,17 @@ class Soak:
         self._threads = stack.enter_context(ThreadPoolExecutor(2 * _LARGEST_STORM))
         self._stopping, self._feed_ends = threading.Event(), threading.Event()
         self._faults = Faults(self._fleet, self._journal, self._stopping)
-        self._requests, self._calms, self._readings = [], [], []
+        self._background, self._requests, self._calms, self._readings = [], [], [], []
         stack.callback(self._stop)
 
     def start(self):
         self._fleet.prepare()
-        self._threads.submit(self._fleet.supervise, self._stopping)
-        self._threads.submit(load.grow_feed, self._folder, self._feed_ends)
-        for host in WEB_HOSTS * 2:
-            self._threads.submit(load.visit, self._fleet, host, self._stopping, self._requests)
+        start = self._threads.submit
+        self._background = [
+            start(self._fleet.supervise, self._stopping),
+            start(load.grow_feed, self._folder, self._feed_ends),
+            *(start(load.visit, self._fleet, host, self._stopping, self._requests) for host in WEB_HOSTS * 2),
+        ]
         if not self._wait(lambda: all(self._journal.runs(task) for task in terms.TASKS)):
             raise RuntimeError(f"Not every task started. See {self._folder / 'log'}.")
 
@@ -86,6 +88,9 @@ class Soak:
         self._wait(lambda: not any(check(self.evidence()).violations for check in (rows.complete, alerts.complete)), 1)
 
     def evidence(self):
+        for job in self._background:
+            if job.done():
+                job.result()  # a harness that broke must not pass for a site that held
         with self._fleet.postgresql.connect("soak") as connection:
             receipts = connection.execute("SELECT task, number FROM soak_receipt ORDER BY id").fetchall()
         return Evidence(

@@ -2,10 +2,11 @@
 
 from statistics import median
 
+from benchmarks.soak import terms
 from benchmarks.soak.checker import Verdict
 
-# What may differ between two quiet moments with no leak: which runs are on, and where.
-_ROOM = {"threads": 6, "descriptors": 8, "postgresql connections": 6, "redis connections": 6}
+# Two moments differ in which runs are on, and each run holds two threads and two connections.
+_ROOM = 2 * len(terms.TASKS)
 _MEMORY_GROWTH = 1.1
 
 
@@ -40,6 +41,6 @@ def flat(evidence):
         level = median if name == "memory" else min
         before, after = (level(gauges[name] for gauges in window) for window in (early, late))
         figures.append(f"{name} {before:.0f} to {after:.0f}" + (" MB" if name == "memory" else ""))
-        if after > (before * _MEMORY_GROWTH if name == "memory" else before + _ROOM[name]):
+        if after > (before * _MEMORY_GROWTH if name == "memory" else before + _ROOM):
             violations.append(f"{name} grew from {before:.0f} to {after:.0f}")
     return Verdict(", ".join(figures), violations)

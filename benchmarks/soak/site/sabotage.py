@@ -1,5 +1,7 @@
 """Each function breaks one guarantee of the package in this process, to show that the checker notices."""
 
+import os
+import socket
 import threading
 from dataclasses import replace
 from itertools import count
@@ -7,7 +9,7 @@ from unittest.mock import ANY, patch
 
 from maintenance import signals
 from maintenance.rules import incidents, waits
-from maintenance.store import beats, claim, redis_lock, states
+from maintenance.store import beats, claim, ledger, redis_lock, states
 from maintenance.triggers import desk
 
 
@@ -39,7 +41,7 @@ def the_claim():
 
 
 def the_rest():
-    """Fails some requests, forgets open incidents, leaks with each run, and backs off for an hour."""
+    """Fails some requests, forgets failed items and open incidents, leaks, and backs off for an hour."""
     requests, review, kept = count(1), incidents.review, []
 
     class Gate:
@@ -49,10 +51,11 @@ def the_rest():
             return iter(())
 
     def leak(**kwargs):
-        kept.append((b"x" * 2**21, open(__file__)))  # noqa: SIM115
+        kept.append((b"x" * 2**21, socket.create_connection(("127.0.0.1", os.environ["SOAK_REDIS"]))))
         threading.Thread(target=threading.Event().wait, daemon=True).start()
 
     patch.object(desk.Gate, "gap", property(lambda self: Gate(), lambda self, value: None)).start()
+    patch.object(ledger, "record", lambda *arguments, **options: None).start()
     patch.object(incidents, "review", lambda known, *arguments: review({}, *arguments)).start()
     patch.object(waits, "back_off", lambda *arguments: 3600.0).start()
     signals.run_started.connect(leak, weak=False)
