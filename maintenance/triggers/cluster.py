@@ -3,11 +3,12 @@
 Schedule rows and queued messages name `sweep` and `work` by their dotted paths, so those must stay.
 """
 
+import time
 from datetime import timedelta
 from typing import Any
 
 from django.apps import apps
-from django.db import router
+from django.db import Error, router
 from django.db.models import Q
 from django.utils import timezone
 
@@ -29,6 +30,7 @@ _SWEEP, _WORK = f"{__name__}.sweep", f"{__name__}.work"
 _OPTIONS = {"save": False, "ack_failure": True, "cached": False}
 _LONGEST_SLICE = 30.0
 _MARGIN = 10
+_OUTAGE_POLL = 0.5
 
 
 def sweep(cluster: str) -> None:
@@ -57,7 +59,11 @@ def work(name: str) -> None:
         log.warning("This worker has no task named %s, so it is left for one with newer code.", text.line(name))
         return
     task, cluster = registry.get(name), Conf.CLUSTER_NAME
-    controls.expire_mark(name)
+    try:
+        controls.expire_mark(name)
+    except Error:
+        _requeue_after_outage(task, cluster)
+        return
     staleness.check_self()
     seconds = _slice_seconds(cluster)
     pace: Pace = Shared() if database.connection().vendor == "sqlite" else Shared(page_seconds=min(seconds / 4, 1.0))
@@ -129,6 +135,21 @@ def _enqueue(task: Task, state: State, cluster: str) -> bool:
         return False
     controls.extend_mark(state)
     return True
+
+
+def _requeue_after_outage(task: Task, cluster: str) -> None:
+    """This message is spent, and its mark would keep the task waiting for minutes after the database is back."""
+    give_up_at = time.monotonic() + _slice_seconds(cluster)
+    while True:
+        database.reset()
+        time.sleep(_OUTAGE_POLL)
+        try:
+            controls.expire_mark(task.name)
+            _enqueue(task, states.read(task.name), cluster)
+            return
+        except Error:
+            if time.monotonic() > give_up_at:
+                raise
 
 
 def _slice_seconds(cluster: str) -> float:
