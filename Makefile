@@ -4,7 +4,7 @@ VENV ?= .venv
 DJANGO ?= django
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint bench soak
 
 demo: $(VENV)/.demo-ready
 	exec $(BIN)/python manage.py demo
@@ -22,6 +22,12 @@ lint: $(VENV)/.test-ready
 	$(BIN)/lint-imports
 	$(BIN)/python manage.py makemigrations --check --dry-run
 
+bench: $(VENV)/.bench-ready
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+soak: $(VENV)/.test-ready
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -31,4 +37,8 @@ $(VENV)/.demo-ready: requirements.txt | $(BIN)/python
 
 $(VENV)/.test-ready: requirements.txt tests/requirements.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -r tests/requirements.txt '$(DJANGO)'
+	touch $@
+
+$(VENV)/.bench-ready: benchmarks/requirements.txt $(VENV)/.test-ready
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -r benchmarks/requirements.txt '$(DJANGO)'
 	touch $@

@@ -1,0 +1,172 @@
+"""The batch loop beside hand-written loops and django-maintenance-tasks. Ratios are speeds: more is better."""
+
+import time
+import tracemalloc
+from functools import partial
+from statistics import median
+
+from django.apps import apps
+from django.core.management import call_command
+from django.db import connection, transaction
+
+from benchmarks.speed.compare import alternate, report, timed
+from benchmarks.speed.maintenance_tasks import AllRows, write
+from benchmarks.speed.models import Bookmark, Row
+from maintenance import run_now, task
+from maintenance.contrib import clear_sessions
+
+
+@task(name="scan")
+class Scan(AllRows):
+    def process_page(self, rows):
+        read(rows)
+
+
+@task(name="by_page")
+class ByPage(AllRows):
+    def process_page(self, rows):
+        for row in rows:
+            write(row)
+
+
+@task(name="by_item")
+class ByItem(AllRows):
+    def process(self, row):
+        write(row)
+
+
+clear_sessions()
+
+
+def read(rows):
+    return sum(row.value for row in rows)
+
+
+def sql(*statements):
+    with connection.cursor() as cursor:
+        for statement in statements:
+            cursor.execute(statement)
+
+
+def fill(count):
+    rows = f"SELECT 'row number ' || n, 0 FROM generate_series(1, {count}) n"
+    sql("TRUNCATE speed_row", f"INSERT INTO speed_row (label, value) {rows}", "VACUUM ANALYZE speed_row")
+
+
+def run(name, count):
+    result = run_now(name)
+    assert (result.reason, result.processed) == ("drained", count), result
+
+
+def peer(name, count):
+    from maintenance_tasks import runner
+
+    started = runner.start(f"benchmarks.speed.maintenance_tasks.{name}")
+    started.refresh_from_db()
+    assert started.status == "succeeded", started.status
+
+
+def compare(label, count, rounds, theirs, ours, peer_task, at_least):
+    actions = {"theirs": theirs, "ours": partial(run, ours, count)}
+    if peer_task and apps.is_installed("maintenance_tasks"):
+        actions["peer"] = partial(peer, peer_task, count)
+    seen = alternate(
+        {name: lambda action=action: (fill(count), timed(action))[1] for name, action in actions.items()}, rounds
+    )
+    report(label, seen["theirs"], seen["ours"], at_least=at_least, note=f"{count / median(seen['ours']):,.0f} rows/s")
+    if "peer" in seen:
+        report("  django-maintenance-tasks, likewise", seen["theirs"], seen["peer"])
+    elif peer_task:
+        print("  django-maintenance-tasks is not installed: it needs Python 3.12 and Django 6")
+
+
+def writes():
+    def in_one_transaction():
+        with transaction.atomic():
+            for row in Row.objects.order_by("pk").iterator(500):
+                write(row)
+
+    def committing_row_and_cursor():
+        bookmark = Bookmark.objects.create()
+        while page := list(Row.objects.filter(pk__gt=bookmark.position).order_by("pk")[:500]):
+            for row in page:
+                with transaction.atomic():
+                    write(row)
+                    bookmark.position = row.pk
+                    bookmark.save(update_fields=["position"])
+
+    compare("process_page / a loop in one transaction", 5000, 9, in_one_transaction, "by_page", "PeerWrite", 0.9)
+    compare("process / a loop committing row and cursor", 2000, 9, committing_row_and_cursor, "by_item", None, 1.0)
+
+
+def scan():
+    compare(
+        "read-only scan / QuerySet.iterator()",
+        100_000,
+        7,
+        lambda: read(Row.objects.iterator()),
+        "scan",
+        "PeerScan",
+        0.5,
+    )
+
+
+def sessions(expired=500_000):
+    transactions = []
+
+    def stopwatch(execute, statement, *arguments):
+        if connection.in_atomic_block and not connection.run_on_commit:
+            began = time.perf_counter()
+            connection.on_commit(lambda: transactions.append(time.perf_counter() - began))
+        return execute(statement, *arguments)
+
+    def ours():
+        with connection.execute_wrapper(stopwatch):
+            run("sessions.clear_expired", expired)
+
+    def on_a_full_table(action):
+        when = f"now() + CASE WHEN n <= {expired} THEN -1 ELSE 1 END * interval '1 day' + n * interval '1 ms'"
+        rows = f"SELECT md5(n::text), repeat('x', 200), {when} FROM generate_series(1, {expired + expired // 10}) n"
+        sql(
+            "TRUNCATE django_session",
+            f"INSERT INTO django_session {rows}",
+            "VACUUM ANALYZE django_session",
+            "CHECKPOINT",
+        )
+        return timed(action)
+
+    seen = alternate(
+        {
+            "ours": partial(on_a_full_table, ours),
+            "theirs": partial(on_a_full_table, partial(call_command, "clearsessions")),
+        },
+        3,
+    )
+    note = f"{median(seen['ours']):.2f} s and {median(seen['theirs']):.2f} s"
+    report("purging 500,000 sessions / clearsessions", seen["theirs"], seen["ours"], at_least=0.5, note=note)
+    report(
+        "  its longest transaction / 100 ms",
+        [max(transactions)],
+        [0.1],
+        at_most=1,
+        note=f"median {median(transactions) * 1000:.0f} ms",
+    )
+
+
+def growth():
+    def seconds(count):
+        fill(count)
+        return timed(partial(run, "scan", count))
+
+    def peak(count):
+        fill(count)
+        tracemalloc.start()
+        run("scan", count)
+        highest = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return highest
+
+    seen = alternate({"small": partial(seconds, 100_000), "large": partial(seconds, 1_000_000)}, 5)
+    report("a million rows / 100,000: time", seen["large"], seen["small"], at_most=11)
+    small, large = peak(100_000), peak(1_000_000)
+    report("a million rows / 100,000: peak memory", [large], [small], at_most=1.1, note=f"{large / 1024:.0f} KiB")

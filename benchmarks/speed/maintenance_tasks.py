@@ -1,0 +1,62 @@
+"""The tasks of each scene that a server plays."""
+
+import time
+from importlib.util import find_spec
+
+from django.conf import settings
+
+from benchmarks.speed.models import Article, Row
+from maintenance import Batch, task
+
+ITEM_SECONDS = 0.0002
+
+
+def write(row):
+    row.value += 1
+    row.save(update_fields=["value"])
+
+
+def burn():
+    until = time.thread_time() + ITEM_SECONDS
+    while time.thread_time() < until:
+        sum(range(200))
+
+
+class AllRows(Batch):
+    def items(self):
+        return Row.objects.all()
+
+
+class BurnByItem(AllRows):
+    def process(self, row):
+        burn()
+
+
+class BurnByPage(AllRows):
+    def process_page(self, rows):
+        for _ in rows:
+            burn()
+
+
+if settings.SCENE in ("process", "process_page"):
+    task(name="burn", probability=1, cooldown=0, budget=600)(BurnByItem if settings.SCENE == "process" else BurnByPage)
+
+if settings.SCENE == "ten light tasks":
+    for number in range(10):
+        task(name=f"light{number}", probability=0.03)(lambda: Article.objects.count())
+
+if find_spec("maintenance_tasks"):
+    from maintenance_tasks import MaintenanceTask
+
+    class PeerScan(MaintenanceTask):
+        batch_size = 500
+
+        def collection(self):
+            return Row.objects.all()
+
+        def process(self, row):
+            return row.value
+
+    class PeerWrite(PeerScan):
+        def process(self, row):
+            write(row)

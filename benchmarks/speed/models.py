@@ -1,0 +1,18 @@
+from django.db import models
+
+
+class Row(models.Model):
+    label = models.CharField(max_length=50, default="")
+    value = models.IntegerField(default=0)
+
+
+class Article(models.Model):
+    """What the page shows."""
+
+    title = models.CharField(max_length=50)
+
+
+class Bookmark(models.Model):
+    """The hand-written loop's cursor."""
+
+    position = models.BigIntegerField(default=0)

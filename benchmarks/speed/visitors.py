@@ -1,0 +1,111 @@
+"""What visitors feel, under real gunicorn."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from statistics import median, quantiles
+
+from benchmarks.speed.batches import fill
+from benchmarks.speed.compare import alternate, report, timed
+from benchmarks.speed.models import Article
+from maintenance.models import TaskState
+from maintenance.store import states
+from tests.support.servers import HOST, free_port, wait_for
+
+THINK = 0.005
+WINDOW = 5
+CLIENTS = 8
+
+
+def get(port):
+    with socket.create_connection((HOST, port), timeout=30) as connection:
+        connection.sendall(b"GET / HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")
+        answer = b"".join(iter(lambda: connection.recv(65536), b""))
+    assert answer.startswith(b"HTTP/1.0 200"), answer[:200]
+    return True
+
+
+@contextmanager
+def gunicorn(scene, workers):
+    port = free_port()
+    env = {**os.environ, "BENCH_SITE": json.dumps({**json.loads(os.environ["BENCH_SITE"]), "SCENE": scene})}
+    options = ["--preload", "--no-control-socket", "--log-level", "warning", "-w", str(workers), "-b", f"{HOST}:{port}"]
+    server = subprocess.Popen(
+        [sys.executable, "-m", "gunicorn", *options, "django.core.wsgi:get_wsgi_application()"], env=env
+    )
+
+    def ready():
+        with suppress(OSError):
+            return get(port)
+
+    try:
+        wait_for(ready, what="gunicorn")
+        yield port
+    finally:
+        server.terminate()
+        server.wait()
+
+
+def fill_articles():
+    if not Article.objects.exists():
+        Article.objects.bulk_create(Article(title=f"article number {number}") for number in range(10))
+
+
+def latency():
+    fill_articles()
+    fill(200_000)
+    for handler in ("process_page", "process"):
+        TaskState.objects.filter(name="burn").delete()
+        with gunicorn(handler, 1) as busy, gunicorn("", 1) as idle:
+            wait_for(lambda: states.read("burn").place.done > 500, what="the batch")
+            began, before = time.monotonic(), states.read("burn").place.done
+            rounds = [ask_in_turn(busy, idle) for _ in range(5)]
+            state = states.read("burn")
+            assert state.running and not state.runs, "the batch must have run throughout"
+            rate = (state.place.done - before) / (time.monotonic() - began)
+        for label, pick, limit in (
+            ("median", median, 1.2),
+            ("95th percentile", lambda times: quantiles(times, n=20)[-1], 1.5),
+        ):
+            ours, twin = ([pick(each[side]) for each in rounds] for side in (0, 1))
+            note = f"{median(twin) * 1000:.1f} ms idle"
+            report(f"latency beside a {handler} batch, {label} / idle twin", ours, twin, at_most=limit, note=note)
+        report("  its items a second / 500", [rate], [500], at_least=1, note=f"{rate:.0f}")
+
+
+def ask_in_turn(*ports):
+    times = [[] for _ in ports]
+    for _ in range(300):
+        for port, seen in zip(ports, times, strict=True):
+            time.sleep(THINK)
+            seen.append(timed(lambda port=port: get(port)))
+    return times
+
+
+def throughput(port):
+    until = time.monotonic() + WINDOW
+
+    def client(_):
+        served = 0
+        while time.monotonic() < until:
+            served += get(port)
+        return served
+
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        return sum(pool.map(client, range(CLIENTS))) / WINDOW
+
+
+def saturation():
+    fill_articles()
+    with gunicorn("ten light tasks", 4) as ours, gunicorn("without us", 4) as theirs:
+        seen = alternate({"ours": lambda: throughput(ours), "theirs": lambda: throughput(theirs)}, 9)
+    runs = sum(state.runs for name, state in states.read_all().items() if name.startswith("light"))
+    note = f"{median(seen['theirs']):.0f} requests/s, {runs / 10 / WINDOW:.1f} runs/s"
+    report(
+        "saturated site, ten light tasks / the site without us", seen["ours"], seen["theirs"], at_least=0.95, note=note
+    )
