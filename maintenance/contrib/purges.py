@@ -28,13 +28,14 @@ def clear_sessions(**options: Unpack[TaskOptions]) -> None:
     class ClearExpired(Purge):
         """Deletes expired sessions."""
 
-        page_size = 2000
+        order_by = "expire_date"
+        page_size = 20_000
 
         def items(self) -> QuerySet[Any]:
             rows: QuerySet[Any] = (
                 store().get_model_class()._default_manager.filter(expire_date__lt=clock.to_datetime(clock.now()))
             )
-            return rows.only("pk")
+            return rows.only("expire_date")
 
     def clear_expired() -> None:
         """Has the session engine drop its expired sessions."""

@@ -7,11 +7,11 @@ from typing import Any
 
 from maintenance import text
 from maintenance.declare import validate
-from maintenance.declare.batch import Batch, Feed
+from maintenance.declare.batch import Batch, Feed, Purge
 from maintenance.engine.context import RunContext
 from maintenance.engine.endings import RunFailed
 from maintenance.engine.feed import Fetched
-from maintenance.engine.rows import Rows
+from maintenance.engine.rows import Rows, Span
 from maintenance.engine.source import GONE, Source
 from maintenance.engine.steps import Steps
 from maintenance.engine.work import Work
@@ -118,6 +118,9 @@ class _Loop:
             if stop := self._limit(share):
                 return stop
             size = int(min(1 if steps.place.careful and steps.paged else self._size, self._room(share)))
+            if span := self._span(size):
+                self._by_page(span, span.last)
+                continue
             read_at = time.monotonic()
             if not (items := source.page(steps.place, max(size, 1))):
                 break
@@ -132,10 +135,15 @@ class _Loop:
                 self._by_item(fresh, share, read_at)
         return None
 
-    def _by_page(self, items: list[Any], last: Any) -> None:
+    def _span(self, size: int) -> Span | None:
+        """A plain purge need not load its rows, which is most of its cost, unless it has some to leave out."""
+        plain = type(self._batch).process_page is Purge.process_page and not (self._had_ledger or self._work.failed)
+        return self._source.span(self._steps.place, size) if plain and isinstance(self._source, Rows) else None
+
+    def _by_page(self, items: list[Any] | Span, last: Any) -> None:
         target, began = self._work.knock.pace.page_seconds, time.monotonic() - self._steps.rested
         settled = self._steps.finished
-        if len(items) == 1:
+        if isinstance(items, list) and len(items) == 1:
             self._steps.new_item(items[0], self._source.cursor(items[0]))
         else:
             self._steps.page(items, last)

@@ -73,7 +73,8 @@ class Ordering:
         pairs = list(zip(self.columns, cursor, strict=True))
         bound = pairs[-1][0].compare(pairs[-1][1], later=False, or_equal=True)
         for column, stored in reversed(pairs[:-1]):
-            bound = column.compare(stored, later=False) | (column.equal(stored) & bound)
+            # Spelt so that the first column bounds an index scan, which an OR at the top would not.
+            bound = column.compare(stored, later=False, or_equal=True) & (column.compare(stored, later=False) | bound)
         return bound
 
     def unindexed(self) -> str:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -16,6 +17,22 @@ from maintenance.engine.source import GONE
 from maintenance.process import log
 from maintenance.rules.state import Place
 from maintenance.store.ledger import Ref
+
+
+@dataclass(frozen=True)
+class Span:
+    """A page that is known by its bounds, with no row loaded."""
+
+    ranges: list[QuerySet[Any]]
+    size: int
+    last: list[str]
+
+    def __len__(self) -> int:
+        return self.size
+
+    def delete(self) -> None:
+        for rows in self.ranges:
+            rows.delete()
 
 
 class Rows:
@@ -62,6 +79,22 @@ class Rows:
             # A join can repeat a row, and so can a row that moves between two of the queries.
             return list({row.pk: row for row in found}.values())
         return found
+
+    def span(self, place: Place, size: int) -> Span | None:
+        """The next page by its bounds. None for a lone row, and where a join could count a row twice."""
+        if size < 2 or len(self._rows.query.alias_map) > 1:
+            return None
+        ranges, count = [], 0
+        for rows in self.ranges(place):
+            if edge := rows.prefetch_related(None)[size - count - 1 : size - count].first():
+                last = self.cursor(edge)
+                return Span([*ranges, rows.filter(self.ordering.up_to(last))], size, last)
+            if held := rows.count():
+                ranges.append(rows)
+                count += held
+            if count >= size:  # rows came in between the two queries
+                return None
+        return Span(ranges, count, place.end) if count > 1 else None
 
     def is_at_end(self, place: Place) -> bool:
         return bool(place.after == place.end)

@@ -10,6 +10,7 @@ from django.db import connections
 from maintenance import text
 from maintenance.declare.batch import Batch, RetryLater, StopBatch, defines
 from maintenance.engine.endings import RunFailed, ends_the_run
+from maintenance.engine.rows import Span
 from maintenance.engine.source import GONE, Source
 from maintenance.engine.work import Work
 from maintenance.models import FailedItem
@@ -82,7 +83,7 @@ class Steps:
         if work.knock.on_progress and done + failed:
             work.knock.on_progress(done + failed)
 
-    def page(self, items: list[Any], after: Any) -> bool:
+    def page(self, items: list[Any] | Span, after: Any) -> bool:
         """Try several items at once. If that fails, nobody is charged."""
         return self._handle(items, None, after=after) is None
 
@@ -135,9 +136,12 @@ class Steps:
         return self._handle([item], also_write, **changes)
 
     def _handle(
-        self, items: list[Any], also_write: Callable[[], object] | None, **changes: Any
+        self, items: list[Any] | Span, also_write: Callable[[], object] | None, **changes: Any
     ) -> BaseException | None:
-        if self.paged:
+        handler: Callable[[], object]
+        if isinstance(items, Span):
+            handler = items.delete
+        elif self.paged:
             handler = partial(self._batch.process_page, self._work.knock.pace.page(list(items)))
         else:
             handler = partial(self._batch.process, items[0])

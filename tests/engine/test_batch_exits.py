@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 from django.db import OperationalError, connection, transaction
+from django.db.models.signals import pre_delete
 
 from maintenance import Purge, RetryLater, StopBatch, nudge, run_now, task
 from maintenance.engine import batch as loop
@@ -225,6 +226,43 @@ def test_a_purge_commits_each_page_and_counts_its_own_rows():
         index for index, each in enumerate(sql) if each.startswith("DELETE") and "shop_item" in each.split("WHERE")[0]
     ]
     assert len(deletes) == 3 and all("COMMIT" in sql[index : index + 3] for index in deletes)
+
+
+@pytest.mark.parametrize("ordering", [None, "rank", ("-rank", "label")])
+def test_a_purge_by_ranges_is_exact_across_ties_and_runs(ordering):
+    Item.objects.bulk_create(Item(pk=n, rank=n % 4, label=str(n % 3), bad=n % 5 == 0) for n in range(1, 101))
+
+    @task(name="job")
+    class Job(Purge):
+        order_by, page_size, max_items = ordering, 7, 30
+
+        def items(self):
+            return Item.objects.filter(bad=False)
+
+    with statements() as sql:
+        assert [(run_now("job").processed, Item.objects.count()) for _ in range(3)] == [(30, 70), (30, 40), (20, 20)]
+    assert not Item.objects.filter(bad=False).exists()
+    assert not [each for each in sql if "LIMIT 7" in each], "no page of rows is loaded"
+
+
+def test_a_row_that_cannot_be_deleted_holds_up_no_purge():
+    make_items(50, bad={17})
+
+    def protect(instance, **kwargs):
+        assert not instance.bad
+
+    @task(name="job")
+    class Job(Purge):
+        def items(self):
+            return Item.objects.all()
+
+    pre_delete.connect(protect, Item)
+    try:
+        assert (run_now("job").processed, list(done()), list(ledgered())) == (49, [17], ["17"])
+        Item.objects.bulk_create([Item(pk=3), Item(pk=30)])
+        assert (run_now("job").items_failed, list(done())) == (0, [17])
+    finally:
+        pre_delete.disconnect(protect, Item)
 
 
 def test_a_purge_spares_a_row_that_stopped_matching_after_it_was_read():

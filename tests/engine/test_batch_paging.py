@@ -252,4 +252,5 @@ def test_memory_does_not_grow_with_the_rows():
         tracemalloc.stop()
         return highest
 
-    assert peak(400) * 1.5 > peak(4000)
+    # The interpreter's own caches fill by some 100 kB. Holding the rows would take over a megabyte.
+    assert peak(400) + 250_000 > peak(4000)
