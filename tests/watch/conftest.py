@@ -1,5 +1,3 @@
-import email
-import email.policy
 import json
 import threading
 import time
@@ -7,9 +5,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import django
 import pytest
-from aiosmtpd.controller import Controller
 
-from tests.support.servers import HOST, free_port
+from tests.support.mail import Mailbox
+from tests.support.servers import HOST
 
 
 class Receiver(ThreadingHTTPServer):
@@ -54,26 +52,6 @@ def receiver():
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
-
-
-class Mailbox:
-    """A real SMTP server."""
-
-    def __init__(self):
-        self.port, self.mails, self.controller = free_port(), [], None
-
-    async def handle_DATA(self, server, session, envelope):  # noqa: N802
-        self.mails.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
-        return "250 OK"
-
-    def start(self):
-        self.controller = Controller(self, hostname=HOST, port=self.port, ready_timeout=30)
-        self.controller.start()
-
-    def stop(self):
-        if self.controller:
-            self.controller.stop()
-            self.controller = None
 
 
 @pytest.fixture

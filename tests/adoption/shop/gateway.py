@@ -1,0 +1,2 @@
+def charge(cents, idempotency_key):
+    return f"{cents} for {idempotency_key}"

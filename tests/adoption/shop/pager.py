@@ -1,0 +1,2 @@
+sent = []
+send = sent.append
