@@ -18,8 +18,8 @@ MEASURES = {
     "growth": "batches:growth",
     "latency": "visitors:latency",
     "saturation": "visitors:saturation",
-    "losing": "losing:measure",
     "admin": "task_list:measure",
+    "losing": "losing:measure",  # last, since it leaves a thousand tasks behind
 }
 
 
@@ -36,7 +36,7 @@ def main():
         django.setup()
         call_command("migrate", run_syncdb=True, verbosity=0)
         print(f"Python {platform.python_version()}, Django {django.__version__}, {os.cpu_count()} cores")
-        print(f"{'':<62} median (spread)        target")
+        print(f"{'':<66} median (spread)        target")
         for name in chosen:
             resolve_name(f"benchmarks.speed.{MEASURES[name]}")()
 

@@ -1,5 +1,8 @@
 """The batch loop beside hand-written loops and django-maintenance-tasks. Ratios are speeds: more is better."""
 
+import re
+import subprocess
+import sys
 import time
 import tracemalloc
 from functools import partial
@@ -140,7 +143,7 @@ def sessions(expired=500_000):
             "ours": partial(on_a_full_table, ours),
             "theirs": partial(on_a_full_table, partial(call_command, "clearsessions")),
         },
-        3,
+        7,
     )
     note = f"{median(seen['ours']):.2f} s and {median(seen['theirs']):.2f} s"
     report("purging 500,000 sessions / clearsessions", seen["theirs"], seen["ours"], at_least=0.5, note=note)
@@ -166,7 +169,18 @@ def growth():
         tracemalloc.stop()
         return highest
 
+    def resident(count):
+        """The peak of a new process, in KiB."""
+        fill(count)
+        script = (
+            f"import django; django.setup(); from {__name__} import run; run('scan', {count}); "
+            "print(open('/proc/self/status').read())"
+        )
+        return int(re.search(r"VmHWM:\s*(\d+)", subprocess.check_output([sys.executable, "-c", script], text=True))[1])
+
     seen = alternate({"small": partial(seconds, 100_000), "large": partial(seconds, 1_000_000)}, 5)
     report("a million rows / 100,000: time", seen["large"], seen["small"], at_most=11)
+    small, large = resident(100_000), resident(1_000_000)
+    report("a million rows / 100,000: peak memory", [large], [small], at_most=1.1, note=f"{large / 1024:.0f} MiB")
     small, large = peak(100_000), peak(1_000_000)
-    report("a million rows / 100,000: peak memory", [large], [small], at_most=1.1, note=f"{large / 1024:.0f} KiB")
+    report("  the run's own Python objects", [large], [small], at_most=1.1, note=f"{large / 1024:.0f} KiB")

@@ -16,7 +16,6 @@ INSTALLED_APPS = [
     "benchmarks.speed",
 ]
 MIDDLEWARE = [
-    "maintenance.middleware.MaintenanceMiddleware",
     "django.middleware.security.SecurityMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -38,5 +37,5 @@ TEMPLATES = [
 SCENE = ""
 
 globals().update(json.loads(os.environ["BENCH_SITE"]))
-if SCENE == "without us":
-    MIDDLEWARE = MIDDLEWARE[1:]
+if SCENE != "without us":
+    MIDDLEWARE += ["maintenance.middleware.MaintenanceMiddleware"]
