@@ -20,6 +20,7 @@ from tests.support.servers import HOST, free_port, wait_for
 THINK = 0.005
 WINDOW = 5
 CLIENTS = 8
+ROUNDS = 11
 
 
 def get(port):
@@ -31,9 +32,10 @@ def get(port):
 
 
 @contextmanager
-def gunicorn(scene, workers):
-    port = free_port()
-    env = {**os.environ, "BENCH_SITE": json.dumps({**json.loads(os.environ["BENCH_SITE"]), "SCENE": scene})}
+def gunicorn(scene, workers, **database):
+    port, site = free_port(), json.loads(os.environ["BENCH_SITE"])
+    site["DATABASES"]["default"] |= database
+    env = {**os.environ, "BENCH_SITE": json.dumps({**site, "SCENE": scene})}
     options = ["--preload", "--no-control-socket", "--log-level", "warning", "-w", str(workers), "-b", f"{HOST}:{port}"]
     server = subprocess.Popen(
         [sys.executable, "-m", "gunicorn", *options, "django.core.wsgi:get_wsgi_application()"], env=env
@@ -102,10 +104,19 @@ def throughput(port):
 
 def saturation():
     fill_articles()
-    with gunicorn("ten light tasks", 4) as ours, gunicorn("without us", 4) as theirs:
-        seen = alternate({"ours": lambda: throughput(ours), "theirs": lambda: throughput(theirs)}, 9)
-    runs = sum(state.runs for name, state in states.read_all().items() if name.startswith("light"))
-    note = f"{median(seen['theirs']):.0f} requests/s, {runs / 10 / WINDOW:.1f} runs/s"
-    report(
-        "saturated site, ten light tasks / the site without us", seen["ours"], seen["theirs"], at_least=0.95, note=note
-    )
+    saturate("saturated site, ten light tasks / the site without us", 600)
+    saturate("  with a connection for each request, as by default", 0)
+
+
+def saturate(label, max_age):
+    def runs():
+        return sum(state.runs for name, state in states.read_all().items() if name.startswith("light"))
+
+    before = runs()
+    with (
+        gunicorn("ten light tasks", 4, CONN_MAX_AGE=max_age) as ours,
+        gunicorn("without us", 4, CONN_MAX_AGE=max_age) as theirs,
+    ):
+        seen = alternate({"ours": lambda: throughput(ours), "theirs": lambda: throughput(theirs)}, ROUNDS)
+    note = f"{median(seen['theirs']):.0f} requests/s, {(runs() - before) / (ROUNDS + 1) / WINDOW:.1f} runs/s"
+    report(label, seen["ours"], seen["theirs"], at_least=0.95, note=note)

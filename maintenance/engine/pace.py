@@ -5,8 +5,9 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-_INSTANT = 1e-5
+_INSTANT = 1e-4  # long enough for the server to accept a request and bring it to the middleware
 _LONGEST_WAIT = 0.05
+_TAIL = 5e-4  # after the middleware, the server has yet to send the response
 _WAIT_PER_WORK = 9  # even in a process that is never idle, a guest works a tenth of the time
 _SQLITE_BURST = 0.1
 _SQLITE_REST = 0.11  # a blocked SQLite writer looks again every 100 ms
@@ -73,11 +74,17 @@ class Guest(Shared):
         self._resumed = time.monotonic()
 
     def breathe(self) -> None:
+        if time.monotonic() - self._resumed >= _INSTANT:  # or tiny items would do nothing but sleep
+            self._give_way(_INSTANT)
+
+    def _give_way(self, instant: float) -> None:
         self._credit = min(self._credit + _WAIT_PER_WORK * (time.monotonic() - self._resumed), _LONGEST_WAIT)
-        time.sleep(_INSTANT)
+        if instant:
+            time.sleep(instant)
         if self._traffic.count and (limit := min(self._credit, self._allowance)) > 0:
             began = time.monotonic()
             self._traffic.wait_for_lull(limit)
+            time.sleep(_TAIL)
             waited = time.monotonic() - began
             self._credit -= waited
             self._allowance -= waited
@@ -86,7 +93,7 @@ class Guest(Shared):
     def between_transactions(self, vendor: str) -> None:
         super().between_transactions(vendor)
         self._allowance = float("inf")
-        self.breathe()
+        self._give_way(0)  # the transaction's own statements hand over the GIL
         # Inside the transaction, the request in flight may be waiting for our row locks.
         self._allowance = _LONGEST_WAIT
 

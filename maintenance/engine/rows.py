@@ -84,7 +84,8 @@ class Rows:
         """The next page by its bounds. None for a lone row, and where a join could count a row twice."""
         if size < 2 or len(self._rows.query.alias_map) > 1:
             return None
-        ranges, count = [], 0
+        ranges: list[QuerySet[Any]] = []
+        count = 0
         for rows in self.ranges(place):
             if edge := rows.prefetch_related(None)[size - count - 1 : size - count].first():
                 last = self.cursor(edge)

@@ -120,6 +120,17 @@ def left_open() -> bool:
     )
 
 
+def is_connected() -> bool:
+    return any(each.connection is not None for each in connections.all(initialized_only=True))
+
+
+def drop_dead() -> None:
+    """Make sure that any connection which this thread has kept still works."""
+    kept: list[Any] = [each for each in connections.all(initialized_only=True) if each.connection is not None]
+    if not all(each.is_usable() for each in kept):
+        reset()
+
+
 def reset() -> None:
     """Drop this thread's connections, whatever state they were left in."""
     each: Any

@@ -21,6 +21,7 @@ MOST_THREADS = 4
 _HOLD = 1.0  # an errand starts after this long even if no request is seen to finish
 _LOOK_BUDGET = 2.0
 _SPARE_FOR = 30.0
+_LINGER = 1.0  # on a busy site errands follow closely, and a new connection costs more than a light run
 _JOIN_AT_EXIT = 3.0
 
 
@@ -107,19 +108,26 @@ class Pool:
 
     def _work(self) -> None:
         while taken := self._wait():
-            self._do(*taken)
+            while taken:
+                self._do(*taken)
+                taken = self._wait(_LINGER) if database.is_connected() else None
+            database.reset()
 
-    def _wait(self) -> tuple[str, bool] | None:
+    def _wait(self, at_most: float = math.inf) -> tuple[str, bool] | None:
+        """The next errand. With no limit, None means that this thread has been let go."""
         idle_since = time.monotonic()
         with self._lock:
             while not (taken := self._take()):
                 now = time.monotonic()
+                left = idle_since + at_most - now
+                if left <= 0 or (self._retired and left < math.inf):
+                    return None
                 spare = self._threads > len(self._running) + 1
                 if self._retired or (spare and now - idle_since >= _SPARE_FOR):
                     self._threads -= 1
                     self._lock.notify_all()
                     return None
-                timeout = min(self._review(), self._next_start() - now, _SPARE_FOR if spare else math.inf)
+                timeout = min(self._review(), self._next_start() - now, left, _SPARE_FOR if spare else math.inf)
                 self._lock.wait(None if math.isinf(timeout) else timeout)
             return taken
 
@@ -144,11 +152,13 @@ class Pool:
 
     def _do(self, name: str, won: bool) -> None:
         try:
-            self._serve(name, won)
             if self._threaded:
+                database.drop_dead()
+            self._serve(name, won)
+            if self._threaded and database.left_open():
                 database.reset()
             elif not database.in_transaction():
-                close_old_connections()
+                close_old_connections()  # as after a request: CONN_MAX_AGE says whether it may be used again
         except BaseException as error:
             log.warning("A maintenance errand failed: %s", text.describe(error))
         with self._lock:

@@ -11,6 +11,7 @@ from maintenance.rules.state import State
 
 GOOD_FOR = 5.0
 _WHILE_HELD = 1.0
+_CROWDED = 0.5
 
 
 class Hint(NamedTuple):
@@ -34,6 +35,15 @@ def of(task: Task, state: State) -> Hint:
 def held(now: float, old: Hint) -> Hint:
     """After Redis turned us away, when nothing else is known."""
     return Hint(max(old.win_at, now + _WHILE_HELD), max(old.start_at, now + _WHILE_HELD))
+
+
+def beaten(now: float, old: Hint, new: Hint) -> Hint:
+    """After a win that another process had acted on first.
+
+    If that happens just as the task wakes, wins are plentiful: leave it to that process until the next look.
+    """
+    crowded = now - old.win_at < _CROWDED and new.win_at > old.win_at
+    return new._replace(win_at=max(new.win_at, now + GOOD_FOR)) if crowded else new
 
 
 def asleep(now: float) -> Hint:

@@ -11,10 +11,12 @@ from django.db import connection, connections
 from django.http import HttpResponse
 from django.test import AsyncClient, RequestFactory
 
-from maintenance import Batch, process, task
+from maintenance import Batch, process, run_now, task
+from maintenance.declare import registry
+from maintenance.engine.pace import Pace
 from maintenance.middleware import MaintenanceMiddleware
 from maintenance.store import clock, states
-from maintenance.triggers import desk, errands, hints
+from maintenance.triggers import background, desk, errands, hints
 from maintenance.triggers.background import Pool
 from tests.conftest import point, sqlite
 from tests.site.shop.models import Item
@@ -185,7 +187,10 @@ def test_an_unmigrated_site_waits_quietly(database, databases, client, tmp_path,
 
 
 @on_postgresql
-def test_two_hundred_runs_leave_no_connection_open(database, client):
+@pytest.mark.parametrize("max_age", [0, 600])
+def test_two_hundred_runs_leave_no_connection_open(database, client, monkeypatch, connects, max_age):
+    monkeypatch.setitem(connection.settings_dict, "CONN_MAX_AGE", max_age)
+
     def open_connections():
         with connection.cursor() as cursor:
             cursor.execute("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()")
@@ -196,6 +201,29 @@ def test_two_hundred_runs_leave_no_connection_open(database, client):
     while states.read("job").runs < 200:
         visit(client, 5)
     wait_for(lambda: open_connections() <= before, 5)
+    assert (len(connects) < 100) == bool(max_age), "runs share a connection only where requests do"
+
+
+@on_postgresql
+def test_a_kept_connection_that_has_died_costs_no_run(database, client, monkeypatch, caplog):
+    monkeypatch.setitem(connection.settings_dict, "CONN_MAX_AGE", 600)
+    monkeypatch.setattr(background, "_LINGER", 30)
+    backends = []
+    task(name="job", probability=1, cooldown=0)(lambda: backends.append(connection.connection.info.backend_pid))
+    visit(client)
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_terminate_backend(%s, 5000)", backends)
+    visit(client)
+    assert len(set(backends)) == 2 and not caplog.records
+
+
+@pytest.mark.parametrize(("awake_for", "knocks"), [(0.1, 0), (2, 1)])
+def test_a_process_that_is_beaten_to_a_busy_task_sits_out_until_its_next_look(database, awake_for, knocks):
+    task(name="job", probability=1, cooldown=3)(lambda: 1)
+    run_now("job")
+    woke = hints.Hint(win_at=clock.now() - awake_for)
+    hint = errands.knock(registry.get("job"), woke, Pace(), won=True)
+    assert (hint.win_at <= clock.now() + 3, hint.win_at <= clock.now() + hints.GOOD_FOR) == (knocks, True)
 
 
 def test_runs_that_overstay_grow_the_pool_to_four_threads_and_are_never_restarted(database, client):
