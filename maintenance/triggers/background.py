@@ -21,7 +21,7 @@ MOST_THREADS = 4
 _HOLD = 1.0  # an errand starts after this long even if no request is seen to finish
 _LOOK_BUDGET = 2.0
 _SPARE_FOR = 30.0
-_LINGER = 1.0  # on a busy site errands follow closely, and a new connection costs more than a light run
+_LINGER = 2.0  # on a busy site errands follow closely, and a new connection costs more than a light run
 _JOIN_AT_EXIT = 3.0
 
 

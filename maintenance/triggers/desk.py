@@ -85,7 +85,8 @@ class Desk:
         if self.mode == "off":
             return
         with self._lock:
-            win_at = 0.0 if forced else self._hints.get(name, Hint()).win_at
+            hint = self._hints.get(name, Hint())
+            win_at = 0.0 if forced or hint.sitting_out else hint.win_at
             self._hints[name] = Hint(win_at, win_at)
             self._pool.add(name)
             self._review()
@@ -95,6 +96,7 @@ class Desk:
         if name == _LOOK:
             fresh = errands.look()
             with self._lock:
+                fresh = {key: hints.refreshed(clock.now(), self._hints.get(key, Hint()), fresh[key]) for key in fresh}
                 self._hints, self._stale_at = fresh, clock.now() + hints.GOOD_FOR
                 # The request that asked for this look also starts whatever turns out to be due.
                 for due in hints.outlook(list(self._tasks.values()), fresh, clock.now()).due:

@@ -55,10 +55,13 @@ def _knock(task: Task, hint: Hint, pace: Pace, won: bool) -> Hint:
         if cluster.offer(task, state) or task.name != WATCHDOG:
             return hints.asleep(clock.now())
     result, after = runner.attempt(task, Knock(trigger=Trigger.REQUEST, won=won, budget=task.budget, pace=pace))
-    if after and result.reason is Reason.BUDGET:
+    if after is None or result.reason is Reason.LOCKED:
+        return hints.held(clock.now(), hint)
+    if result.reason is Reason.BUDGET:
         cluster.offer(task, after)
-    new = hints.held(clock.now(), hint) if after is None or result.reason is Reason.LOCKED else hints.of(task, after)
-    return hints.beaten(clock.now(), hint, new) if won and result.reason in (Reason.LOCKED, Reason.NOT_DUE) else new
+    if won and result.reason is Reason.NOT_DUE:
+        return hints.beaten(clock.now(), hint, hints.of(task, after))
+    return hints.of(task, after)
 
 
 def _complain(subject: str, error: BaseException) -> None:

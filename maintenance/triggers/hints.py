@@ -17,6 +17,7 @@ _CROWDED = 0.5
 class Hint(NamedTuple):
     win_at: float = 0.0  # from when a win is worth acting on
     start_at: float = math.inf  # from when it is worth a knock without one
+    sitting_out: bool = False  # other processes keep the task busy, so wins here are left alone
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,15 @@ def held(now: float, old: Hint) -> Hint:
 def beaten(now: float, old: Hint, new: Hint) -> Hint:
     """After a win that another process had acted on first.
 
-    If that happens just as the task wakes, wins are plentiful: leave it to that process until the next look.
+    If that happens just as the task wakes, wins are plentiful: leave the task to that process.
     """
     crowded = now - old.win_at < _CROWDED and new.win_at > old.win_at
-    return new._replace(win_at=max(new.win_at, now + GOOD_FOR)) if crowded else new
+    return _sit_out(now, new) if crowded else new
+
+
+def refreshed(now: float, old: Hint, new: Hint) -> Hint:
+    """A process sits out until a look finds the task awake, with nobody running it."""
+    return _sit_out(now, new) if old.sitting_out and new.win_at > now else new
 
 
 def asleep(now: float) -> Hint:
@@ -53,7 +59,7 @@ def asleep(now: float) -> Hint:
 def outlook(tasks: list[Task], hints: dict[str, Hint], now: float) -> Outlook:
     awake, due_now, changes_at = {}, [], math.inf
     for task in tasks:
-        win_at, start_at = hints.get(task.name) or Hint()
+        win_at, start_at, _ = hints.get(task.name) or Hint()
         if start_at <= now:
             due_now.append(task.name)
         else:
@@ -63,3 +69,7 @@ def outlook(tasks: list[Task], hints: dict[str, Hint], now: float) -> Outlook:
         elif task.probability:
             changes_at = min(changes_at, win_at)
     return Outlook(awake, due_now, changes_at)
+
+
+def _sit_out(now: float, hint: Hint) -> Hint:
+    return Hint(max(hint.win_at, now + 2 * GOOD_FOR), hint.start_at, sitting_out=True)

@@ -12,8 +12,6 @@ from django.http import HttpResponse
 from django.test import AsyncClient, RequestFactory
 
 from maintenance import Batch, process, run_now, task
-from maintenance.declare import registry
-from maintenance.engine.pace import Pace
 from maintenance.middleware import MaintenanceMiddleware
 from maintenance.store import clock, states
 from maintenance.triggers import background, desk, errands, hints
@@ -217,13 +215,24 @@ def test_a_kept_connection_that_has_died_costs_no_run(database, client, monkeypa
     assert len(set(backends)) == 2 and not caplog.records
 
 
-@pytest.mark.parametrize(("awake_for", "knocks"), [(0.1, 0), (2, 1)])
-def test_a_process_that_is_beaten_to_a_busy_task_sits_out_until_its_next_look(database, awake_for, knocks):
-    task(name="job", probability=1, cooldown=3)(lambda: 1)
-    run_now("job")
-    woke = hints.Hint(win_at=clock.now() - awake_for)
-    hint = errands.knock(registry.get("job"), woke, Pace(), won=True)
-    assert (hint.win_at <= clock.now() + 3, hint.win_at <= clock.now() + hints.GOOD_FOR) == (knocks, True)
+@pytest.mark.parametrize(("awake_for", "sits_out"), [(0, True), (2, False)])
+def test_a_process_leaves_a_busy_task_to_another_until_that_one_stops(database, client, awake_for, sits_out):
+    task(name="job", probability=1, cooldown=8)(lambda: 1)
+    visit(client)
+    later_for_all(8)
+    here = desk.current.get()
+    here._stale_at, here._hints["job"] = clock.now() + 4, hints.Hint(clock.now() - awake_for)
+    run_now("job")  # as the other process
+    visit(client)
+    later_for_all(5)
+    visit(client)  # this look finds it resting
+    later_for_all(3.5)
+    visit(client)
+    assert states.read("job").runs == (2 if sits_out else 3)
+    later_for_all(2)
+    visit(client, 1)  # and this one finds it awake
+    visit(client, 1)
+    assert states.read("job").runs == 3
 
 
 def test_runs_that_overstay_grow_the_pool_to_four_threads_and_are_never_restarted(database, client):
