@@ -105,16 +105,17 @@ def sync_schedules() -> list[str]:
             "hook": None,
             "intended_date_kwarg": None,
         }
-        rows = _schedules().filter(name=f"maintenance: {cluster}"[:100])
+        name = f"maintenance: {cluster}"[:100]
+        rows = _schedules().filter(name=name)
         if not rows.exists():
-            rows.create(name=f"maintenance: {cluster}"[:100], **wanted)
+            rows.create(name=name, **wanted)
         # Two syncs at once may both create a row. Both then agree to keep the first.
         first = min(rows.values_list("pk", flat=True))
         rows.filter(pk__gt=first).delete()
         rows.update(**wanted)
         soon = timezone.now() + timedelta(minutes=2)
         rows.filter(Q(next_run__isnull=True) | Q(next_run__gt=soon)).update(next_run=timezone.now())
-        kept.append(f"maintenance: {cluster}"[:100])
+        kept.append(name)
     _schedules().filter(func=_SWEEP).exclude(name__in=kept).delete()
     return named
 
