@@ -98,15 +98,20 @@ class Guest(Shared):
         self._allowance = _LONGEST_WAIT
 
     def page(self, items: list[Any]) -> Sequence[Any]:
-        return _BreathingPage(items, self)
+        page = _BreathingPage(items)
+        page.pace = self
+        return page
 
 
 class _BreathingPage(list[Any]):
-    def __init__(self, items: list[Any], pace: Pace) -> None:
-        super().__init__(items)
-        self._pace = pace
+    """A list in every other way: Django rebuilds one as `type(page)(items)` for an `__in` lookup."""
+
+    pace = Pace()
 
     def __iter__(self) -> Iterator[Any]:
         for item in super().__iter__():
-            self._pace.breathe()
+            self.pace.breathe()
             yield item
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self[:],)
