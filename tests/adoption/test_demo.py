@@ -32,5 +32,6 @@ def test_its_own_visitors_and_cluster_maintain_it_and_it_stops_cleanly(tmp_path)
         finally:
             demo.terminate()
     assert demo.returncode == 0 and "Traceback" not in log.read_text()
+    assert set(re.findall(r"(\S+) failed \(", log.read_text())) <= {"forum.import_messages"}  # bad on purpose
     with pytest.raises(OSError, match="refused"):
         build_opener(ProxyHandler({})).open(address)
