@@ -1,16 +1,13 @@
 """An existing management command as a task."""
 
-import io
+import re
 import shlex
-import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Unpack
+from typing import Unpack
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command, get_commands
 
+from maintenance.contrib.console import Console, capturing
 from maintenance.contrib.defaults import with_defaults
 from maintenance.declare.decorator import TaskOptions, task
 from maintenance.engine.context import RunContext
@@ -19,28 +16,29 @@ from maintenance.rules import values
 from maintenance.rules.result import Reason
 
 _DAILY = 86400
-_KEPT = 8000
 
 
 def run_command(command: str, *arguments: object, **options: Unpack[TaskOptions]) -> None:
     """Declare `command.<name>`, which runs `manage.py <command> <arguments>` and keeps its output."""
-    if not isinstance(command, str) or not command.strip():
-        raise ImproperlyConfigured(f"run_command({command!r}): pass the command's name, such as 'clearsessions'.")
-    name, *words = [*shlex.split(command), *map(str, arguments)]
-    if name not in get_commands():
-        raise ImproperlyConfigured(
-            f"run_command({command!r}): there is no such command. {values.suggest(name, get_commands())}"
-        )
+    try:
+        name, *words = _words(command, arguments)
+        _check_options(options)
+    except ValueError as error:
+        raise ImproperlyConfigured(f"run_command({command!r}): {error}") from None
 
     def body(run: RunContext) -> None:
-        printed = _Tail()
+        printed = Console()
         try:
-            with _capturing(printed):
+            with capturing(printed):
                 call_command(name, *words, stdout=printed, stderr=printed, no_color=True)
         except SystemExit as stop:
             if stop.code:
-                last = printed.text.strip().rpartition("\n")[2]
-                raise RunFailed(Reason.EXCEPTION, f"{name} exited with {stop.code}. {last}".strip()) from None
+                raise RunFailed(Reason.EXCEPTION, f"{name} exited with {stop.code}. {printed.last}".strip()) from None
+        except EOFError as error:
+            if not printed.was_read:
+                raise
+            message = f"{name} asked {printed.last!r}, which nobody can answer. Pass its --no-input option."
+            raise RunFailed(Reason.EXCEPTION, message) from error
         finally:
             run._work.printed = printed.text
 
@@ -48,43 +46,30 @@ def run_command(command: str, *arguments: object, **options: Unpack[TaskOptions]
     task(**with_defaults(options, f"command.{name}", _DAILY))(body)
 
 
-class _Tail(io.TextIOBase):
-    """Keeps the end of what is written, so that a chatty command cannot fill the memory."""
-
-    text = ""
-    encoding = "utf-8"
-
-    def write(self, more: str) -> int:
-        self.text = (self.text + more)[-_KEPT:]
-        return len(more)
-
-
-class _ByThread:
-    """Stands in for sys.stdout or sys.stderr. Other threads, which may be serving visitors, write through."""
-
-    def __init__(self, real: Any) -> None:
-        self.real = real
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(_targets.get(threading.get_ident(), self.real), name)
-
-
-_targets: dict[int, _Tail] = {}
-_guard = threading.Lock()
+def _words(command: object, arguments: tuple[object, ...]) -> list[str]:
+    if not isinstance(command, str) or not command.strip():
+        raise ValueError("pass the command's name, such as 'clearsessions'.")
+    if None in arguments:
+        raise ValueError("one of its arguments is None. Is an environment variable unset?")
+    name, *words = [*shlex.split(command), *map(str, arguments)]
+    if any(word.endswith("manage.py") for word in (name, *words)) and name not in get_commands():
+        raise ValueError("leave out everything up to and including manage.py.")
+    if name not in get_commands():
+        raise ValueError(f"there is no such command. {values.suggest(name, get_commands())}")
+    # A line pasted from a crontab would otherwise hand these to the command as arguments.
+    if found := re.search(r"[<>|&;$`]", re.sub(r"'[^']*'|\"[^\"]*\"", "", command)):
+        raise ValueError(
+            f"there is no shell to read {found[0]!r}. Remove it, or quote it if the command should get it."
+        )
+    if any(word.partition("=")[0] in ("--settings", "--pythonpath") for word in words):
+        raise ValueError("it runs with this site's settings. Remove --settings and --pythonpath.")
+    return [name, *words]
 
 
-@contextmanager
-def _capturing(target: _Tail) -> Iterator[None]:
-    """Many commands use print() instead of self.stdout."""
-    with _guard:
-        if not _targets:
-            sys.stdout, sys.stderr = _ByThread(sys.stdout), _ByThread(sys.stderr)
-        _targets[threading.get_ident()] = target
-    try:
-        yield
-    finally:
-        with _guard:
-            del _targets[threading.get_ident()]
-            for stream in ("stdout", "stderr"):
-                if not _targets and isinstance(current := getattr(sys, stream), _ByThread):
-                    setattr(sys, stream, current.real)
+def _check_options(options: TaskOptions) -> None:
+    for key in options.keys() - TaskOptions.__annotations__.keys():
+        example = f"--{key.replace('_', '-')}"
+        advice = values.suggest(key, TaskOptions.__annotations__)
+        raise ValueError(f"{key!r} is not a task option. If it is the command's, add {example} to the string. {advice}")
+    if getattr(options.get("expect"), "at_least", None):
+        raise ValueError("a command reports no count, so it could never meet at_least. Use Expect(check=...).")

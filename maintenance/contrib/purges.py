@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from django.apps import apps
 from django.conf import settings
-from django.core.exceptions import ImproperlyConfigured
+from django.core.exceptions import FieldError, ImproperlyConfigured
 from django.db.models import DateField, DateTimeField, Model, Q, QuerySet
 from django.utils import timezone
 
@@ -48,7 +48,7 @@ def clear_sessions(**options: Unpack[TaskOptions]) -> None:
 def delete_older_than(
     model: type[Model] | str,
     field: str,
-    age: timedelta | float,
+    age: timedelta,
     *,
     where: Q | None = None,
     **options: Unpack[TaskOptions],
@@ -65,15 +65,16 @@ def delete_older_than(
     if field not in dates:
         advice = values.suggest(field, dates) if dates else "It has none."
         raise ImproperlyConfigured(f"{call}: {field!r} is not a date or datetime field of {meta.label}. {advice}")
-    try:
-        seconds = values.seconds(age)
-    except ValueError as error:
-        raise ImproperlyConfigured(f"{call}: the age {error}.") from None
-    if not isinstance(age, timedelta) and 0 < seconds < _HOURLY:
+    if not isinstance(age, timedelta) or age < timedelta():
         # Read as seconds, a number that was meant as days would delete nearly everything.
         raise ImproperlyConfigured(
-            f"{call}: is that seconds or days? Write timedelta(days={age}) or timedelta(seconds={age})."
+            f"{call}: the age must be a timedelta, such as timedelta(days=30), and not negative."
         )
+    seconds = age.total_seconds()
+    try:
+        chosen._base_manager.filter(where or Q())
+    except (FieldError, TypeError, ValueError) as error:
+        raise ImproperlyConfigured(f"{call}: where must be a Q object that fits {meta.label}. {error}") from None
 
     class DeleteOld(Purge):
         def items(self) -> QuerySet[Any]:

@@ -15,6 +15,7 @@ from maintenance.watch.report import TaskReport
 
 _RUNS_SHOWN = 10
 _ITEMS_SHOWN = 50
+_LINES_SHOWN = 20
 
 
 def status(terminal: Terminal, options: dict[str, Any]) -> Exit:
@@ -34,6 +35,8 @@ def status(terminal: Terminal, options: dict[str, Any]) -> Exit:
     terminal.table(header, rows)
     notes = [problem.why for problem in now.site_problems]
     notes += [f"{name}: {each.why}" for name, each in now.tasks.items() if each.unwell or each.no_worker]
+    if list(now.tasks) == [WATCHDOG]:
+        notes.append("This site declares no task. Tasks go in the maintenance_tasks.py of an app in INSTALLED_APPS.")
     for line in ["", *notes] if notes else []:
         terminal.say(line)
     return Exit.FINE
@@ -122,7 +125,7 @@ def _one_task(terminal: Terminal, each: TaskReport) -> dict[str, Any]:
         "Last run": ago(state.last_run) + (f", {state.last_status} ({state.last_reason})" if state.runs else ""),
         "Last success": ago(state.last_success),
         "Last error": state.last_error,
-        "Totals": f"{state.runs} runs, {state.failures} failed, {state.processed} processed",
+        "Totals": f"{state.runs} run{'s' * (state.runs != 1)}, {state.failures} failed, {state.processed} processed",
         "Open pass": f"{state.place.done} done, {state.place.failed} failed" if state.place.open else "",
         "Code": task.version,
     }
@@ -144,6 +147,11 @@ def _one_task(terminal: Terminal, each: TaskReport) -> dict[str, Any]:
             for run in runs
         ]
         terminal.table(("STARTED", "TRIGGER", "RESULT", "TOOK", "PROCESSED", "ERROR"), rows, "  ")
+    if runs and runs[0].output:
+        terminal.say()
+        terminal.say("Last output")
+        for line in runs[0].output.splitlines()[-_LINES_SHOWN:]:
+            terminal.say(f"  {line}")
     if items:
         terminal.say()
         terminal.say(f"Failed items ({len(items)} of {entries.count()})")

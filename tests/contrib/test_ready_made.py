@@ -1,3 +1,5 @@
+import io
+import sys
 from datetime import timedelta
 
 import pytest
@@ -6,13 +8,13 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db.models import Q
 from django.utils import timezone
 
-from maintenance import run_now
+from maintenance import Expect, run_now
 from maintenance.contrib import clear_sessions, delete_older_than, run_command
 from maintenance.declare import registry
 from maintenance.models import Run
 from tests.site.shop.models import Item
 from tests.support.marks import on_two_databases
-from tests.support.shortcuts import ending
+from tests.support.shortcuts import command, ending
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -51,7 +53,18 @@ def test_only_old_rows_that_match_go(settings, use_tz, field):
         (lambda: delete_older_than("shop.Itme", "created", 86400), "Did you mean 'shop.Item'"),
         (lambda: delete_older_than(Item, "craeted", 86400), "Did you mean 'created'"),
         (lambda: delete_older_than(Item, "created", "30d"), "timedelta"),
-        (lambda: delete_older_than(Item, "created", 30), "seconds or days"),
+        (lambda: delete_older_than(Item, "created", 3650), r"timedelta\(days=30\)"),
+        (lambda: delete_older_than(Item, "created", timedelta(-1)), "not negative"),
+        (lambda: delete_older_than(Item, "created", timedelta(1), where=Q(lable="")), "'lable'"),
+        (lambda: delete_older_than(Item, "created", timedelta(1), where={"label": ""}), "must be a Q object"),
+        (lambda: run_command("cd /srv && python manage.py chatter"), "up to and including manage.py"),
+        (lambda: run_command("chatter >/dev/null 2>&1"), "no shell to read '>'"),
+        (lambda: run_command("chatter --end $END"), "no shell"),
+        (lambda: run_command("chatter --end 'well"), "No closing quotation"),
+        (lambda: run_command("chatter --settings=other"), "Remove --settings"),
+        (lambda: run_command("chatter --end", None), "environment variable"),
+        (lambda: run_command("chatter", end="well"), "add --end to the string"),
+        (lambda: run_command("chatter", expect=Expect(at_least=1)), "reports no count"),
         (lambda: run_command("clearsesions"), "Did you mean 'clearsessions'"),
         (lambda: run_command("chatter", probability=5), "test_ready_made.py"),
     ],
@@ -76,3 +89,18 @@ def test_a_commands_output_is_kept_and_its_exit_decides(capsys, end, expected, e
     assert (ending(result), result.error) == (expected, error)
     assert Run.objects.get().output.startswith("through stdout\nthrough print\n")
     assert capsys.readouterr().out == "from another thread\n"
+    assert "through print" in command("status", "command.chatter").out
+
+
+def test_a_command_that_prompts_fails_at_once_and_leaves_the_real_input_alone(monkeypatch):
+    monkeypatch.setattr("sys.stdin", typed := io.StringIO("yes\n"))
+    Item.objects.create()
+    run_command("flush")
+    assert "Type 'yes' to continue" in (error := run_now("command.flush").error) and "--no-input" in error
+    assert (sys.stdin, typed.read(), Item.objects.count()) == (typed, "yes\n", 1)
+
+
+def test_quoted_shell_characters_reach_the_command():
+    run_command("shell --command 'print(2 > 1); print(\"$\")'")
+    run_now("command.shell")
+    assert Run.objects.get().output.endswith("True\n$\n")
