@@ -248,7 +248,10 @@ def test_a_purge_by_ranges_is_exact_across_ties_and_runs(ordering):
 def test_a_row_that_cannot_be_deleted_holds_up_no_purge():
     make_items(50, bad={17})
 
+    tried = []
+
     def protect(instance, **kwargs):
+        tried.append(instance.pk)
         assert not instance.bad
 
     @task(name="job")
@@ -260,7 +263,8 @@ def test_a_row_that_cannot_be_deleted_holds_up_no_purge():
     try:
         assert (run_now("job").processed, list(done()), list(ledgered())) == (49, [17], ["17"])
         Item.objects.bulk_create([Item(pk=3), Item(pk=30)])
-        assert (run_now("job").items_failed, list(done())) == (0, [17])
+        tried.clear()
+        assert (run_now("job").processed, list(done()), sorted(tried)) == (2, [17], [3, 30])
     finally:
         pre_delete.disconnect(protect, Item)
 
