@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from django.apps import apps
@@ -24,7 +25,7 @@ _MIDDLEWARE = "maintenance.middleware.MaintenanceMiddleware"
 
 @checks.register("maintenance")
 def check_all(**kwargs: Any) -> list[CheckMessage]:
-    groups = (_settings, _lock_cache, _requests, _sqlite, _channels, _django_q, _cluster_limits)
+    groups = (_settings, _stray_files, _lock_cache, _requests, _sqlite, _channels, _django_q, _cluster_limits)
     return [message for group in groups for message in group()]
 
 
@@ -45,6 +46,22 @@ def _settings() -> Iterator[CheckMessage]:
         yield Warning(
             message, hint="A plain number is seconds. For days, use timedelta(days=30).", id="maintenance.W009"
         )
+
+
+def _stray_files() -> Iterator[CheckMessage]:
+    """Tasks that are never found make no other sign."""
+    folders = {Path(app.path) for app in apps.get_app_configs()}
+    if urls := sys.modules.get(str(getattr(settings, "ROOT_URLCONF", "")).partition(".")[0]):
+        folders.update(map(Path, getattr(urls, "__path__", ())))
+    if base := getattr(settings, "BASE_DIR", None):
+        folders.add(Path(base))
+    ours = [module for name, module in list(sys.modules.items()) if "maintenance_task" in name]
+    loaded = {Path(file).resolve() for module in ours if (file := getattr(module, "__file__", None))}
+    for folder in sorted({folder.resolve() for folder in folders}):
+        for path in (folder / "maintenance_tasks.py", folder / "maintenance_task.py"):
+            if path.is_file() and path.resolve() not in loaded:
+                hint = "Name it maintenance_tasks.py, in an app of INSTALLED_APPS. The project's package can be one."
+                yield Warning(f"{path} is never imported, so its tasks never run.", hint=hint, id="maintenance.W011")
 
 
 def _lock_cache() -> Iterator[CheckMessage]:

@@ -4,8 +4,13 @@ Times are seconds since the epoch, so that neither USE_TZ nor a session's zone c
 Nothing has a foreign key to the state row: on MySQL each insert would share-lock it.
 """
 
+from django.apps import apps
+from django.core.exceptions import ImproperlyConfigured
 from django.db import models
 from django.utils.translation import gettext_lazy as _
+
+if not apps.is_installed("maintenance"):  # Django's own error would speak of an app_label
+    raise ImproperlyConfigured('Add "maintenance" to INSTALLED_APPS, then run `manage.py migrate`.')
 
 
 class TaskState(models.Model):

@@ -66,6 +66,8 @@ def dice(*, win: bool | str | list[str]) -> Iterator[list[Result]]:
         names = [name for name, task in registry.tasks().items() if win and task.probability]
     else:
         names = [registry.get(name).name for name in ([win] if isinstance(win, str) else win)]
+        if hopeless := [name for name in names if not registry.get(name).probability]:
+            raise ValueError(f"{hopeless[0]} has no probability, so it never wins. Use run_due() or run_task().")
     rigged, before = _RiggedDesk(names), desk.rigged
     desk.rigged = rigged
     desk.gate.close()

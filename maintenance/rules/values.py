@@ -17,6 +17,8 @@ def _is_number(value: object) -> bool:
 
 
 def fraction(value: Any) -> float:
+    if isinstance(value, str):
+        raise ValueError("is text, and must be a number from 0 to 1: for 3%, use 0.03")
     if _is_number(value) and 1 < value <= 100:
         raise ValueError(f"must be from 0 to 1: for {value:g}%, use {value / 100:g}")
     if not _is_number(value) or not 0 <= value <= 1:

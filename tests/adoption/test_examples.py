@@ -152,3 +152,20 @@ def test_with_no_set_up_a_sites_tests_get_no_query_thread_or_row_from_us(shop):
     said = shop.manage("test", "shop")
     assert "Ran 1 test" in said and "no issues" in said
     assert "1 passed" in shop.run("-m", "pytest", "--ds=mysite.settings", "shop/tests.py")
+
+
+def test_tasks_in_the_wrong_place_are_pointed_out(shop):
+    strays = ["maintenance_tasks.py", "mysite/maintenance_tasks.py", "shop/maintenance_task.py"]
+    for name in strays:
+        shop.add(name, "from maintenance import task\ntask(name='mine')(lambda: 1)")
+    said = shop.manage("migrate") + shop.manage("maintenance", "status")
+    assert [name for name in strays if f"(maintenance.W011) {shop.folder / name}" not in said] == []
+    assert "declares no task" in said
+    shop.add("settings.py", 'INSTALLED_APPS += ["mysite"]')
+    assert shop.manage("check").count("W011") == 2
+
+
+def test_the_middleware_without_the_app_says_what_to_add(shop):
+    shop.add("settings.py", 'INSTALLED_APPS.remove("maintenance")')
+    with pytest.raises(AssertionError, match='Add "maintenance" to INSTALLED_APPS'):
+        shop.run("-c", "import mysite.wsgi")

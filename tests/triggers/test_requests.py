@@ -11,7 +11,7 @@ from django.db import connection, connections
 from django.http import HttpResponse
 from django.test import AsyncClient, RequestFactory
 
-from maintenance import Batch, process, run_now, task
+from maintenance import Batch, process, run_now, task, testing
 from maintenance.middleware import MaintenanceMiddleware
 from maintenance.store import clock, states
 from maintenance.triggers import background, desk, errands, hints
@@ -206,6 +206,7 @@ def test_two_hundred_runs_leave_no_connection_open(database, client, monkeypatch
 def test_a_kept_connection_that_has_died_costs_no_run(database, client, monkeypatch, caplog):
     monkeypatch.setitem(connection.settings_dict, "CONN_MAX_AGE", 600)
     monkeypatch.setattr(background, "_LINGER", 30)
+    monkeypatch.setattr(background, "MOST_THREADS", 1)
     backends = []
     task(name="job", probability=1, cooldown=0)(lambda: backends.append(connection.connection.info.backend_pid))
     visit(client)
@@ -295,6 +296,12 @@ def test_a_function_that_keeps_overrunning_is_advised_to_become_heavy(database, 
     for _ in range(3):
         visit(client)
     assert "heavy=True" in status("job")["why"]
+
+
+def test_the_testing_dice_refuse_a_task_that_could_never_win():
+    task(name="job", cron="@daily")(lambda: 1)
+    with pytest.raises(ValueError, match="no probability"), testing.dice(win="job"):
+        pass
 
 
 def test_a_fault_of_ours_never_reaches_the_visitor(client, monkeypatch, caplog):
