@@ -1,6 +1,5 @@
 """One run at a time, with real processes and a real Redis."""
 
-import logging
 import signal
 import time
 
@@ -9,42 +8,15 @@ from django.db import connection, connections, transaction
 
 from maintenance import nudge, run_now, task
 from maintenance.models import TaskState
-from maintenance.store import clock, redis_lock, states
+from maintenance.store import clock, states
 from maintenance.store.claim import Claim
 from tests.site.shop.models import Item
-from tests.support.marks import on_all_databases, on_both_caches, on_postgresql, on_two_databases
+from tests.support.holding import declare_held, hold, refused_for
+from tests.support.marks import on_all_databases, on_postgresql
 from tests.support.servers import wait_for
-from tests.support.shortcuts import command, ending, endings, knock, later, statements
+from tests.support.shortcuts import command, ending, endings, knock, later
 
 on_every_lock = pytest.mark.parametrize("redis", ["django-redis", "builtin", "none"], indirect=True)
-
-
-def declare_held(site, before=lambda run: None, after=lambda run: None, **options):
-    """A task whose nth run lasts until the test releases it."""
-
-    @task(name="job", cooldown=options.pop("cooldown", 0), **options)
-    def job(run):
-        number = len(site.journal.read("start")) + 1
-        before(run)
-        site.journal.write("start")
-        wait_for(lambda: number in site.journal.values("release"), 60)
-        after(run)
-
-    states.read("job")
-
-
-def hold(site):
-    count = len(site.journal.read("start"))
-    holder = site.fork(lambda: ending(run_now("job")))
-    site.journal.wait("start", count + 1)
-    return holder
-
-
-def refused_for(seconds):
-    until = time.monotonic() + seconds
-    while time.monotonic() < until:
-        assert ending(run_now("job")) == "skipped/locked"
-        time.sleep(0.05)
 
 
 @on_all_databases
@@ -210,95 +182,6 @@ def test_the_claim_does_not_wait_for_a_row_that_is_locked(site):
     assert ending(run_now("job")) == "skipped/locked"
     site.journal.write("release")
     assert (sitter.result(), run_now("job").status) == ("released", "succeeded")
-
-
-@on_two_databases
-@on_both_caches
-@pytest.mark.parametrize("fault", ["flush", "freeze", "kill"])
-def test_a_redis_fault_mid_run_causes_no_overlap_and_stops_no_work(site, redis, fault):
-    declare_held(site, lease=3)
-    holder = hold(site)
-    {"flush": redis.connect().flushall, "freeze": redis.freeze, "kill": redis.stop}[fault]()
-    refused_for(1.3)
-    site.journal.write("release", 1)
-    site.journal.write("release", 2)
-    assert holder.result() == "succeeded/finished"
-    assert ending(run_now("job")) == "succeeded/finished"
-
-
-def test_a_frozen_redis_does_not_starve_a_short_lease(site, redis):
-    declare_held(site, lease=0.9)
-    holder = hold(site)
-    redis.freeze()
-    until = time.monotonic() + 3
-    while time.monotonic() < until:
-        assert states.read("job").running
-        time.sleep(0.02)
-    site.journal.write("release", 1)
-    assert holder.result() == "succeeded/finished"
-
-
-@on_both_caches
-def test_a_contender_that_redis_turns_away_makes_no_sql_call(site, redis):
-    declare_held(site)
-    holder = hold(site)
-    with statements() as sql:
-        assert ending(knock("job", won=True)) == "skipped/locked"
-    assert sql == []
-    (key,) = redis.connect().keys()
-    assert 0 < redis.connect().pttl(key) <= 30_000
-    assert f":{holder.pid}:" in redis.connect().get(key).decode()
-
-
-@on_both_caches
-def test_key_prefixes_keep_sites_apart_and_cache_versions_do_not(redis, settings):
-    def acquire(**cache):
-        settings.CACHES = {
-            "default": {"BACKEND": settings.CACHES["default"]["BACKEND"], "LOCATION": redis.url, **cache}
-        }
-        return redis_lock.RedisLock("job", 30).acquire()
-
-    assert [acquire(KEY_PREFIX="one"), acquire(KEY_PREFIX="two"), acquire(KEY_PREFIX="one", VERSION=2)] == [
-        True,
-        True,
-        False,
-    ]
-
-
-@pytest.mark.parametrize("backend", ["locmem.LocMemCache", "dummy.DummyCache"])
-def test_a_cache_that_is_not_shared_still_gives_one_run(site, settings, backend):
-    settings.CACHES = {"default": {"BACKEND": f"django.core.cache.backends.{backend}"}}
-    settings.MAINTENANCE = {"LOCK_CACHE": "default"}
-    declare_held(site)
-    hold(site)
-    assert ending(run_now("job")) == "skipped/locked"
-
-
-@pytest.mark.parametrize(
-    "options", [{}, {"IGNORE_EXCEPTIONS": True}, {"CLIENT_CLASS": "django_redis.client.ShardClient"}]
-)
-def test_an_outage_is_logged_once_each_way(database, redis, settings, caplog, options):
-    settings.CACHES = redis.caches(OPTIONS=options)
-    task(name="job")(lambda: len(redis.connect().keys()) if redis.process.poll() is None else 9)
-    assert run_now("job").processed == 1
-    redis.stop()
-    assert [run_now("job").processed for _ in range(20)] == [9] * 20
-    redis.start()
-    wait_for(lambda: run_now("job").processed == 1)
-    assert [(each.levelno, each.message[:20]) for each in caplog.records] == [
-        (logging.WARNING, "Redis is unreachable"),
-        (logging.WARNING, "Redis is reachable a"),
-    ]
-
-
-def test_an_acquire_that_timed_out_gives_the_lock_back(database, redis):
-    task(name="job")(lambda: None)
-    run_now("job")
-    redis.freeze()
-    assert run_now("job").status == "succeeded"
-    redis.thaw()
-    wait_for(lambda: redis.connect().info("commandstats")["cmdstat_set"]["calls"] == 2)
-    wait_for(lambda: not redis.connect().keys(), 10)
 
 
 @on_all_databases

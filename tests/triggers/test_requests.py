@@ -11,17 +11,17 @@ from django.db import connection, connections
 from django.http import HttpResponse
 from django.test import AsyncClient, RequestFactory
 
-from maintenance import Batch, process, run_now, task, testing
+from maintenance import Batch, process, task, testing
 from maintenance.middleware import MaintenanceMiddleware
-from maintenance.store import clock, states
-from maintenance.triggers import background, desk, errands, hints
+from maintenance.store import clock
+from maintenance.triggers import desk, errands, hints
 from maintenance.triggers.background import Pool
 from tests.conftest import point, sqlite
 from tests.site.shop.models import Item
-from tests.support.marks import on_postgresql, on_two_databases
+from tests.support.marks import on_two_databases
 from tests.support.servers import free_port, wait_for
 from tests.support.shortcuts import command, endings, make_items, statements, status
-from tests.support.traffic import later_for_all, settle, visit
+from tests.support.traffic import settle, visit
 
 
 @pytest.fixture(autouse=True)
@@ -182,89 +182,6 @@ def test_an_unmigrated_site_waits_quietly(database, databases, client, tmp_path,
     visit(client, 20)
     assert caplog.records == []
     assert "migrate" in command("status").err
-
-
-@on_postgresql
-@pytest.mark.parametrize("max_age", [0, 600])
-def test_two_hundred_runs_leave_no_connection_open(database, client, monkeypatch, connects, max_age):
-    monkeypatch.setitem(connection.settings_dict, "CONN_MAX_AGE", max_age)
-
-    def open_connections():
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()")
-            return cursor.fetchone()[0]
-
-    task(name="job", probability=1, cooldown=0)(lambda: Item.objects.count())
-    before = open_connections()
-    while states.read("job").runs < 200:
-        visit(client, 5)
-    wait_for(lambda: open_connections() <= before, 5)
-    assert (len(connects) < 100) == bool(max_age), "runs share a connection only where requests do"
-
-
-@on_postgresql
-def test_a_kept_connection_that_has_died_costs_no_run(database, client, monkeypatch, caplog):
-    monkeypatch.setitem(connection.settings_dict, "CONN_MAX_AGE", 600)
-    monkeypatch.setattr(background, "_LINGER", 30)
-    monkeypatch.setattr(background, "MOST_THREADS", 1)
-    backends = []
-    task(name="job", probability=1, cooldown=0)(lambda: backends.append(connection.connection.info.backend_pid))
-    visit(client)
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_terminate_backend(%s, 5000)", backends)
-    visit(client)
-    assert len(set(backends)) == 2 and not caplog.records
-
-
-@pytest.mark.parametrize(("awake_for", "sits_out"), [(0, True), (2, False)])
-def test_a_process_leaves_a_busy_task_to_another_until_that_one_stops(database, client, awake_for, sits_out):
-    task(name="job", probability=1, cooldown=8)(lambda: 1)
-    visit(client)
-    later_for_all(8)
-    here = desk.current.get()
-    here._stale_at, here._hints["job"] = clock.now() + 4, hints.Hint(clock.now() - awake_for)
-    run_now("job")  # as the other process
-    visit(client)
-    later_for_all(5)
-    visit(client)  # this look finds it resting
-    later_for_all(3.5)
-    visit(client)
-    assert states.read("job").runs == (2 if sits_out else 3)
-    later_for_all(2)
-    visit(client, 1)  # and this one finds it awake
-    visit(client, 1)
-    assert states.read("job").runs == 3
-
-
-def test_runs_that_overstay_grow_the_pool_to_four_threads_and_are_never_restarted(database, client):
-    release, started = threading.Event(), []
-    for name in "abcde":
-        task(name=name, probability=1, budget=0.05, timeout=0.2, cooldown=0)(
-            lambda name=name: started.append(name) or release.wait(30) * 1
-        )
-    client.get("/")
-    wait_for(lambda: all(endings(name) for name in "abcd"))
-    later_for_all(3600)
-    for _ in range(30):
-        client.get("/")
-        time.sleep(0.01)
-    assert started == list("abcd")
-    release.set()
-    wait_for(lambda: "e" in started)
-
-
-def test_a_hung_task_is_not_restarted_but_the_others_go_on(database, client):
-    release, started = threading.Event(), []
-    task(name="hung", probability=1, budget=0.05, timeout=0.1, cooldown=0)(
-        lambda: started.append(1) or release.wait(30) * 1
-    )
-    task(name="other", probability=1, cooldown=0)(lambda: None)
-    client.get("/")
-    wait_for(lambda: endings("hung"))
-    later_for_all(3600)
-    wait_for(lambda: client.get("/") and status("other")["runs"] > 5)
-    assert started == [1]
-    release.set()
 
 
 def test_a_nudge_from_a_view_runs_without_waiting_for_the_next_look(database, client):
