@@ -17,6 +17,7 @@ DATABASES = {
         "USER": "test",
         "HOST": "127.0.0.1",
         "PORT": os.environ["SOAK_POSTGRESQL"],
+        "CONN_MAX_AGE": 600 if os.environ["SOAK_HOST"] == "steady" else 0,
         "OPTIONS": {"sslmode": "disable", "gssencmode": "disable"},  # the proxy reads statements
     }
 }
