@@ -99,14 +99,14 @@ def writes():
                     bookmark.save(update_fields=["position"])
 
     compare("process_page / a loop in one transaction", 5000, 9, in_one_transaction, "by_page", "PeerWrite", 0.9)
-    compare("process / a loop committing row and cursor", 2000, 9, committing_row_and_cursor, "by_item", None, 1.0)
+    compare("process / a loop committing row and cursor", 1000, 31, committing_row_and_cursor, "by_item", None, 1.0)
 
 
 def scan():
     compare(
         "read-only scan / QuerySet.iterator()",
         100_000,
-        7,
+        15,
         lambda: read(Row.objects.iterator()),
         "scan",
         "PeerScan",

@@ -26,6 +26,6 @@ def report(label, numerators, denominators, *, at_most=None, at_least=None, note
     target = f"<= {at_most}" if at_most else f">= {at_least}" if at_least else ""
     verdict = "" if not target else "met" if (at_least or 0) <= middle <= (at_most or middle) else "MISSED"
     print(
-        f"{label:<66} {middle:6.2f} ({min(ratios):.2f} to {max(ratios):.2f})  {target:<8} {verdict:<7}{note}",
+        f"{label:<66} {middle:6.3f} ({min(ratios):.2f} to {max(ratios):.2f})  {target:<8} {verdict:<7}{note}",
         flush=True,
     )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from django.db import OperationalError
@@ -66,10 +67,14 @@ class Claim:
         """The last statement of each of the run's transactions: save `changes` and renew, or roll back."""
         if not self.task.lock:
             return
-        # The revision too: after a commit whose answer was lost, the cursor in memory is behind the stored one.
-        where = "fence = %s AND revision = %s" + _idle_limit(self.task)
-        if not states.update(self.task.name, changes, where, [self.fence, self.state.revision], lease=self.task.lease):
+        expected = [self.fence, self.state.revision]
+        if not states.update(self.task.name, changes, self._still_ours, expected, lease=self.task.lease):
             raise LockLost
+
+    @cached_property
+    def _still_ours(self) -> str:
+        # The revision too: after a commit whose answer was lost, the cursor in memory is behind the stored one.
+        return "fence = %s AND revision = %s" + _idle_limit(self.task)
 
     def committed(self, changes: Mapping[str, Any]) -> None:
         """Keep `state` in step. If this is missed, the stale revision makes `finish` read afresh."""

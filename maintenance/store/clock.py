@@ -7,7 +7,7 @@ from django.conf import settings
 from django.utils import timezone
 
 _NOW = {
-    "postgresql": "EXTRACT(EPOCH FROM clock_timestamp())::float8",
+    "postgresql": "date_part('epoch', clock_timestamp())",
     "sqlite": "((julianday('now') - 2440587.5) * 86400.0)",
     "mysql": "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6)",
 }

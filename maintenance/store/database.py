@@ -1,8 +1,8 @@
 """The differences between databases: transactions, waiting for rows, and what counts as an outage."""
 
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 from django.db import (
@@ -47,11 +47,18 @@ def is_migrated(model: Any = TaskState) -> bool:
     return model._meta.db_table in connections[router.db_for_write(model)].introspection.table_names()
 
 
-@contextmanager
-def writing(*aliases: str) -> Iterator[None]:
+def writing(*aliases: str) -> AbstractContextManager[object]:
     """One transaction on each database. The last one named commits first."""
+    names = aliases or [alias()]
+    if len(names) == 1 and connections[names[0]].vendor != "sqlite":
+        return transaction.atomic(using=names[0])  # the usual case, which each item pays for
+    return _writing_to_all(dict.fromkeys(names))
+
+
+@contextmanager
+def _writing_to_all(aliases: Iterable[str]) -> Iterator[None]:
     with ExitStack() as stack:
-        for name in dict.fromkeys(aliases or [alias()]):
+        for name in aliases:
             each: Any = connections[name]
             if each.vendor != "sqlite":
                 stack.enter_context(transaction.atomic(using=name))

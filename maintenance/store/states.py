@@ -17,6 +17,7 @@ from maintenance.store import beats, clock, database
 STATES, CONTROLS, _LEDGER = (model._meta.db_table for model in (TaskState, Control, FailedItem))
 COLUMNS = [field.name for field in fields(Record)]
 _JSON = {"holder": Holder, "place": Place, "tallies": Tallies}
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 _SELECTED = {
     **{name: f"s.{name}" for name in COLUMNS},
     **{name: f"c.{name}" for name in ("paused", "resumed_at", "nudges", "nudged_at", "forced_at", "queued_until")},
@@ -99,7 +100,7 @@ def _decode(row: dict[str, Any], now: float) -> State:
 
 
 def _encode(value: Holder | Place | Tallies | None) -> str:
-    return "" if value is None else json.dumps(vars(value), separators=(",", ":"))
+    return "" if value is None else _ENCODER.encode(vars(value))
 
 
 def _create(names: list[str]) -> None:
