@@ -18,6 +18,7 @@ CHECKS = {
     "written once": rows.once,
     "none lost": rows.complete,
     "overlap": overlap.check,
+    "lock kept": overlap.kept,
     "requests": hosting.requests,
     "recovery": recovery.check,
     "alerted once": alerts.once,
@@ -27,7 +28,7 @@ CHECKS = {
 # For each part taken out: the fault that it guards against, and the check that must notice.
 PROOFS = {
     "fencing": ("freeze", "written once"),
-    "renewal": ("flush_redis", "overlap"),
+    "renewal": ("flush_redis", "lock kept"),
     "the_claim": ("flush_redis", "overlap"),
 }
 _PROOF_FAULTS = 100  # at most: a proof ends with the first storm that shows the violation
