@@ -7,6 +7,8 @@ from benchmarks.soak.checker import Verdict
 
 # Two moments differ in which runs are on, and each run holds two threads and two connections.
 _ROOM = 2 * len(terms.TASKS)
+# Each of steady's two workers can keep a connection on five threads, and has none just after a fault has cut them.
+_KEPT = {"postgresql connections": 10, "descriptors": 10}
 _MEMORY_GROWTH = 1.1
 
 
@@ -41,6 +43,6 @@ def flat(evidence):
         level = median if name == "memory" else min
         before, after = (level(gauges[name] for gauges in window) for window in (early, late))
         figures.append(f"{name} {before:.0f} to {after:.0f}" + (" MB" if name == "memory" else ""))
-        if after > (before * _MEMORY_GROWTH if name == "memory" else before + _ROOM):
+        if after > (before * _MEMORY_GROWTH if name == "memory" else before + _ROOM + _KEPT.get(name, 0)):
             violations.append(f"{name} grew from {before:.0f} to {after:.0f}")
     return Verdict(", ".join(figures), violations)
