@@ -52,9 +52,9 @@ def _words(command: object, arguments: tuple[object, ...]) -> list[str]:
     if None in arguments:
         raise ValueError("one of its arguments is None. Is an environment variable unset?")
     name, *words = [*shlex.split(command), *map(str, arguments)]
-    if any(word.endswith("manage.py") for word in (name, *words)) and name not in get_commands():
-        raise ValueError("leave out everything up to and including manage.py.")
     if name not in get_commands():
+        if any(word.endswith("manage.py") for word in (name, *words)):
+            raise ValueError("leave out everything up to and including manage.py.")
         raise ValueError(f"there is no such command. {values.suggest(name, get_commands())}")
     # A line pasted from a crontab would otherwise hand these to the command as arguments.
     if found := re.search(r"[<>|&;$`]", re.sub(r"'[^']*'|\"[^\"]*\"", "", command)):

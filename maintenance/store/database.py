@@ -127,14 +127,14 @@ def left_open() -> bool:
     )
 
 
-def is_connected() -> bool:
-    return any(each.connection is not None for each in connections.all(initialized_only=True))
+def kept() -> list[Any]:
+    """This thread's open connections."""
+    return [each for each in connections.all(initialized_only=True) if each.connection is not None]
 
 
 def drop_dead() -> None:
     """Make sure that any connection which this thread has kept still works."""
-    kept: list[Any] = [each for each in connections.all(initialized_only=True) if each.connection is not None]
-    if not all(each.is_usable() for each in kept):
+    if not all(each.is_usable() for each in kept()):
         reset()
 
 

@@ -110,7 +110,7 @@ class Pool:
         while taken := self._wait():
             while taken:
                 self._do(*taken)
-                taken = self._wait(_LINGER) if database.is_connected() else None
+                taken = self._wait(_LINGER) if database.kept() else None
             database.reset()
 
     def _wait(self, at_most: float = math.inf) -> tuple[str, bool] | None:
