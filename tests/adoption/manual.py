@@ -23,6 +23,12 @@ def commands(page):
     return [words[2:] for words in lines if words[:2] == ["python", "manage.py"]]
 
 
+def run(*command, **how):
+    done = subprocess.run(command, capture_output=True, text=True, **how)
+    assert done.returncode == 0, f"{command}\n{done.stdout}\n{done.stderr}"
+    return done
+
+
 class FreshSite:
     """With no `python`, it uses this one and the package in the checkout."""
 
@@ -49,10 +55,7 @@ class FreshSite:
                 self.add(named[1], block)
 
     def run(self, *arguments):
-        done = subprocess.run(
-            [self.python, *arguments], cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=200
-        )
-        assert done.returncode == 0, f"{arguments}\n{done.stdout}\n{done.stderr}"
+        done = run(self.python, *arguments, cwd=self.folder, env=self.env, timeout=200)
         return done.stdout + done.stderr
 
     def manage(self, *arguments):

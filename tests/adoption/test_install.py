@@ -11,24 +11,18 @@ from http.client import HTTPConnection
 import django
 import pytest
 
-from tests.adoption.manual import FreshSite, blocks, commands
+from tests.adoption.manual import FreshSite, blocks, commands, run
 from tests.support.processes import ROOT
 from tests.support.servers import HOST, free_port, wait_for
 
 pytestmark = pytest.mark.slow
 
 
-def run(*command, cwd=None):
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
     """The checkout as it stands, committed or not, as a repository of its own."""
     folder = tmp_path_factory.mktemp("clone")
-    for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
+    for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).stdout.splitlines():
         if (ROOT / name).exists():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, folder / name)
@@ -47,7 +41,7 @@ def wheel(clone, tmp_path_factory):
 
 def test_the_wheel_holds_all_of_the_package_and_nothing_else(clone, wheel):
     held = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
-    assert held == set(run("git", "ls-files", "maintenance", cwd=clone).splitlines())
+    assert held == set(run("git", "ls-files", "maintenance", cwd=clone).stdout.splitlines())
     assert "maintenance/py.typed" in held
 
 

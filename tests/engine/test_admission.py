@@ -9,13 +9,9 @@ from django.utils import timezone
 from maintenance import UnknownTask, nudge, run_now, task
 from maintenance.store import states
 from tests.support.marks import on_all_databases
-from tests.support.shortcuts import command, ending, knock, later, status
+from tests.support.shortcuts import command, ending, fail, knock, later, status
 
 pytestmark = [on_all_databases, pytest.mark.usefixtures("database")]
-
-
-def fail():
-    raise ValueError("boom")
 
 
 def test_cooldown_holds_back_wins_but_not_forced_runs():

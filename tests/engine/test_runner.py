@@ -14,13 +14,9 @@ from maintenance.models import Run
 from tests.site.shop.models import Item, Part
 from tests.support.marks import on_all_databases
 from tests.support.servers import wait_for
-from tests.support.shortcuts import command, ending, endings, knock, later, statements, status
+from tests.support.shortcuts import command, ending, endings, fail, knock, later, statements, status
 
 pytestmark = [on_all_databases, pytest.mark.usefixtures("database")]
-
-
-def fail():
-    raise ValueError("boom")
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,10 @@ def knock(name, trigger=Trigger.REQUEST, **how):
     return runner.attempt(registry.get(name), Knock(trigger=trigger, **how)).result
 
 
+def fail():
+    raise ValueError("boom")
+
+
 def ending(result):
     return f"{result.status}/{result.reason}"
 
