@@ -1,4 +1,5 @@
 import os
+import traceback
 
 from django.contrib import admin
 from django.db.models import F
@@ -25,6 +26,11 @@ def touch_all(request):
 def nudging(request, name):
     nudge(name)
     return HttpResponse("nudged")
+
+
+def handler500(request):
+    """So that a failing test shows what went wrong in the server's process."""
+    return HttpResponse(traceback.format_exc(), status=500, content_type="text/plain")
 
 
 urlpatterns = [
