@@ -18,7 +18,7 @@ from maintenance.process import log
 from maintenance.rules.options import Limits
 from maintenance.rules.result import Reason
 from maintenance.rules.state import Place
-from maintenance.store import ledger
+from maintenance.store import database, ledger, patience
 
 
 class ItemDied(Exception):
@@ -84,7 +84,7 @@ class Steps:
             work.knock.on_progress(done + failed)
 
     def page(self, items: list[Any] | Span, after: Any) -> bool:
-        """Try several items at once. If that fails, nobody is charged."""
+        """Try several items at once. If that fails, or meets a locked row, nobody is charged."""
         return self._handle(items, None, after=after) is None
 
     def new_item(self, item: Any, cursor: Any) -> None:
@@ -146,21 +146,30 @@ class Steps:
         else:
             handler = partial(self._batch.process, items[0])
         streak = self.place.streak
-        error = self._call(handler, also_write, done=len(items), streak=[], outage=False, **self._moved_on(), **changes)
+        changes |= {"done": len(items), "streak": [], "outage": False, **self._moved_on()}
+        error = self._call(handler, also_write, give_way=len(items) > 1 and self._work.task.atomic, **changes)
         if error is None and streak:
             self.close_streak(streak)
         return error
 
     def _call(
-        self, handler: Callable[[], object], also_write: Callable[[], object] | None = None, **changes: Any
+        self,
+        handler: Callable[[], object],
+        also_write: Callable[[], object] | None = None,
+        *,
+        give_way: bool = False,
+        **changes: Any,
     ) -> BaseException | None:
-        """Call the task's code and commit. Returns an error that is the item's own, and raises any other."""
+        """Call the task's code and commit. Returns an error that is the item's or page's own, and raises any other."""
         work = self._work
         work.heartbeat.check_in(finishing=True)
         reported, notices = (work.processed, work.failed), list(work.notices)
 
         def write() -> None:
-            if work.task.atomic:
+            if give_way:
+                with patience.giving_way(self._source.alias):
+                    handler()
+            elif work.task.atomic:
                 handler()
             if also_write:
                 also_write()
@@ -172,7 +181,7 @@ class Steps:
             self.save(write, also=self._source.alias if work.task.atomic else "", **changes)
         except BaseException as error:
             (work.processed, work.failed), work.notices = reported, notices
-            if ends_the_run(error, work.knock.interrupts):
+            if ends_the_run(error, work.knock.interrupts) and not (give_way and database.is_row_locked(error)):
                 raise
             return error
         return None

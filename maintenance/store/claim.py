@@ -13,7 +13,7 @@ from maintenance.rules.options import Options
 from maintenance.rules.result import Reason, Status
 from maintenance.rules.settle import Outcome, settle
 from maintenance.rules.state import Holder, State
-from maintenance.store import beats, clock, database, history, states
+from maintenance.store import beats, clock, database, history, patience, states
 
 
 class LockLost(BaseException):
@@ -51,7 +51,7 @@ class Claim:
                 f" AND NOT EXISTS (SELECT 1 FROM {states.CONTROLS} c WHERE c.name = {states.STATES}.name AND c.paused)"
             )
         try:
-            with database.impatient() as condition:
+            with patience.impatient() as condition:
                 taken = states.update(task.name, changes, where + condition, [state.revision], lease=task.lease)
         except OperationalError as error:
             if not database.is_busy(error):
@@ -109,7 +109,7 @@ def end(task: Options, state: State, holder: Holder, outcome: Outcome, *, impati
     stored = outcome.result.status is not Status.IDLE
     try:
         with (
-            database.impatient() if impatient else nullcontext("") as condition,
+            patience.impatient() if impatient else nullcontext("") as condition,
             database.writing() if stored else nullcontext(),
         ):
             if stored:

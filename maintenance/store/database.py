@@ -1,4 +1,4 @@
-"""The differences between databases: transactions, waiting for rows, and what counts as an outage."""
+"""The differences between databases: transactions, connections, and what counts as an outage."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -73,31 +73,11 @@ def _writing_to_all(aliases: Iterable[str]) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def impatient() -> Iterator[str]:
-    """Wait at most a second for a lock. Yields a condition to add to the statement's WHERE."""
-    each = connection()
-    if each.vendor == "postgresql":
-        yield "" if each.in_atomic_block else " AND set_config('lock_timeout', '1s', true) IS NOT NULL"
-        return
-    each.ensure_connection()
-    with ExitStack() as stack:
-        # These are settings of the driver's connection, so they bypass Django's query log.
-        cursor = each.connection.cursor()
-        stack.callback(cursor.close)
-        with each.wrap_database_errors:
-            if each.vendor == "sqlite":
-                (before,) = cursor.execute("PRAGMA busy_timeout").fetchone()
-                cursor.execute("PRAGMA busy_timeout = 1000")
-                restore = f"PRAGMA busy_timeout = {before}"
-            else:
-                cursor.execute("SET @maintenance_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = 1")
-                restore = "SET innodb_lock_wait_timeout = @maintenance_wait"
-        try:
-            yield ""
-        finally:
-            with suppress(each.Database.Error):
-                cursor.execute(restore)
+def is_row_locked(error: BaseException) -> bool:
+    """Whether a statement was refused a row that another transaction holds."""
+    if not isinstance(error, OperationalError):
+        return False
+    return _sqlstate(error) in ("55P03", "40P01") or error.args[:1] in ((1205,), (1213,))  # timeout, deadlock
 
 
 def is_busy(error: BaseException) -> bool:
@@ -110,13 +90,17 @@ def is_outage(error: BaseException) -> bool:
         return True
     if not isinstance(error, DatabaseError):
         return False
-    code = getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "pgcode", None)
-    if str(code).startswith(_SQLSTATES):
+    code = _sqlstate(error)
+    if code.startswith(_SQLSTATES):
         return True
     # psycopg's own errors have no code, and their words vary: "SSL SYSCALL error: EOF detected".
     if isinstance(error, OperationalError) and not code and type(error.__cause__).__module__.startswith("psycopg"):
         return True
     return is_busy(error) or (isinstance(error, OperationalError | ProgrammingError) and bool(_LOST.search(str(error))))
+
+
+def _sqlstate(error: BaseException) -> str:
+    return str(getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "pgcode", None) or "")
 
 
 def left_open() -> bool:

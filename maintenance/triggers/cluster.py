@@ -66,7 +66,8 @@ def work(name: str) -> None:
         return
     staleness.check_self()
     seconds = _slice_seconds(cluster)
-    pace: Pace = Shared() if database.connection().vendor == "sqlite" else Shared(page_seconds=min(seconds / 4, 1.0))
+    # A page must end or give way within a second, when PostgreSQL would fail a visitor who is deadlocked with it.
+    pace: Pace = Shared() if database.connection().vendor == "sqlite" else Shared(page_seconds=min(seconds / 4, 0.5))
     knock = Knock(
         trigger=Trigger.SCHEDULE,
         cluster=cluster,

@@ -1,5 +1,6 @@
 """Real gunicorn and uvicorn."""
 
+import random
 import signal
 from itertools import pairwise
 
@@ -98,7 +99,8 @@ def test_on_shutdown_a_batch_stops_at_the_next_item(site):
 )
 def test_a_visitor_who_writes_to_the_batchs_rows_waits_for_only_a_few_items(site, handler):
     """Counted in the batch's own items of 10 ms, so that a slow machine cannot fail it."""
-    make_items(3000)
+    # Stored out of order, as in any used table, so that the visitor takes the rows in another order than the batch.
+    Item.objects.bulk_create(Item(pk=pk) for pk in random.Random(1).sample(range(1, 3001), 3000))
     site.tasks(f"""
         @task(name="job", probability=1, budget=60)
         class Job(Batch):
