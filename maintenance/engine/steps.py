@@ -83,9 +83,9 @@ class Steps:
         if work.knock.on_progress and done + failed:
             work.knock.on_progress(done + failed)
 
-    def page(self, items: list[Any] | Span, after: Any) -> bool:
+    def page(self, items: list[Any] | Span, after: Any) -> None:
         """Try several items at once. If that fails, or meets a locked row, nobody is charged."""
-        return self._handle(items, None, after=after) is None
+        self._handle(items, None, after=after)
 
     def new_item(self, item: Any, cursor: Any) -> None:
         error = (
