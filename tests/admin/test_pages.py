@@ -11,13 +11,9 @@ from maintenance.store import clusters, controls, outbox, states
 from tests.admin.pages import NAME, VERBS, act, every_page, first, hold, main, url, words
 from tests.site.shop.models import PairKey, TextKey, UuidKey
 from tests.support.marks import on_two_databases
-from tests.support.shortcuts import later, statements
+from tests.support.shortcuts import fail, later, statements
 
 MARKUP = '"><script>alert(1)</script>'
-
-
-def fail():
-    raise ValueError("boom")
 
 
 def task_page(client, name=NAME):
