@@ -11,6 +11,7 @@ import pytest
 from django.apps import apps
 from django.core.management import call_command
 from django.db import connections
+from django.db.backends.signals import connection_created
 from django.db.utils import ConnectionHandler
 
 from maintenance import process
@@ -144,3 +145,17 @@ def clean_slate():
     clock.travelled = clock._skew = 0.0
     for memory in (runner.local_rest, process.shutdown, errands._troubles, staleness._watch, delivery._calls):
         memory.reset()
+
+
+@pytest.fixture
+def connects():
+    """Each database connection that a background thread opens."""
+    opened = []
+
+    def note(**kwargs):
+        if threading.current_thread().name.startswith("maintenance"):
+            opened.append(1)
+
+    connection_created.connect(note)
+    yield opened
+    connection_created.disconnect(note)
