@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from asgiref.sync import async_to_sync
@@ -14,6 +15,8 @@ from maintenance.rules.expect import call_with
 from maintenance.rules.result import Reason
 from maintenance.rules.settle import served
 from maintenance.store import clock
+
+_LAZY = (GeneratorType, AsyncGeneratorType, CoroutineType, map, filter)
 
 
 def run_function(work: Work, run: RunContext) -> Reason:
@@ -40,18 +43,33 @@ def run_function(work: Work, run: RunContext) -> Reason:
 
 def _call(work: Work, run: RunContext) -> Reason:
     returned = call_with(work.task.body, run)
-    if inspect.isawaitable(returned):
+    while inspect.isawaitable(returned):
         returned = async_to_sync(_wait_for)(returned)
-    if returned is not None:
-        if not isinstance(returned, int) or not 0 <= returned < 2**53:
-            shown = returned if isinstance(returned, int | float) else f"a {type(returned).__name__}"
-            raise RunFailed(Reason.EXCEPTION, f"The task returned {shown}. Return None, or how many things it did.")
-        work.processed = int(returned) or work.processed
+    require_ran(returned)
+    count = _count(returned)
+    work.processed = count or work.processed
     if work.failed and not work.processed:
         raise RunFailed(Reason.TOO_MANY_ERRORS, f"The task reported {work.failed} failed and none processed.")
-    reason = Reason.NOTHING_TO_DO if returned == 0 and not work.processed else Reason.FINISHED
+    reason = Reason.NOTHING_TO_DO if count == 0 and not work.processed else Reason.FINISHED
     work.judge(reason, work.processed, work.failed)
     return reason
+
+
+def require_ran(returned: object) -> None:
+    """Refuse what a task's code returned if it is work that has yet to be done."""
+    if isinstance(returned, _LAZY):
+        if isinstance(returned, CoroutineType):
+            returned.close()
+        message = f"The task returned a {type(returned).__name__}, whose code never ran. Do the work before returning."
+        raise RunFailed(Reason.EXCEPTION, message)
+
+
+def _count(returned: object) -> int | None:
+    """How many things the function says that it did. Any other value is not an error: the work is done by now."""
+    match returned:
+        case int(count) | tuple((int(count), dict())) if 0 <= count < 2**53:  # the pair comes from delete()
+            return int(count)
+    return None
 
 
 async def _wait_for(pending: Awaitable[object]) -> object:

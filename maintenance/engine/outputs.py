@@ -27,6 +27,8 @@ class Outputs:
         target = Path(path).resolve()
         if target in self._drafts:
             raise ValueError(f"This run has already opened {target}. Keep the file that run.output() gave you.")
+        if target.is_dir():
+            raise IsADirectoryError(f"run.output() needs the path of a file, and {target} is a folder.")
         target.parent.mkdir(parents=True, exist_ok=True)
         prefix = f".{target.name[:100]}."
         for leftover in target.parent.glob(f"{glob.escape(prefix)}{'?' * 32}{_SUFFIX}"):

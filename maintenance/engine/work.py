@@ -63,8 +63,6 @@ class Work:
                 notice()
             saved, asked = changes(), time.monotonic()
             self.claim.confirm(saved)
-            if publish:
-                self.outputs.publish()
             # Run here instead of by Django, where one that raises would drop the rest and look like a rollback.
             for each, (mark, _) in zip(involved, marks, strict=True):
                 callbacks += [entry[1] for entry in each.run_on_commit[mark:]]
@@ -72,8 +70,12 @@ class Work:
         self.claim.committed(saved)
         self.heartbeat.renewed(asked)
         self.notices.clear()
-        for callback in callbacks:
-            self._after_commit(callback)
+        try:
+            if publish:  # only now, since a deferred constraint can fail the commit itself
+                self.outputs.publish()
+        finally:
+            for callback in callbacks:
+                self._after_commit(callback)
 
     @contextmanager
     def unwrapped(self) -> Iterator[None]:
