@@ -132,7 +132,8 @@ def _perform(work: Work) -> tuple[Outcome, BaseException | None]:
         with work.unwrapped():
             wanted = knock.forced or task.when is None or call_with(task.when, run)
         if not wanted:
-            reason, work.served = Reason.CONDITION, True
+            # An open pass keeps its slot and its nudges for when it goes on.
+            reason, work.served = Reason.CONDITION, not (task.is_batch and work.claim.state.place.open)
         elif task.is_batch:
             reason = run_batch(work, run, asked=knock.forced or knock.won)
         else:

@@ -9,6 +9,7 @@ from django.utils.translation import ngettext
 
 from maintenance.rules import due, expect
 from maintenance.rules.options import Options
+from maintenance.rules.result import Reason
 from maintenance.rules.state import State
 from maintenance.rules.words import span
 
@@ -53,7 +54,10 @@ def problems(task: Options, state: State, around: Surroundings) -> dict[Health, 
 
 def verdict(task: Options, state: State) -> str:
     """How the code that this process has loaded has fared: passed, pending or failed."""
-    return str(state.tallies.versions.get(task.version, {}).get("verdict", "pending"))
+    stored = str(state.tallies.versions.get(task.version, {}).get("verdict", "pending"))
+    held_back = state.place.open and state.last_reason == Reason.CONDITION
+    unfinished = task.is_batch and (held_back or state.retry_at is not None or state.quarantined)
+    return "pending" if stored == "passed" and unfinished else stored
 
 
 def _stuck(task: Options, state: State) -> str:

@@ -57,10 +57,10 @@ def settle(task: Options, state: State, holder: Holder, outcome: Outcome, now: f
         tallies=deepcopy(state.tallies),
         **(served(holder, now) if outcome.served else {}),
     )
-    if result.status in (Status.SUCCEEDED, Status.IDLE):
+    # A run that `when` turned away looked at nothing, so it is no success.
+    if result.status in (Status.SUCCEEDED, Status.IDLE) and result.reason is not Reason.CONDITION:
         new.last_success = holder.started
-        # A run that `when` turned away looked at nothing, so "since the last success" must reach past it.
-        if outcome.served and result.reason is not Reason.CONDITION:
+        if outcome.served:
             new.watermark = holder.opened
     if holder.trigger == "request" and not task.is_batch and result.status is not Status.IDLE:
         new.overruns = state.overruns + 1 if outcome.duration > task.budget else 0
@@ -86,7 +86,7 @@ def _streak_after(state: State, result: Result) -> int:
         return state.streak + 1
     # Finding nothing while failed items wait for their retry is no recovery. Nor is being stopped at once.
     no_news = not result.processed and (result.status is Status.PARTIAL or state.retry_at is not None)
-    return state.streak if no_news else 0
+    return state.streak if no_news or result.reason is Reason.CONDITION else 0
 
 
 def _wait_after(new: State, result: Result, jitter: float) -> float:
