@@ -72,7 +72,7 @@ class Purge(Batch):
     """Deletes what `items` returns, a page at a time."""
 
     def process_page(self, items: Sequence[Any], /) -> None:
-        # Filtering items() again spares a row that stopped matching after the page was read.
+        """Delete the page. Its rows are locked by now, and still match."""
         self.items().filter(pk__in=[item.pk for item in items]).delete()
 
 

@@ -7,11 +7,12 @@ from typing import Any
 
 from maintenance import text
 from maintenance.declare import validate
-from maintenance.declare.batch import Batch, Feed, Purge
+from maintenance.declare.batch import Batch, Feed
 from maintenance.engine.context import RunContext
 from maintenance.engine.endings import RunFailed
 from maintenance.engine.feed import Fetched
-from maintenance.engine.rows import Rows, Span
+from maintenance.engine.purge import Span
+from maintenance.engine.rows import Rows
 from maintenance.engine.source import GONE, Source
 from maintenance.engine.steps import Steps
 from maintenance.engine.work import Work
@@ -60,13 +61,15 @@ class _Loop:
         scanning = scan and self._open_pass()
         # New items and retries each get half of a limited run, so that neither starves the other.
         stop = self._scan(share=0.5 if retries else 1.0) if scanning else None
+        unfinished = None
         if retries:
             stop_retrying = self._retry()
             if stop:
                 stop = self._scan(share=1.0)
-            elif not scan:  # retries never hold a pass open
-                stop = stop_retrying
-        self._drained = scan and stop is None
+            else:
+                unfinished = stop_retrying
+        self._drained = scan and stop is None  # retries never hold a pass open
+        stop = stop or unfinished
         if self._drained and self._steps.place.open:
             self._steps.close_streak(self._steps.place.streak)
             self._work.mid_pass = False
@@ -92,8 +95,16 @@ class _Loop:
             work.served = self._drained and done > 0
             message = f"No item succeeded, out of {steps.settled} tried. Last: {text.describe(work.last_error)}"
             raise RunFailed(Reason.TOO_MANY_ERRORS, message)
+        if steps.stayed:
+            raise RunFailed(
+                Reason.EXCEPTION,
+                f"{steps.stayed} rows are still in items() after being deleted, as with a soft-delete model. Have "
+                "items() use a manager that really deletes, or define process_page() to call the model's hard delete.",
+            )
         if self._drained:
             work.judge(reason, done, failed)
+            if not (done or failed) and self._had_ledger:
+                work.error_rate = None  # passing over failed items says nothing new about the code
         if work.notices or (self._drained and work.outputs):
             with work.transaction(publish=self._drained):
                 pass
@@ -137,8 +148,8 @@ class _Loop:
 
     def _span(self, size: int) -> Span | None:
         """A plain purge need not load its rows, which is most of its cost, unless it has some to leave out."""
-        plain = type(self._batch).process_page is Purge.process_page and not (self._had_ledger or self._work.failed)
-        return self._source.span(self._steps.place, size) if plain and isinstance(self._source, Rows) else None
+        purger = self._steps.purger
+        return purger.span(self._steps.place, size) if purger and not (self._had_ledger or self._work.failed) else None
 
     def _by_page(self, items: list[Any] | Span, last: Any) -> None:
         target, began = self._work.knock.pace.page_seconds, time.monotonic() - self._steps.rested
@@ -179,21 +190,18 @@ class _Loop:
     def _tidy(self) -> None:
         """Drop entries whose items have left, a page of the ledger in each run."""
         entries = ledger.entries(self._work.task.name).exclude(model="").exclude(fence=self._work.claim.fence)
-        page = list(
-            entries.filter(pk__gt=self._steps.place.tidied).order_by("pk").values_list("pk", "payload")[:_TIDY_PAGE]
-        )
-        loaded = self._source.load([payload for _, payload in page])
-        gone = [pk for (pk, _), item in zip(page, loaded, strict=True) if item is GONE]
-        tidied = page[-1][0] if len(page) == _TIDY_PAGE else 0
+        page = list(entries.filter(pk__gt=self._steps.place.tidied).order_by("pk")[:_TIDY_PAGE])
+        gone = [entry for entry, item in zip(page, self._source.load(page), strict=True) if item is GONE]
+        tidied = page[-1].pk if len(page) == _TIDY_PAGE else 0
         if gone or tidied != self._steps.place.tidied:
-            self._steps.save(entries.filter(pk__in=gone).delete, tidied=tidied)
+            self._steps.drop(gone, tidied=tidied)
 
     def _unledgered(self, items: list[Any]) -> list[Any]:
         # Within a run, a ledgered row comes round again only if its ordering column has changed.
         if not self._had_ledger and not self._work.failed:
             return items
-        digests = [self._source.ref(self._source.cursor(item)).digest for item in items]
-        ledgered = ledger.among(self._work.task.name, digests)
+        digests = [ledger.digest(self._source.key(self._source.cursor(item))) for item in items]
+        ledgered = ledger.among(self._work.task.name, self._source.model, digests)
         return [item for item, digest in zip(items, digests, strict=True) if digest not in ledgered]
 
     def _room(self, share: float) -> float:

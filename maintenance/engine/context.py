@@ -3,7 +3,8 @@
 import json
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
@@ -18,6 +19,8 @@ from maintenance.rules import values
 from maintenance.rules.settle import COUNTERS_KEPT
 from maintenance.store import clock, outbox
 
+_LONG_AGO = 2 * 86400.0
+
 
 class RunContext:
     """One run, as its task sees it."""
@@ -26,12 +29,29 @@ class RunContext:
         self._work = work
         holder, watermark = work.claim.holder, work.claim.state.watermark
         self.trigger: str = holder.trigger
-        self.last_success: datetime | None = clock.to_datetime(watermark) if watermark else None
+        self._last_success = clock.to_datetime(watermark) if watermark else None
+        self._reads: list[bool] = []
         self.scheduled_for: datetime | None = None
         if holder.slot:
             self.scheduled_for = clock.to_datetime(holder.slot)
             if settings.USE_TZ:
                 self.scheduled_for = self.scheduled_for.astimezone(ZoneInfo(work.task.timezone))
+
+    @property
+    def last_success(self) -> datetime | None:
+        """When the last successful run or pass began."""
+        self._reads[:] = [True]
+        return self._last_success
+
+    @contextmanager
+    def _last_success_long_ago(self) -> Iterator[list[bool]]:
+        """Yields a list that is not empty if `last_success` was read meanwhile."""
+        real, self._reads = self._last_success, []
+        self._last_success = real and clock.to_datetime(_LONG_AGO)
+        try:
+            yield self._reads
+        finally:
+            self._last_success = real
 
     def check_in(self) -> None:
         """Give way to visitors, restart the timeout clock, and raise once the run must stop."""

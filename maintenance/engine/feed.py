@@ -10,8 +10,10 @@ from django.db import DEFAULT_DB_ALIAS
 
 from maintenance.declare.batch import Feed
 from maintenance.engine.endings import RunFailed
+from maintenance.engine.source import GONE
+from maintenance.models import FailedItem
 from maintenance.rules.result import Reason
-from maintenance.rules.state import Place
+from maintenance.rules.state import Place, Position
 from maintenance.store.ledger import Ref
 
 _ORDER = "feed"
@@ -21,7 +23,7 @@ _CURSORS_REMEMBERED = 1000
 class Fetched:
     """Items are held as JSON, so that neither a handler nor a rolled-back page can change them."""
 
-    alias = DEFAULT_DB_ALIAS
+    alias, model, locks = DEFAULT_DB_ALIAS, "", False
 
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
@@ -35,7 +37,7 @@ class Fetched:
     def begin(self, place: Place) -> dict[str, Any] | None:
         after = place.after if self.can_resume(place) else None
         self._fetch(after)
-        return {"order": _ORDER, "after": after, "end": None, "top": None} if self._waiting else None
+        return {"order": _ORDER, "after": Position(after), "end": None, "top": None} if self._waiting else None
 
     def page(self, place: Place, size: int) -> list[Any]:
         self._drop_through(_json(place.after))
@@ -48,14 +50,17 @@ class Fetched:
     def is_at_end(self, place: Place) -> bool:
         return False
 
-    def cursor(self, item: Any) -> Any:
-        return self._keys[id(item)]
+    def cursor(self, item: Any) -> Position:
+        return Position(self._keys[id(item)])
 
-    def ref(self, cursor: Any) -> Ref:
-        return Ref(cursor if isinstance(cursor, str) else _json(cursor), self._waiting[_json(cursor)])
+    def key(self, cursor: Position) -> str:
+        return cursor.key if isinstance(cursor.key, str) else _json(cursor.key)
 
-    def load(self, payloads: Sequence[str]) -> list[Any]:
-        return [json.loads(payload) for payload in payloads]
+    def ref(self, cursor: Position) -> Ref:
+        return Ref(self.key(cursor), self._waiting[_json(cursor.key)])
+
+    def load(self, entries: Sequence[FailedItem]) -> list[Any]:
+        return [GONE if entry.model else json.loads(entry.payload) for entry in entries]
 
     def _fetch(self, after: Any) -> None:
         self._asked.append(_json(after))

@@ -1,39 +1,13 @@
-"""Paging by key: which orderings are safe, and how a row's place in one is stored and found again."""
+"""Paging by key: which orderings are safe, and which rows lie before or after a position in one."""
 
-from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 from django.core.exceptions import FieldDoesNotExist, ImproperlyConfigured
 from django.db.models import F, JSONField, Model, OrderBy, Q, QuerySet
 from django.db.models.query import ModelIterable
 
-
-@dataclass(frozen=True)
-class Column:
-    name: str  # the attribute, so that a foreign key orders by its value and not by the other model
-    codec: Any  # the field that knows the value's lossless text form
-    descending: bool = False
-
-    @classmethod
-    def of(cls, field: Any, descending: bool = False) -> "Column":
-        codec = field
-        while codec.is_relation:
-            codec = codec.target_field
-        if codec.generated:
-            codec = codec.output_field.clone()
-            codec.set_attributes_from_name(field.name)
-        return cls(field.attname, codec, descending)
-
-    def encode(self, row: Model) -> str:
-        return str(self.codec.value_to_string(SimpleNamespace(**{self.codec.attname: getattr(row, self.name)})))
-
-    def compare(self, stored: str, *, later: bool, or_equal: bool = False) -> Q:
-        lookup = ("gt" if later != self.descending else "lt") + ("e" if or_equal else "")
-        return Q(**{f"{self.name}__{lookup}": self.codec.to_python(stored)})
-
-    def equal(self, stored: str) -> Q:
-        return Q(**{self.name: self.codec.to_python(stored)})
+from maintenance.engine.columns import Column
+from maintenance.rules.state import Position
 
 
 class Ordering:
@@ -55,26 +29,34 @@ class Ordering:
         self.reversed_terms = self._terms(reverse=True)
         self.signature = " ".join([self.meta.label_lower, *self.terms])
 
-    def cursor(self, row: Model) -> list[str]:
-        return [column.encode(row) for column in self.columns]
+    def position(self, row: Model) -> Position:
+        return Position([column.text(row) for column in self.columns], [column.exact(row) for column in self.columns])
 
-    def key_of(self, cursor: list[str]) -> list[str]:
-        return [cursor[self.columns.index(column)] for column in self.key]
+    def key_of(self, values: Any) -> list[Any]:
+        """The primary key's part of a position's values."""
+        return [values[self.columns.index(column)] for column in self.key]
 
-    def after(self, cursor: list[str]) -> list[Q]:
-        """The rows after a cursor, as ranges in order. Joined by OR, they would rescan every tie."""
+    def exact_key(self, row: Model) -> list[Any]:
+        return [column.exact(row) for column in self.key]
+
+    def among(self, keys: list[list[Any]]) -> Q:
+        """The rows with these exact keys. For a composite key, other combinations of their parts match too."""
+        return Q(*(column.among([key[index] for key in keys]) for index, column in enumerate(self.key)))
+
+    def after(self, exact: Any) -> list[Q]:
+        """The rows after a position, as ranges in order. Joined by OR, they would rescan every tie."""
         ranges, same = [], Q()
-        for column, stored in zip(self.columns, cursor, strict=True):
-            ranges.append(same & column.compare(stored, later=True))
-            same &= column.equal(stored)
+        for column, value in zip(self.columns, exact, strict=True):
+            ranges.append(same & column.beyond(value, later=True))
+            same &= column.equal(value)
         return ranges[::-1]
 
-    def up_to(self, cursor: list[str]) -> Q:
-        pairs = list(zip(self.columns, cursor, strict=True))
-        bound = pairs[-1][0].compare(pairs[-1][1], later=False, or_equal=True)
-        for column, stored in reversed(pairs[:-1]):
+    def up_to(self, exact: Any) -> Q:
+        *leading, (last, value) = zip(self.columns, exact, strict=True)
+        bound = last.beyond(value, later=False, or_equal=True)
+        for column, value in reversed(leading):
             # Spelt so that the first column bounds an index scan, which an OR at the top would not.
-            bound = column.compare(stored, later=False, or_equal=True) & (column.compare(stored, later=False) | bound)
+            bound = column.beyond(value, later=False, or_equal=True) & (column.beyond(value, later=False) | bound)
         return bound
 
     def unindexed(self) -> str:
@@ -120,11 +102,13 @@ def _refuse_unpageable(rows: Any) -> None:
         )
     query = rows.query
     faults = {
-        "it is sliced. Remove the slice, and set max_items or page_size": query.is_sliced,
+        "its slice skips rows, and which ones would change as the batch works. Filter on a field instead. To keep "
+        "the newest rows and delete the rest, use maintenance.contrib.keep_newest(model, field, count)": query.low_mark,
+        "it is sliced. Filter on a field instead. To spread the work on all rows over several runs, remove the "
+        "slice and set max_items": query.is_sliced,
         "union(), intersection() and difference() cannot be filtered by key. Combine Q objects": query.combinator,
         "values() and values_list() lose the key. Use only()": not issubclass(rows._iterable_class, ModelIterable),
         "distinct() on fields fixes the ordering. Filter on a subquery": query.distinct_fields,
-        "pages are read outside the transaction. Move select_for_update() into the handler": query.select_for_update,
         "reverse() hides the ordering. Use order_by with a minus sign": not query.standard_ordering,
         "extra(order_by=) gives no key to resume from. Use order_by": query.extra_order_by,
         "a window function would see one page at a time. Filter on a subquery": query.where.contains_over_clause

@@ -34,6 +34,7 @@ def preview(task: Task, state: State) -> Preview:
         if (bounds := rows.begin(place)) is None:
             return Preview(0)
         place = replace(place, **bounds)
+        place.after = None
     ranges = rows.ranges(place)
     column = rows.ordering.unindexed()
     return Preview(

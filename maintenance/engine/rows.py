@@ -1,48 +1,43 @@
 """A QuerySet as a source of items."""
 
 import json
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.db import router
-from django.db.models import IntegerField, Max, QuerySet
+from django.db import connections, router
+from django.db.models import IntegerField, Max, Q, QuerySet
 
-from maintenance.declare.batch import Batch
+from maintenance.declare.batch import Batch, Purge
+from maintenance.engine import locking
+from maintenance.engine.endings import RunFailed
 from maintenance.engine.ordering import Ordering
 from maintenance.engine.source import GONE
+from maintenance.models import FailedItem
 from maintenance.process import log
-from maintenance.rules.state import Place
+from maintenance.rules.result import Reason
+from maintenance.rules.state import Place, Position
 from maintenance.store.ledger import Ref
 
-
-@dataclass(frozen=True)
-class Span:
-    """A page that is known by its bounds, with no row loaded."""
-
-    ranges: list[QuerySet[Any]]
-    size: int
-    last: list[str]
-
-    def __len__(self) -> int:
-        return self.size
-
-    def delete(self) -> None:
-        for rows in self.ranges:
-            rows.delete()
+_POSITIONS_REMEMBERED = 100
 
 
 class Rows:
     def __init__(self, batch: Batch) -> None:
-        rows: Any = batch.items()
-        self.ordering = Ordering(rows, batch.order_by)
+        self._batch = batch
+        given: Any = batch.items()
+        self.ordering = Ordering(given, batch.order_by)
+        self.model: str = self.ordering.meta.label_lower
         # Never a replica: one that lags would hand back rows that are already done.
-        self.alias: str = rows._db or router.db_for_write(rows.model)
-        self._rows: QuerySet[Any] = rows.using(self.alias).order_by(*self.ordering.terms)
-        self._bounded: QuerySet[Any] | None = None
+        self.alias: str = given._db or router.db_for_write(given.model)
+        self.locks: bool = given.query.select_for_update or isinstance(batch, Purge)
+        self._given = self._prepared(given)
+        self._rows = locking.unlocked(self._given)
+        self._bounds: Q | None = None
+        self._passed: deque[Any] = deque(maxlen=_POSITIONS_REMEMBERED)
         if column := self.ordering.unindexed():
             _warn_once(type(batch).__name__, column)
 
@@ -53,21 +48,24 @@ class Rows:
         last = self._rows.prefetch_related(None).order_by(*self.ordering.reversed_terms).first()
         if last is None:
             return None
-        top, key = None, self.ordering.key
-        if len(key) == 1 and key[0] is not self.ordering.columns[0] and isinstance(key[0].codec, IntegerField):
+        top, key, end = None, self.ordering.key, self.cursor(last)
+        if len(key) == 1 and key[0] is not self.ordering.columns[0] and isinstance(key[0].field, IntegerField):
             # Under another ordering, new rows can land before the end for ever. Their keys give them away.
-            top = self._rows.model._base_manager.using(self.alias).aggregate(top=Max("pk"))["top"]
-        return {"order": self.ordering.signature, "after": None, "end": self.cursor(last), "top": top}
+            top = self._table.aggregate(top=Max("pk"))["top"]
+        bounds = {"end": end.key, "end_exact": end.exact, "top": top}
+        return {"order": self.ordering.signature, "after": Position(None), **bounds}
 
-    def ranges(self, place: Place) -> list[QuerySet[Any]]:
+    def ranges(self, place: Place, rows: QuerySet[Any] | None = None) -> list[QuerySet[Any]]:
         """What is left of the pass, as queries to read in turn."""
-        if self._bounded is None:
-            self._bounded = self._rows.filter(self.ordering.up_to(place.end))
+        if self._bounds is None:
+            self._bounds = self.ordering.up_to(place.end_exact or self._exact(place.end))
             if place.top is not None:
-                self._bounded = self._bounded.filter(pk__lte=place.top)
+                self._bounds &= Q(pk__lte=place.top)
+        rows = self._rows if rows is None else rows
         if place.after is None:
-            return [self._bounded]
-        return [self._bounded.filter(condition) for condition in self.ordering.after(place.after)]
+            return [rows.filter(self._bounds)]
+        after = place.after_exact or self._exact(place.after)
+        return [rows.filter(self._bounds & condition) for condition in self.ordering.after(after)]
 
     def page(self, place: Place, size: int) -> list[Any]:
         found: list[Any] = []
@@ -77,47 +75,93 @@ class Rows:
                 break
         if len(self._rows.query.alias_map) > 1 or len(self.ordering.columns) > 1:
             # A join can repeat a row, and so can a row that moves between two of the queries.
-            return list({row.pk: row for row in found}.values())
+            found = list({str(self.ordering.exact_key(row)): row for row in found}.values())
+        if found:
+            self._require_advance(place, found[0], found[-1])
         return found
 
-    def span(self, place: Place, size: int) -> Span | None:
-        """The next page by its bounds. None for a lone row, and where a join could count a row twice."""
-        if size < 2 or len(self._rows.query.alias_map) > 1:
-            return None
-        ranges: list[QuerySet[Any]] = []
-        count = 0
-        for rows in self.ranges(place):
-            if edge := rows.prefetch_related(None)[size - count - 1 : size - count].first():
-                last = self.cursor(edge)
-                return Span([*ranges, rows.filter(self.ordering.up_to(last))], size, last)
-            if held := rows.count():
-                ranges.append(rows)
-                count += held
-            if count >= size:  # rows came in between the two queries
-                return None
-        return Span(ranges, count, place.end) if count > 1 else None
-
     def is_at_end(self, place: Place) -> bool:
-        return bool(place.after == place.end)
+        return place.after is not None and (place.after, place.after_exact) == (place.end, place.end_exact)
 
-    def cursor(self, item: Any) -> list[str]:
-        return self.ordering.cursor(item)
+    def cursor(self, item: Any) -> Position:
+        return self.ordering.position(item)
 
-    def ref(self, cursor: Any) -> Ref:
-        key = self.ordering.key_of(cursor)
-        payload = json.dumps(key)
-        return Ref(key[0] if len(key) == 1 else payload, payload, self.ordering.meta.label_lower)
+    def key(self, cursor: Position) -> str:
+        parts = self.ordering.key_of(cursor.key)
+        return str(parts[0]) if len(parts) == 1 else json.dumps(parts)
 
-    def load(self, payloads: Sequence[str]) -> list[Any]:
+    def ref(self, cursor: Position) -> Ref:
+        texts, exact = self.ordering.key_of(cursor.key), self.ordering.key_of(cursor.exact)
+        by_text = self._table.filter(self.ordering.among([self._key_from_text(texts)]))
+        found_by_text = not any(column.annotation for column in self.ordering.key) or by_text.exists()
+        return Ref(self.key(cursor), json.dumps(texts if found_by_text else {"exact": exact}), self.model)
+
+    def load(self, entries: Sequence[FailedItem]) -> list[Any]:
         keys = []
-        for payload in payloads:
+        for entry in entries:
             # A key that no longer fits the model belongs to no row.
             with suppress(ValidationError, ValueError, TypeError):
-                parts = zip(self.ordering.key, json.loads(payload), strict=True)
-                key = tuple(column.codec.to_python(part) for column, part in parts)
-                keys.append(key[0] if len(key) == 1 else key)
-        found = {self.ref(self.cursor(row)).payload: row for row in self._rows.filter(pk__in=keys)}
-        return [found.get(payload, GONE) for payload in payloads]
+                if entry.model == self.model:
+                    stored = json.loads(entry.payload)
+                    keys.append(stored["exact"] if isinstance(stored, dict) else self._key_from_text(stored))
+        found = {}
+        for rows in filter(lambda rows: rows is not None, (self._given, self._since_ever) if keys else ()):
+            for row in locking.unlocked(rows).filter(self.ordering.among(keys)):
+                texts = self.ordering.key_of(self.cursor(row).key)
+                found[json.dumps(texts)] = found[json.dumps({"exact": self.ordering.exact_key(row)})] = row
+        return [found.get(entry.payload, GONE) if entry.model == self.model else GONE for entry in entries]
+
+    def current(self, *, retry: bool = False) -> QuerySet[Any]:
+        """What a row must match under lock. A purge asks items() again, since deleting cannot be undone."""
+        if retry and self._since_ever is not None:
+            return self._since_ever  # type: ignore[no-any-return]
+        return self._prepared(self._batch.items()) if isinstance(self._batch, Purge) else self._given
+
+    def lock(self, items: Sequence[Any], rows: QuerySet[Any]) -> list[Any]:
+        """Lock these items, and return fresh copies of those that are still among `rows`."""
+        keys = [self.ordering.exact_key(item) for item in items]
+        fresh = {str(self.ordering.exact_key(row)): row for row in locking.read(rows, self.ordering.among(keys))}
+        return [fresh[key] for key in map(str, keys) if key in fresh]
+
+    @cached_property
+    def _since_ever(self) -> Any:
+        """items() as it would be had `run.last_success` not moved on, or None if it does not depend on that."""
+        with self._batch.run._last_success_long_ago() as was_read:
+            rows = self._batch.items()
+        return self._prepared(rows) if was_read else None
+
+    @property
+    def _table(self) -> QuerySet[Any]:
+        return self.ordering.meta.base_manager.using(self.alias)  # type: ignore[no-any-return]
+
+    def _prepared(self, rows: QuerySet[Any]) -> QuerySet[Any]:
+        connection = connections[self.alias]
+        exact = {column.annotation: column.select(connection) for column in self.ordering.columns if column.annotation}
+        return rows.using(self.alias).annotate(**exact).order_by(*self.ordering.terms)  # type: ignore[no-any-return]
+
+    def _key_from_text(self, texts: list[str]) -> list[Any]:
+        parts = zip(self.ordering.key, texts, strict=True)
+        return [column.from_text(text, connections[self.alias]) for column, text in parts]
+
+    def _exact(self, texts: list[str]) -> Any:
+        """For a position that release 0.1 stored as text only. Its row knows best, if it has not moved."""
+        key = self._key_from_text(self.ordering.key_of(texts))
+        row = self._prepared(self._table).filter(self.ordering.among([key])).first()
+        if row is not None and (position := self.cursor(row)).key == texts:
+            return position.exact
+        parts = zip(self.ordering.columns, texts, strict=True)
+        return [column.from_text(text, connections[self.alias]) for column, text in parts]
+
+    def _require_advance(self, place: Place, *rows: Any) -> None:
+        if place.after_exact and place.after_exact not in self._passed:
+            self._passed.append(place.after_exact)
+        for position in map(self.cursor, rows):
+            if position.exact in self._passed:
+                raise RunFailed(
+                    Reason.EXCEPTION,
+                    f"The cursor does not advance: the row at {position.key} came again. The database sorts "
+                    f"{', '.join(self.ordering.terms)} differently from how it compares them. Order by other columns.",
+                )
 
 
 @cache

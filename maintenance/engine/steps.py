@@ -2,23 +2,34 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 from django.db import connections
 
 from maintenance import text
-from maintenance.declare.batch import Batch, RetryLater, StopBatch, defines
+from maintenance.declare.batch import Batch, Purge, RetryLater, StopBatch, defines
 from maintenance.engine.endings import RunFailed, ends_the_run
-from maintenance.engine.rows import Span
+from maintenance.engine.function import require_ran
+from maintenance.engine.purge import Purger, Span
+from maintenance.engine.rows import Rows
 from maintenance.engine.source import GONE, Source
 from maintenance.engine.work import Work
 from maintenance.models import FailedItem
 from maintenance.process import log
 from maintenance.rules.options import Limits
 from maintenance.rules.result import Reason
-from maintenance.rules.state import Place
-from maintenance.store import database, ledger, patience
+from maintenance.rules.state import Place, Position
+from maintenance.store import database, ledger, outbox, patience
+
+_LEDGER_PAGE = 500
+_KEYS_NAMED = 10
+_ROW_TRIES = 50
+
+
+class _Left(Exception):
+    """A failed item no longer matched when it was locked for its retry."""
 
 
 class ItemDied(Exception):
@@ -38,6 +49,8 @@ class Steps:
         )
         self._errors: dict[str, BaseException] = {}
         self.paged = defines(type(batch), "process_page")
+        self.purger = Purger(batch, source) if isinstance(batch, Purge) and isinstance(source, Rows) else None
+        self.stayed = 0  # rows that a purge deleted, and that are still in items()
         self.settled = 0  # items that this run has finished or ledgered
         self.finished = 0
         self.rested = 0.0  # seconds given way to others between transactions
@@ -57,6 +70,8 @@ class Steps:
     ) -> None:
         """One fenced transaction: `write`, then the place with these changes and counts."""
         work = self._work
+        if "after" in changes:
+            changes["after"], changes["after_exact"] = changes["after"]
 
         def place() -> dict[str, Place]:
             run_done, run_failed = work.processed + done, work.failed + failed
@@ -87,9 +102,9 @@ class Steps:
         """Try several items at once. If that fails, or meets a locked row, nobody is charged."""
         self._handle(items, None, after=after)
 
-    def new_item(self, item: Any, cursor: Any) -> None:
+    def new_item(self, item: Any, cursor: Position) -> None:
         error = (
-            self._watched(item, self._source.ref(cursor).digest, None, after=cursor)
+            self._watched(item, ledger.digest(self._source.key(cursor)), None, after=cursor)
             if self.place.careful
             else self._handle([item], None, after=cursor)
         )
@@ -111,14 +126,42 @@ class Steps:
 
     def retry(self, entry: FailedItem) -> bool:
         """Give a ledgered item another attempt. False if it failed again."""
-        (item,) = self._source.load([entry.payload])
-        if item is GONE:
-            self.save(self._entry(entry).delete)
-        elif error := self._watched(item, entry.digest, self._entry(entry).delete):
+        (item,) = self._source.load([entry])
+        error = _Left() if item is GONE else self._watched(item, entry.digest, self._entry(entry).delete)
+        if isinstance(error, _Left):
+            self.drop([entry])
+        elif error:
             self._fail(entry, error)
             self._quarantine([entry])
             return False
         return True
+
+    def drop(self, gone: list[FailedItem], **changes: Any) -> None:
+        """Remove entries whose items have left. If any still had retries to come, find all such and say so once."""
+        entries = ledger.entries(self._name)
+        left = {entry.pk: entry.key for entry in gone if entry.retry_at is not None}
+        waiting, last = entries.filter(retry_at__isnull=False).order_by("pk"), 0
+        while left and (page := list(waiting.filter(pk__gt=last)[:_LEDGER_PAGE])):
+            self._work.heartbeat.check_in(finishing=True)
+            left |= {
+                entry.pk: entry.key for entry, item in zip(page, self._source.load(page), strict=True) if item is GONE
+            }
+            last = page[-1].pk
+
+        def write() -> None:
+            ids = list({*left, *(entry.pk for entry in gone)})
+            for start in range(0, len(ids), _LEDGER_PAGE):
+                chosen = entries.filter(pk__in=ids[start : start + _LEDGER_PAGE])
+                chosen.filter(model="").update(retry_at=None)  # the only copy of a feed's item is kept for a person
+                chosen.exclude(model="").delete()
+            if left:
+                named = ", ".join(list(left.values())[:_KEYS_NAMED]) + (", ..." if len(left) > _KEYS_NAMED else "")
+                message = f"{len(left)} failed item{'s' * (len(left) > 1)} left items() before a retry succeeded"
+                outbox.add(self._name, "notice", f"{message}, and will not be tried again: {named}.")
+
+        self.save(write, **changes)
+        if left:
+            self._work.counters["items_left"] = self._work.counters.get("items_left", 0) + len(left)
 
     def close_streak(self, streak: list[str]) -> None:
         """These failures were no outage, so those that have used up their attempts are quarantined."""
@@ -138,19 +181,51 @@ class Steps:
     def _handle(
         self, items: list[Any] | Span, also_write: Callable[[], object] | None, **changes: Any
     ) -> BaseException | None:
-        handler: Callable[[], object]
-        if isinstance(items, Span):
-            handler = items.delete
-        elif self.paged:
-            handler = partial(self._batch.process_page, self._work.knock.pace.page(list(items)))
-        else:
-            handler = partial(self._batch.process, items[0])
-        streak = self.place.streak
+        work, streak, stayed = self._work, self.place.streak, [0]
+
+        def handler() -> None:
+            with database.writing(self._source.alias) if self._source.locks and not work.task.atomic else nullcontext():
+                done, stayed[0] = self._process(items, retry=also_write is not None)
+            work.processed -= len(items) - done
+
         changes |= {"done": len(items), "streak": [], "outage": False, **self._moved_on()}
-        error = self._call(handler, also_write, give_way=len(items) > 1 and self._work.task.atomic, **changes)
-        if error is None and streak:
-            self.close_streak(streak)
+        # A lone row's cascade takes many locks too, so it gives way and tries again.
+        give_way = self._gives_way(items)
+        for tries in range(1, _ROW_TRIES + 1):
+            error = self._call(handler, also_write, give_way=give_way, **changes)
+            if not (error and len(items) == 1 and database.is_row_locked(error)):
+                break
+            if tries == _ROW_TRIES:
+                raise error
+            time.sleep(0.1)
+        if error is None:
+            self.stayed += stayed[0]
+            if streak:
+                self.close_streak(streak)
         return error
+
+    def _process(self, items: list[Any] | Span, *, retry: bool) -> tuple[int, int]:
+        """Call the handler. Returns how many items it did, and how many rows a purge could not remove."""
+        source, pace = self._source, self._work.knock.pace
+        with patience.giving_way(source.alias) if self._gives_way(items) else nullcontext():
+            if isinstance(items, Span):
+                assert self.purger
+                return self.purger.delete_span(items)
+            if isinstance(source, Rows) and source.locks:
+                rows = source.current(retry=retry)
+                if not (items := source.lock(items, rows)):
+                    if retry:
+                        raise _Left
+                    return 0, 0
+                if self.purger:
+                    return self.purger.delete(pace.page(items), rows)
+            require_ran(
+                self._batch.process_page(pace.page(list(items))) if self.paged else self._batch.process(items[0])
+            )
+        return len(items), 0
+
+    def _gives_way(self, items: list[Any] | Span) -> bool:
+        return self.purger is not None or (len(items) > 1 and (self._work.task.atomic or self._source.locks))
 
     def _call(
         self,
@@ -166,10 +241,7 @@ class Steps:
         reported, notices = (work.processed, work.failed), list(work.notices)
 
         def write() -> None:
-            if give_way:
-                with patience.giving_way(self._source.alias):
-                    handler()
-            elif work.task.atomic:
+            if work.task.atomic:
                 handler()
             if also_write:
                 also_write()
@@ -205,7 +277,7 @@ class Steps:
                 continue
             # One transaction with the hook, which a crash after the mark would skip for good.
             mark = partial(self._entry(entry).update, retry_at=None, fence=self._work.claim.fence)
-            (item,) = self._source.load([entry.payload])
+            (item,) = self._source.load([entry])
             failure: BaseException | None
             try:
                 failure = self._call(partial(self._hook, item, error), mark)

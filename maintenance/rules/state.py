@@ -1,7 +1,14 @@
 """What is known about a task. Times are seconds since the epoch, on the database's clock."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Position(NamedTuple):
+    """An item's place in its source's order."""
+
+    key: Any  # a feed's key, or a row's ordering values as Python reads them
+    exact: list[Any] | None = None  # those values as the database holds them
 
 
 @dataclass(kw_only=True)
@@ -12,6 +19,9 @@ class Place:
     order: str = ""  # the ordering that `after` and `end` belong to
     after: Any = None  # the cursor
     end: Any = None
+    # Release 0.1 erases these two whenever it moves the cursor, so they are never out of date.
+    after_exact: list[Any] | None = None
+    end_exact: list[Any] | None = None
     top: int | None = None  # the highest integer primary key when the pass began
     started: float = 0.0
     nudges: int = 0  # how many nudges had come when the pass began

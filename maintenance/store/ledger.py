@@ -38,8 +38,8 @@ def new_entry(name: str, ref: Ref) -> FailedItem:
     return FailedItem(task=name, digest=ref.digest, key=text.line(ref.key), model=ref.model, payload=ref.payload)
 
 
-def among(name: str, digests: Collection[str]) -> set[str]:
-    return set(entries(name).filter(digest__in=digests).values_list("digest", flat=True))
+def among(name: str, model: str, digests: Collection[str]) -> set[str]:
+    return set(entries(name).filter(model=model, digest__in=digests).values_list("digest", flat=True))
 
 
 def next_retry(name: str, fence: int) -> FailedItem | None:
@@ -57,6 +57,9 @@ def record(entry: FailedItem, error: BaseException, limits: Limits, fence: int, 
     entry.last_failed, entry.fence = now, fence
     entry.retry_at = now + waits.retry_delay(limits.retry_delay, entry.tries)
     entry.error, entry.traceback = text.describe(error), text.trace(error)
+    if entry.pk is None:  # since items() changed to another model, an entry of the old one may have this key
+        same_key = entries(entry.task).filter(digest=entry.digest).exclude(model=entry.model)
+        same_key.update(digest=digest(f"{entry.digest} {now}"))
     entry.save(using=database.alias())
 
 

@@ -1,0 +1,89 @@
+"""One column of an ordering, read and compared as the database holds it.
+
+A value can change on its way through Python: SQLite stores 12:00:00.080 where Django would write 12:00:00.080000,
+and a custom field may convert anything. A cursor made from Python's copy would skip or repeat rows.
+"""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+
+from django.db.models import AutoField, BigAutoField, ExpressionWrapper, F, Field, Func, Model, Q, lookups
+
+_COMPARISONS = {
+    (True, False): lookups.GreaterThan,
+    (True, True): lookups.GreaterThanOrEqual,
+    (False, False): lookups.LessThan,
+    (False, True): lookups.LessThanOrEqual,
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str  # the attribute, so that a foreign key orders by its value and not by the other model
+    field: Any  # the field that knows the value's text form
+    descending: bool = False
+
+    @classmethod
+    def of(cls, field: Any, descending: bool = False) -> "Column":
+        target = field
+        while target.is_relation:
+            target = target.target_field
+        if target.generated:
+            target = target.output_field.clone()
+            target.set_attributes_from_name(field.name)
+        return cls(field.attname, target, descending)
+
+    @cached_property
+    def annotation(self) -> str:
+        """The attribute that brings the exact value with each row. An automatic key needs none."""
+        return "" if type(self.field) in (AutoField, BigAutoField) else f"_exact_{self.name}"
+
+    def select(self, connection: Any) -> Func:
+        if connection.vendor == "postgresql":
+            template = "(%(expressions)s)::text"  # sent back as a literal, it takes the column's type
+        elif connection.vendor == "sqlite":
+            template = "+%(expressions)s"  # hides the declared type, by which the driver would convert it
+        elif str(self.field.db_type(connection)).lower().startswith(("float", "double", "real", "enum")):
+            template = "(%(expressions)s + 0e0)"  # all of a float's digits, and the number that an enum sorts by
+        else:
+            template = "%(expressions)s"
+        return Func(F(self.name), template=template, output_field=Field())
+
+    def text(self, row: Model) -> str:
+        return str(self.field.value_to_string(SimpleNamespace(**{self.field.attname: getattr(row, self.name)})))
+
+    def exact(self, row: Model) -> Any:
+        """In a form that JSON can hold."""
+        value = getattr(row, self.annotation or self.name)
+        if isinstance(value, int | float | str):
+            return value
+        if isinstance(value, bytes):
+            return {"hex": value.hex()}
+        return {"decimal": str(value)} if isinstance(value, Decimal) else str(value)
+
+    def from_text(self, text: str, connection: Any) -> Any:
+        """What Django would store for a value that is known only by its text."""
+        return self.field.get_db_prep_value(self.field.to_python(text), connection)
+
+    def beyond(self, exact: Any, *, later: bool, or_equal: bool = False) -> Q:
+        return Q(_COMPARISONS[later != self.descending, or_equal](self._untyped, _parameter(exact)))
+
+    def equal(self, exact: Any) -> Q:
+        return Q(lookups.Exact(self._untyped, _parameter(exact)))
+
+    def among(self, exacts: list[Any]) -> Q:
+        return Q(lookups.In(self._untyped, [_parameter(exact) for exact in exacts]))
+
+    @property
+    def _untyped(self) -> Any:
+        """Compared with this, a value reaches the database as it is."""
+        return ExpressionWrapper(F(self.name), output_field=Field())
+
+
+def _parameter(exact: Any) -> Any:
+    if not isinstance(exact, dict):
+        return exact
+    return bytes.fromhex(exact["hex"]) if "hex" in exact else Decimal(exact["decimal"])
