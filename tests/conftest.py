@@ -10,18 +10,12 @@ from contextlib import ExitStack, suppress
 import pytest
 from django.apps import apps
 from django.core.management import call_command
-from django.db import connections
+from django.db import Error, connections
 from django.db.backends.signals import connection_created
+from django.db.transaction import atomic
 from django.db.utils import ConnectionHandler
 
-from maintenance import process
-from maintenance.declare import registry
-from maintenance.engine import runner
-from maintenance.store import clock
-from maintenance.store import database as store
-from maintenance.triggers import desk, errands
-from maintenance.watch import delivery, staleness
-from tests.support import servers
+from tests.support import clock, internals, servers
 from tests.support.processes import Site
 
 
@@ -74,7 +68,11 @@ class Databases:
     def _empty(self, connection):
         tables = set(connection.introspection.table_names())
         kept = ("auth_permission", "django_content_type")
-        with connection.constraint_checks_disabled(), store.writing(connection.alias), connection.cursor() as cursor:
+        with (
+            connection.constraint_checks_disabled(),
+            atomic(connection.alias),
+            connection.cursor() as cursor,
+        ):
             for model in apps.get_models(include_auto_created=True):
                 if (table := model._meta.db_table) in tables and table not in kept and not model._meta.proxy:
                     cursor.execute(f"DELETE FROM {connection.ops.quote_name(table)}")
@@ -93,11 +91,12 @@ def database(request, databases, django_db_blocker):
     with django_db_blocker.unblock():
         databases.use(kind)
         yield kind
-        desk.forget()
-        servers.wait_for(
-            lambda: not any(each.name == "maintenance" for each in threading.enumerate()), what="the pool to end"
-        )
-        store.reset()
+        internals.dismiss_background_threads()
+        servers.wait_for(lambda: not internals.background_threads(), what="the pool to end")
+        for each in connections.all(initialized_only=True):
+            with suppress(Error):
+                each.close()
+            del connections[each.alias]  # with whatever state the test left it in
 
 
 @pytest.fixture
@@ -136,15 +135,11 @@ def site(database, tmp_path):
 @pytest.fixture(autouse=True)
 def clean_slate():
     """Each test declares its own tasks, on a clock that nobody has moved."""
-    declared = dict(registry.declared)
-    yield
-    registry.declared.clear()
-    registry.declared.update(declared)
-    registry.forget()
-    desk.forget()
-    clock.travelled = clock._skew = 0.0
-    for memory in (runner.local_rest, process.shutdown, errands._troubles, staleness._watch, delivery._calls):
-        memory.reset()
+    with internals.temporary_tasks():
+        yield
+    internals.dismiss_background_threads()
+    clock.reset()
+    internals.forget_process_memory()
 
 
 @pytest.fixture

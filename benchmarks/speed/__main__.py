@@ -37,7 +37,7 @@ def main():
         call_command("migrate", run_syncdb=True, verbosity=0)
         print(f"Python {platform.python_version()}, Django {django.__version__}, {os.cpu_count()} cores")
         print(f"{'':<66} median (spread)        target")
-        for name in chosen:
+        for name in sorted(chosen, key=list(MEASURES).index):
             resolve_name(f"benchmarks.speed.{MEASURES[name]}")()
 
 

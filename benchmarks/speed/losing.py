@@ -3,13 +3,13 @@
 import asyncio
 import time
 from functools import partial
+from itertools import pairwise
 from statistics import median
 
 from django.test import RequestFactory
 
 from benchmarks.speed.compare import alternate, report
 from maintenance import task
-from maintenance.declare import registry
 from maintenance.middleware import MaintenanceMiddleware
 
 CALLS = 20_000
@@ -55,9 +55,9 @@ def time_async(middleware, request):
 
 
 def measure():
-    request, declared = RequestFactory().get("/"), dict(registry.declared)
-    for total in (1, 100, 1000):
-        for number in range(len(registry.declared) - len(declared), total):
+    request = RequestFactory().get("/")
+    for before, total in pairwise((0, 1, 100, 1000)):
+        for number in range(before, total):
             task(name=f"unlucky{number}", probability=1e-12)(lambda: None)
         for kind, timer, theirs, inner in (
             ("sync", time_sync, pass_through, view),
@@ -82,6 +82,3 @@ def measure():
                 at_most=1.5,
                 note=f"{added:+.0f} ns",
             )
-    registry.declared.clear()
-    registry.declared.update(declared)
-    registry.forget()

@@ -14,7 +14,7 @@ from benchmarks.speed.batches import fill
 from benchmarks.speed.compare import alternate, report, timed
 from benchmarks.speed.models import Article
 from maintenance.models import TaskState
-from maintenance.store import states
+from tests.support import tables
 from tests.support.servers import HOST, free_port, wait_for
 
 THINK = 0.005
@@ -64,12 +64,12 @@ def latency():
     for handler in ("process_page", "process"):
         TaskState.objects.filter(name="burn").delete()
         with gunicorn(handler, 1) as busy, gunicorn("", 1) as idle:
-            wait_for(lambda: states.read("burn").place.done > 500, what="the batch")
-            began, before = time.monotonic(), states.read("burn").place.done
+            wait_for(lambda: tables.place("burn").get("done", 0) > 500, what="the batch")
+            began, before = time.monotonic(), tables.place("burn").get("done", 0)
             rounds = [ask_in_turn(busy, idle) for _ in range(5)]
-            state = states.read("burn")
-            assert state.running and not state.runs, "the batch must have run throughout"
-            rate = (state.place.done - before) / (time.monotonic() - began)
+            state, done = tables.state("burn"), tables.place("burn")["done"]
+            assert (state.lease_until or 0) > time.time() and not state.runs, "the batch must have run throughout"
+            rate = (done - before) / (time.monotonic() - began)
         for label, pick, limit in (
             ("median", median, 1.2),
             ("95th percentile", lambda times: quantiles(times, n=20)[-1], 1.5),
@@ -110,7 +110,7 @@ def saturation():
 
 def saturate(label, max_age):
     def runs():
-        return sum(state.runs for name, state in states.read_all().items() if name.startswith("light"))
+        return sum(TaskState.objects.filter(name__startswith="light").values_list("runs", flat=True))
 
     before = runs()
     with (

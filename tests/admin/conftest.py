@@ -1,10 +1,10 @@
 import pytest
 
 from maintenance import Batch, run_now, task
-from maintenance.store import outbox
 from maintenance.testing import run_task
 from tests.admin.pages import NAME, staff
 from tests.site.shop.models import Item
+from tests.support import tables
 from tests.support.shortcuts import make_items
 
 
@@ -33,4 +33,4 @@ def troubled(database):
     make_items(10, bad=[7])
     run_now(NAME)
     run_task(NAME, interrupt_after=4)
-    outbox.add(NAME, "quarantined", "An item waits.")
+    tables.add_alert(NAME, "quarantined", "An item waits.")

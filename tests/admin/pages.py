@@ -1,6 +1,7 @@
 """Short ways to reach the admin's pages and read them."""
 
 import html
+import json
 import re
 
 from django.apps import apps
@@ -10,9 +11,9 @@ from django.contrib.auth.models import Permission, User
 from django.test import Client
 from django.urls import reverse
 
-from maintenance.models import Alert, FailedItem, Run
-from maintenance.rules.state import Holder
-from maintenance.store import clock, database, states
+from maintenance.models import Alert, FailedItem, Run, TaskState
+from tests.support import tables
+from tests.support.clock import now
 
 NAME = "shop.mend"
 VIEW = ["view_taskstate", "view_run", "view_faileditem", "view_alert"]
@@ -40,7 +41,7 @@ def url(page, *keys, site="admin"):
 
 
 def first(model):
-    return model.objects.using(database.alias()).earliest("pk")
+    return tables.rows(model).earliest("pk")
 
 
 def keys():
@@ -65,9 +66,9 @@ def act(client, verb, name=NAME, *, confirmed=True, site="admin", **how):
 
 
 def hold(name=NAME):
-    states.read(name)
-    holder = Holder(trigger="request", started=clock.now() - 300, host="web-1", pid=412)
-    states.update(name, {"holder": holder}, "1 = 1", [], lease=300.0)
+    tables.create_state(name)
+    holder = {"trigger": "request", "started": now() - 300, "host": "web-1", "pid": 412}
+    tables.rows(TaskState).filter(name=name).update(holder=json.dumps(holder), lease_until=now() + 300)
 
 
 def ready_for(verb, client):
@@ -85,6 +86,12 @@ def main(response):
 
 def words(response):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", main(response))).split())
+
+
+def options_shown(name):
+    """The options in force, as the task's page gives them."""
+    page = main(staff(is_superuser=True).get(url("taskstate_change", name)))
+    return dict(re.findall(r"<code>(\w+)</code></th><td[^>]*>([^<]*)", page))
 
 
 def everything_stored():

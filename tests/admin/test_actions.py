@@ -8,14 +8,13 @@ from django.db import OperationalError, connection
 from django_q.models import OrmQ
 
 from maintenance import task
-from maintenance.models import FailedItem
-from maintenance.store import clusters, controls, ledger, states
-from maintenance.triggers import manual
+from maintenance.models import Control, FailedItem
 from tests.admin.pages import NAME, VERBS, act, everything_stored, first, hold, main, ready_for, url, words
 from tests.site.shop.models import Item
+from tests.support import tables
 from tests.support.marks import on_two_databases
 from tests.support.servers import wait_for
-from tests.support.shortcuts import endings
+from tests.support.shortcuts import command, endings, status
 
 pytestmark = pytest.mark.usefixtures("troubled")
 
@@ -45,8 +44,8 @@ def test_a_risky_action_asks_first(verb, boss):
     question = act(boss, verb, confirmed=False)
     assert everything_stored() == before
     assert 'class="success"' in main(confirm(boss, question))
-    state = states.read(NAME)
-    assert {"unlock": not state.running, "rewind": state.place.done == 0, "dismiss": not state.quarantined}[verb]
+    state, done = status(NAME), tables.place(NAME)["done"]
+    assert {"unlock": not state["running"], "rewind": done == 0, "dismiss": not state["quarantined"]}[verb]
 
 
 def test_only_the_actions_that_apply_are_offered(boss):
@@ -65,13 +64,17 @@ def test_only_the_actions_that_apply_are_offered(boss):
 def test_run_now_runs_even_a_paused_task_on_the_background_thread(boss, settings, monkeypatch, atomic_requests):
     monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", atomic_requests)
     settings.MAINTENANCE = {"MODE": "thread"}
-    ran_on, in_transaction, force = [], [], controls.force
-    monkeypatch.setattr(
-        controls, "force", lambda name: (in_transaction.append(connection.in_atomic_block), force(name))
-    )
+    ran_on, in_transaction = [], []
+
+    def note(execute, sql, *arguments):
+        if sql.startswith('UPDATE "maintenance_control"'):
+            in_transaction.append(connection.in_atomic_block)
+        return execute(sql, *arguments)
+
     task(name="job")(lambda: ran_on.append(threading.current_thread()))
-    controls.set_paused("job", True)
-    assert "starts in the background" in words(act(boss, "run", "job", follow=True))
+    command("pause", "job")
+    with connection.execute_wrapper(note):
+        assert "starts in the background" in words(act(boss, "run", "job", follow=True))
     assert wait_for(lambda: endings("job")) == ["succeeded/finished"]
     assert threading.current_thread() not in ran_on
     assert in_transaction == [False]
@@ -82,11 +85,12 @@ def test_run_now_says_so_when_nothing_will_pick_it_up(boss, settings, mode, heav
     settings.MAINTENANCE = {"MODE": mode}
     task(name="job", heavy=heavy)(lambda: None)
     assert "nothing is there to pick it up" in words(act(boss, "run", "job", follow=True))
-    assert (states.read("job").forced, endings("job")) == (True, [])
+    assert Control.objects.get(name="job").forced_at > tables.state("job").force_served
+    assert endings("job") == []
 
 
 def test_run_now_queues_on_a_live_cluster(boss):
-    clusters.stamp("test")
+    tables.stamp_cluster("test")
     assert "starts in the background" in words(act(boss, "run", follow=True))
     assert OrmQ.objects.count() == 1
 
@@ -98,18 +102,20 @@ def test_a_refusal_is_shown_and_not_logged(boss):
 
 
 @pytest.mark.parametrize("verb", ["unlock", "retry"])
-def test_a_busy_database_is_shown_and_not_logged(boss, monkeypatch, verb):
-    def busy(*arguments):
-        raise OperationalError("database is locked")
+def test_a_busy_database_is_shown_and_not_logged(boss, verb):
+    def busy(execute, sql, *arguments):
+        if re.match(r'UPDATE "?maintenance_', sql):
+            raise OperationalError("database is locked")
+        return execute(sql, *arguments)
 
-    monkeypatch.setattr(manual, "unlock", busy)
-    monkeypatch.setattr(ledger, "release", busy)
-    assert "The database is busy" in words(act(boss, verb, follow=True))
+    ready_for(verb, boss)
+    with connection.execute_wrapper(busy):
+        assert "The database is busy" in words(act(boss, verb, follow=True))
     assert not LogEntry.objects.exists()
 
 
 def test_an_unknown_task_or_action_is_not_found(boss):
-    states.read("shop.gone")
+    tables.create_state("shop.gone")
     assert act(boss, "run", "shop.gone").status_code == 404
     assert act(boss, "explode").status_code == 404
     assert boss.get(url("taskstate_change", "shop.never")).status_code == 404

@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -5,13 +6,12 @@ from django.contrib.admin.models import LogEntry
 
 import maintenance.admin
 from maintenance import Batch, Expect, Feed, run_now, task
-from maintenance.admin.records import CappedPaginator
-from maintenance.models import Alert, FailedItem, Run
-from maintenance.store import clusters, controls, outbox, states
+from maintenance.models import Alert, Control, FailedItem, Run, TaskState
 from tests.admin.pages import NAME, VERBS, act, every_page, first, hold, main, url, words
 from tests.site.shop.models import PairKey, TextKey, UuidKey
+from tests.support import tables
 from tests.support.marks import on_two_databases
-from tests.support.shortcuts import fail, later, statements
+from tests.support.shortcuts import command, fail, later, statements
 
 MARKUP = '"><script>alert(1)</script>'
 
@@ -24,7 +24,7 @@ def test_the_task_list_puts_problems_first_and_tasks_without_code_last(boss, tro
     task(name="a.fine")(lambda: 1)
     task(name="b.new")(lambda: 1)
     task(name="z.failing", alert_after=1)(fail)
-    run_now("a.fine"), run_now("z.failing"), states.read("a.gone")
+    run_now("a.fine"), run_now("z.failing"), tables.create_state("a.gone")
     response = boss.get(url("taskstate_changelist"))
     listed = re.findall(r'/change/">([^<]+)</a>.*?mt-badge[^>]*>([^<]+)', main(response), re.S)
     assert listed == [
@@ -55,7 +55,7 @@ def test_the_task_list_shows_each_cluster_and_the_watchdog(boss):
         return words(boss.get(url("taskstate_changelist")))
 
     assert re.search("Redis Not configured .* Cluster test Never swept Watchdog Never run", said())
-    clusters.stamp("test"), run_now("maintenance.watchdog")
+    tables.stamp_cluster("test"), run_now("maintenance.watchdog")
     assert re.search("Cluster test Up .* Watchdog OK", said())
     later(300)
     assert re.search("Cluster test Down Swept 5 min ago .* has stopped", said())
@@ -66,7 +66,8 @@ def test_the_task_list_makes_the_same_queries_for_5_tasks_or_500_and_none_on_his
         names = [f"job{number}" for number in numbers]
         for name in names:
             task(name=name)(fail)
-        states.read_all(create=names[1:])
+        for name in names[1:]:
+            tables.create_state(name)
         with statements() as seen:
             assert names[-1] in main(boss.get(url("taskstate_changelist")))
         return seen
@@ -123,7 +124,7 @@ def test_failures_that_differ_only_in_ids_have_one_cause(boss):
 def test_the_lists_filter_and_search(boss, troubled):
     task(name="job")(fail)
     run_now("job")
-    outbox.add("", "redis_down", "Redis is unreachable.")
+    tables.add_alert("", "redis_down", "Redis is unreachable.")
     Alert.objects.filter(task="").update(delivered=1)
     for model, query, expected in [
         ("run", "status=failed", ["job"]),
@@ -140,12 +141,11 @@ def test_the_lists_filter_and_search(boss, troubled):
         assert [row.task for row in found] == expected, query
 
 
-def test_every_query_of_the_runs_list_on_history_is_bounded(boss, troubled, monkeypatch):
-    monkeypatch.setattr(CappedPaginator, "cap", 60)
+def test_every_query_of_the_runs_list_on_history_is_bounded(boss, troubled):
     run = {"task": NAME, "started": 1, "duration": 1, "status": "succeeded", "reason": "finished", "trigger": "request"}
-    Run.objects.bulk_create(Run(**run) for _ in range(70))
+    Run.objects.bulk_create(Run(**run) for _ in range(5010))
     with statements() as seen:
-        assert "Only the newest 60 are listed" in words(boss.get(url("run_changelist"), {"_facets": "True"}))
+        assert "Only the newest 5,000 are listed" in words(boss.get(url("run_changelist"), {"_facets": "True"}))
     assert [" LIMIT " in sql for sql in seen if Run._meta.db_table in sql] == [True, True]
 
 
@@ -185,7 +185,7 @@ def test_markup_stays_text_and_tracebacks_hold_no_local_variables(boss):
             raise ValueError(f"{MARKUP} `{MARKUP}`", len(password))
 
     run_now(NAME)
-    outbox.add(NAME, MARKUP, f"{MARKUP} `{MARKUP}`")
+    tables.add_alert(NAME, MARKUP, f"{MARKUP} `{MARKUP}`")
     Run.objects.update(output=MARKUP, host=MARKUP, trigger=MARKUP, traceback=first(FailedItem).traceback)
     question = {"action": "dismiss", "_selected_action": first(FailedItem).pk, MARKUP: MARKUP}
     for response in [*map(boss.get, every_page()), boss.post(url("faileditem_changelist"), question)]:
@@ -217,7 +217,7 @@ def test_any_valid_name_has_a_page_with_working_buttons(boss, name):
     link = re.search(f'href="([^"]+)">{re.escape(name)}<', main(boss.get(url("taskstate_changelist"))))[1]
     button = re.search(r'formaction="([^"]+/pause/)"', main(boss.get(link)))[1]
     assert boss.post(button).url == link == LogEntry.objects.get().get_admin_url()
-    assert states.read(name).paused
+    assert Control.objects.get(name=name).paused
     assert "Pause" in words(boss.get(url("taskstate_history", name)))
 
 
@@ -232,9 +232,8 @@ def test_times_are_local_with_or_without_use_tz(boss, troubled, settings, use_tz
 def test_a_locale_does_not_reach_the_numbers_that_the_browser_reads(boss, troubled, settings):
     settings.LANGUAGE_CODE, settings.USE_THOUSAND_SEPARATOR = "de", True
     FailedItem.objects.update(id=12345)
-    place = states.read(NAME).place
-    place.done, place.last_size = 1500, 3000
-    states.update(NAME, {"place": place}, "1 = 1", [])
+    place = tables.place(NAME) | {"done": 1500, "last_size": 3000}
+    TaskState.objects.filter(name=NAME).update(place=json.dumps(place))
     assert '<progress value="1500" max="3000"' in main(boss.get(url("taskstate_change", NAME)))
     assert 'name="_selected_action" value="12345"' in main(boss.get(url("faileditem_change", 12345)))
 
@@ -264,7 +263,7 @@ class Replica:
 
 def test_the_pages_never_read_a_replica(boss, troubled, other_database, settings):
     settings.DATABASE_ROUTERS = [Replica()]
-    controls.set_paused(NAME, True)
+    command("pause", NAME)
     for page in every_page():
         assert f">{NAME}<" in main(boss.get(page))
     assert "Paused" in task_page(boss)

@@ -15,7 +15,7 @@ from django.conf import settings
 from django.contrib.sessions.models import Session
 from django.core.management import call_command
 from django.test import Client
-from maintenance import run_now
+from maintenance import run_now, task
 from maintenance.models import Alert
 from shop import pager, stock
 from shop.models import *
@@ -44,10 +44,9 @@ OUTCOMES = {
         assert (column(Product, "name"), column(Product, "stock")) == (["tea", "rice"], [7, 2000])
     """,
     "locks.md": """
-        from maintenance.store import redis_lock
         from django_redis import get_redis_connection
-        assert redis_lock.RedisLock("a", 5).acquire()
-        assert get_redis_connection("locks").exists("shop:1:maintenance:lock:a")
+        task(name="a")(lambda: get_redis_connection("locks").exists("shop:1:maintenance:lock:a"))
+        assert run_now("a").processed == 1
     """,
     "django-q2.md": """
         from django_q.models import Schedule
@@ -70,15 +69,25 @@ OUTCOMES = {
     """,
     "command.md": "assert column(Cart, 'open') == [True, False, False]",
     "settings.md": """
-        from maintenance.declare import registry
-        task = registry.get("shop.expire_carts")
-        assert (task.probability, task.cooldown, task.limits) == (0.03, 60, {"page_size": 100})
+        import re
+        from django.contrib.auth.models import User
+        client = Client(headers={"Host": "localhost"})
+        client.force_login(User.objects.create_superuser("boss"))
+        page = client.get("/admin/maintenance/taskstate/shop.expire_5Fcarts/change/").text
+        shown = dict(re.findall("<code>([a-z_]+)</code></th><td[^>]*>([^<]*)", page))
+        assert (shown["probability"], shown["cooldown"], shown["page_size"]) == ("0.03", "60 s", "100"), shown
     """,
     "testing.md": "assert column(Cart, 'open') == [False] * 3",
     "deployment.md": """
         from django.core import checks
-        from maintenance import conf
-        assert (conf.mode(), len(conf.get().EXCLUDE_PATHS)) == ("inline", 3)
+        import threading
+        threads, client = [], Client(headers={"Host": "localhost"})
+        task(name="a", probability=1, cooldown=0)(lambda: threads.append(threading.current_thread()))
+        for path in ("/static/a.css", "/media/a.png", "/healthz"):
+            client.get(path)
+        assert threads == []
+        client.get("/")
+        assert threads == [threading.current_thread()]
         assert "maintenance.W003" not in [message.id for message in checks.run_checks()]
     """,
     "recipes.md": """

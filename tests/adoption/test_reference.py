@@ -1,11 +1,11 @@
 """The manual lists everything that the package offers."""
 
 import argparse
-import inspect
 import re
 from dataclasses import fields
 
 import pytest
+from django.core.management import load_command_class
 
 import maintenance
 from maintenance import (
@@ -16,18 +16,13 @@ from maintenance import (
     RunContext,
     Status,
     channels,
-    checks,
-    conf,
     contrib,
     signals,
     testing,
 )
-from maintenance.declare import validate
-from maintenance.management.commands.maintenance import VERBS, Command
 from maintenance.models import Control, FailedItem, TaskState
-from maintenance.rules.health import Health
-from maintenance.watch import metrics, report
 from tests.adoption.manual import PAGES
+from tests.support import internals
 from tests.support.processes import ROOT
 
 
@@ -35,12 +30,17 @@ def public(kind):
     return [name for name in vars(kind) if not name.startswith("_")]
 
 
-def flags():
+def verbs_and_flags():
     verbs = argparse.ArgumentParser()
-    Command().add_arguments(verbs)
+    load_command_class("maintenance", "maintenance").add_arguments(verbs)
     (choice,) = [action for action in verbs._actions if action.dest == "verb"]
     shown = [action for verb in choice.choices.values() for action in verb._actions if action.help != argparse.SUPPRESS]
-    return {flag for action in shown if action.dest != "help" for flag in action.option_strings}
+    return {*choice.choices, *(flag for action in shown if action.dest != "help" for flag in action.option_strings)}
+
+
+def check_ids():
+    source = "".join(path.read_text() for path in (ROOT / "maintenance").rglob("*.py"))
+    return set(re.findall(r"maintenance\.[EW]\d+", source))
 
 
 def without_a_row(page, names):
@@ -53,13 +53,12 @@ def without_a_row(page, names):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("tasks.md", ["name", *validate.OPTIONS, *public(RunContext), *Status, *contrib.__all__]),
-        ("batches.md", {*validate.LIMITS, *public(Batch)} - {"items"}),
-        ("settings.md", [*conf.PARSERS, *(f'"{mode}"' for mode in conf.MODES)]),
-        ("settings.md", re.findall(r"maintenance\.[EW]\d+", inspect.getsource(checks))),
-        ("command.md", [*VERBS, *flags()]),
+        ("tasks.md", ["name", *internals.OPTIONS, *public(RunContext), *Status, *contrib.__all__]),
+        ("batches.md", {*internals.LIMITS, *public(Batch)} - {"items"}),
+        ("settings.md", [*internals.SETTINGS, *(f'"{mode}"' for mode in internals.MODES)]),
+        ("settings.md", check_ids()),
+        ("command.md", verbs_and_flags()),
         ("testing.md", testing.__all__),
-        ("monitoring.md", {*Health} - {"ok", "new", "paused"}),
         ("monitoring.md", [field.name for field in fields(Expect)]),
         ("monitoring.md", {*public(signals)} - {"Signal"}),
         ("monitoring.md", [f"maintenance.channels.{name}" for name in channels.__all__]),
@@ -70,8 +69,11 @@ def test_each_name_has_a_row(page, names):
     assert without_a_row(page, names) == []
 
 
-def test_each_metric_has_a_row(database):
-    assert without_a_row("monitoring.md", re.findall(r"# TYPE (\w+)", metrics.render(report.build()))) == []
+def test_each_metric_and_each_problem_has_a_row(database, client, settings):
+    settings.MAINTENANCE = {"PROBE_TOKEN": "t0ken"}
+    metrics = client.get("/probes/metrics/", headers={"Authorization": "Bearer t0ken"}).text
+    assert without_a_row("monitoring.md", re.findall(r"# TYPE (\w+)", metrics)) == []
+    assert without_a_row("monitoring.md", {*re.findall(r'health="(\w+)"', metrics)} - {"ok", "new", "paused"}) == []
 
 
 def test_each_export_reason_and_permission_is_named():

@@ -8,12 +8,11 @@ from django.db import OperationalError, connection, transaction
 from django.db.models.signals import pre_delete
 
 from maintenance import Purge, RetryLater, StopBatch, nudge, run_now, task
-from maintenance.engine import batch as loop
-from maintenance.store import states
 from tests.site.shop.models import Item, Part
+from tests.support import tables
 from tests.support.batches import count_once, declare, done, ledgered, with_both_handlers
 from tests.support.marks import on_all_databases
-from tests.support.shortcuts import command, ending, knock, later, make_items, statements
+from tests.support.shortcuts import command, ending, later, make_items, statements, trigger
 
 pytestmark = [on_all_databases, pytest.mark.usefixtures("database")]
 
@@ -23,7 +22,7 @@ def test_max_items_ends_the_run_and_the_pass_goes_on(paged):
     make_items(25)
     ends = []
     declare(paged=paged, max_items=10, page_size=4, on_pass_end=lambda self: ends.append(len(done())))
-    results = [run_now("job"), knock("job"), knock("job"), knock("job")]
+    results = [run_now("job"), trigger("job"), trigger("job"), trigger("job")]
     assert [(ending(each), each.processed) for each in results] == [
         ("partial/max_items", 10),
         ("partial/max_items", 10),
@@ -63,12 +62,12 @@ def test_these_end_the_run_without_charging_the_item_or_moving_the_cursor(paged,
     declare(handle, paged=paged, page_size=100, items=lambda self: Item.objects.filter(pk__gt=400))
     for _ in range(2):
         assert ending(run_now("job")) == expected
-        assert (states.read("job").place.after, ledgered(), done()[501]) == (["500"], {}, 0)
+        assert (tables.place("job")["after"], ledgered(), done()[501]) == (["500"], {}, 0)
     trouble.clear()
     later(wait)
-    assert ending(knock("job")) == "skipped/not_due"
+    assert ending(trigger("job")) == "skipped/not_due"
     later(30)
-    assert (knock("job").processed, done()[501]) == (100, 1)
+    assert (trigger("job").processed, done()[501]) == (100, 1)
 
 
 def test_a_lost_connection_charges_nothing():
@@ -94,11 +93,11 @@ def test_a_pause_stops_it_between_items(site, paged):
         page_size=2,
         options={"lease": 1.5, "atomic": False},
     )
-    worker = site.fork(lambda: ending(knock("job", won=True)))
+    worker = site.fork(lambda: ending(trigger("job", won=True)))
     site.journal.wait("item")
     command("pause", "job")
     assert worker.result() == "partial/paused"
-    assert states.read("job").place.after == [str(len(site.journal.read("item")))]
+    assert tables.place("job")["after"] == [str(len(site.journal.read("item")))]
 
 
 @pytest.mark.parametrize("order_by", ["pk", ["rank"], "-pk"])
@@ -118,7 +117,7 @@ def test_a_nudge_during_a_pass_earns_another_pass():
     declare(max_items=3)
     run_now("job")
     nudge("job")
-    assert [knock("job").processed for _ in range(4)] == [1, 3, 1, 0]
+    assert [trigger("job").processed for _ in range(4)] == [1, 3, 1, 0]
 
 
 def test_without_resume_each_run_starts_from_the_top():
@@ -132,7 +131,7 @@ def test_without_resume_each_run_starts_from_the_top():
     )
     run_now("job")
     Item.objects.filter(pk=5).update(rank=9)
-    knock("job")
+    trigger("job")
     assert seen == [1, 2, 5, 3]
 
 
@@ -142,21 +141,21 @@ def test_rewind_and_a_changed_ordering_restart_the_pass():
     job = declare(lambda batch, item: seen.append(item.pk), max_items=2)
     run_now("job")
     assert command("rewind", "job").code == 0
-    knock("job")
+    trigger("job")
     job.order_by = "-pk"
-    knock("job")
+    trigger("job")
     assert seen == [1, 2, 1, 2, 4, 3]
 
 
-def test_process_never_gets_a_stale_row(monkeypatch):
-    monkeypatch.setattr(loop, "_FRESH_FOR", 0.05)
+def test_process_never_gets_a_stale_row():
     make_items(3)
     seen = []
 
     def handle(batch, item):
         seen.append(item.rank)
         Item.objects.update(rank=item.pk)
-        time.sleep(0.06)
+        if item.pk < 3:
+            time.sleep(1.01)  # a row that was read a second ago is stale
 
     declare(handle)
     run_now("job")

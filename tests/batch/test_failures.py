@@ -8,11 +8,11 @@ import pytest
 from django.db import connection, transaction
 
 from maintenance import RetryLater, run_now
-from maintenance.store import ledger
+from maintenance.models import FailedItem
 from tests.site.shop.models import Item, Part
 from tests.support.batches import count_once, declare, done, ledgered, with_both_handlers
 from tests.support.marks import on_all_databases
-from tests.support.shortcuts import command, ending, knock, later, make_items, status
+from tests.support.shortcuts import command, ending, later, make_items, status, trigger
 
 pytestmark = [on_all_databases, pytest.mark.usefixtures("database")]
 
@@ -37,12 +37,12 @@ def test_ten_bad_rows_in_a_thousand(paged, handle):
     for attempt in range(2, 6):
         assert ledgered() == {str(pk): (attempt - 1, False) for pk in bad}
         later(DAY)
-        assert knock("job").items_failed == 10
+        assert trigger("job").items_failed == 10
     assert ledgered() == {str(pk): (5, True) for pk in bad}
     assert sorted(quarantined) == sorted(bad)
     assert done() == {pk: int(pk not in bad) for pk in range(1, 1001)}, "a retry must not start a pass"
     later(DAY)
-    assert ending(knock("job")) == "skipped/not_due"
+    assert ending(trigger("job")) == "skipped/not_due"
 
 
 def test_the_scan_skips_ledgered_items_and_an_item_gets_one_attempt_a_run():
@@ -67,9 +67,9 @@ def test_a_released_item_is_retried_and_one_that_has_left_is_dropped():
     Item.objects.filter(pk=3).delete()
     assert command("retry", "job", "1", "9").code == 2
     assert command("retry", "job", "1", "--json").json[0]["released"] == 1
-    assert (knock("job").processed, list(ledgered())) == (1, ["2"])
+    assert (trigger("job").processed, list(ledgered())) == (1, ["2"])
     command("retry", "job")
-    assert (knock("job").processed, status("job")["health"]) == (1, "ok")
+    assert (trigger("job").processed, status("job")["health"]) == (1, "ok")
 
 
 @with_both_handlers
@@ -89,11 +89,11 @@ def test_an_outage_ends_the_run_and_quarantines_nothing(paged, max_items):
     assert ledgered() == {str(pk): (0, False) for pk in range(1, 11)}
     for _ in range(8):
         later(DAY)
-        assert ending(knock("job")) == "failed/too_many_errors"
+        assert ending(trigger("job")) == "failed/too_many_errors"
     assert (set(ledgered().values()), hooked, status("job")["health"]) == ({(0, False)}, [], "failing")
     Item.objects.update(bad=False)
     later(2 * DAY)
-    while knock("job").status != "skipped":
+    while trigger("job").status != "skipped":
         pass
     assert (set(done().values()), ledgered()) == ({1}, {})
 
@@ -107,7 +107,7 @@ def test_six_mails_and_a_dead_server_are_reported_as_failing(error):
 
     declare(send, max_attempts=None if error is not RetryLater else 1)
     for _ in range(60):
-        knock("job", won=True)
+        trigger("job", won=True)
         later(10)
     assert (status("job")["health"], status("job")["quarantined"]) == ("failing", 0)
 
@@ -124,9 +124,9 @@ def test_a_pass_is_not_repeated_because_its_last_slice_held_only_a_bad_item():
     make_items(3, bad={3})
     declare(max_items=2, max_attempts=1, options={"at_least_every": DAY})
     later(DAY + 1)
-    assert [ending(knock("job")) for _ in range(2)] == ["partial/max_items", "failed/too_many_errors"]
+    assert [ending(trigger("job")) for _ in range(2)] == ["partial/max_items", "failed/too_many_errors"]
     later(3600)
-    assert (ending(knock("job")), done()[1]) == ("skipped/not_due", 1)
+    assert (ending(trigger("job")), done()[1]) == ("skipped/not_due", 1)
 
 
 @pytest.mark.parametrize("raised", [RuntimeError, RetryLater])
@@ -142,10 +142,10 @@ def test_quarantine_after_and_a_hook_that_raises(raised):
     declare(max_attempts=None, quarantine_after=3600, on_quarantine=hook)
     run_now("job")
     later(100)
-    knock("job")
+    trigger("job")
     assert ledgered() == {"1": (2, False)}
     later(3600)
-    knock("job")
+    trigger("job")
     assert (ledgered(), [str(error) for error in errors], 1 in done()) == ({"1": (3, True)}, ["bad item 1"], True)
 
 
@@ -201,7 +201,7 @@ def test_an_item_that_kills_its_process_is_passed_and_in_the_end_quarantined(sit
 
     assert deaths_until_a_run_survives() == 3
     assert (ledgered(), done()) == ({"7": (1, False)}, {pk: int(pk != 7) for pk in range(1, 13)})
-    assert "died" in ledger.entries("job").get().error
+    assert "died" in FailedItem.objects.get(task="job").error
     later(DAY)
     assert (deaths_until_a_run_survives(), ledgered()) == (1, {"7": (2, True)})
     assert status("job")["processed"] == 11

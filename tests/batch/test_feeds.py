@@ -3,10 +3,10 @@ import json
 import pytest
 
 from maintenance import Feed, run_now
-from maintenance.store import ledger
+from maintenance.models import FailedItem
 from tests.support.batches import declare, ledgered, with_both_handlers
 from tests.support.marks import on_all_databases
-from tests.support.shortcuts import command, ending, knock, later
+from tests.support.shortcuts import command, ending, later, trigger
 
 pytestmark = [on_all_databases, pytest.mark.usefixtures("database")]
 
@@ -52,11 +52,11 @@ def test_a_bad_message_is_ledgered_losslessly_and_retried_from_the_ledger(paged)
             raise ValueError(odd["text"])
 
     declare_feed(pages_of(messages), handle, paged=paged)
-    assert (run_now("job").processed, json.loads(ledger.entries("job").get().payload)) == (2, odd)
+    assert (run_now("job").processed, json.loads(FailedItem.objects.get(task="job").payload)) == (2, odd)
     messages.clear()
     broken.clear()
-    assert command("retry", "job", ledger.entries("job").get().key).code == 0
-    assert (knock("job").processed, given[-1], ledgered()) == (1, odd, {})
+    assert command("retry", "job", FailedItem.objects.get(task="job").key).code == 0
+    assert (trigger("job").processed, given[-1], ledgered()) == (1, odd, {})
 
 
 @pytest.mark.parametrize(
@@ -92,4 +92,4 @@ def test_a_retry_does_not_fetch():
     run_now("job")
     fetches.clear()
     later(61)
-    assert (knock("job").items_failed, fetches) == (1, [])
+    assert (trigger("job").items_failed, fetches) == (1, [])

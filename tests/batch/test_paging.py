@@ -13,16 +13,17 @@ import pytest
 from django.db import connection
 from django.db.models import Count, F, Window
 from django.db.models.functions import Lower, RowNumber
+from django.test import override_settings
 
 from maintenance import Purge, StopBatch, run_now, task
-from maintenance.store import states
 from maintenance.testing import run_task
 from tests.site.shop import models
 from tests.site.shop.models import Item, Part
+from tests.support import tables
 from tests.support.batches import count_once, declare, done, ledgered, with_both_handlers
 from tests.support.marks import on_all_databases
 from tests.support.servers import wait_for
-from tests.support.shortcuts import command, ending, knock, later, make_items
+from tests.support.shortcuts import command, ending, later, make_items, trigger
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -71,7 +72,7 @@ def test_any_primary_key_resumes_and_retries_exactly_across_processes(site, mode
         "drained",
     ]
     later(61)
-    assert knock("job").processed == 1
+    assert trigger("job").processed == 1
     assert (site.journal.values("item"), ledgered()) == ([*expected, expected[1]], {})
 
 
@@ -180,7 +181,7 @@ def test_each_row_that_stays_is_done_once_or_ledgered(seed):
     )
     for _ in range(400):
         run_task("job", interrupt_after=random.randrange(2, 15))
-        if not states.read("job").place.open:
+        if not tables.place("job")["open"]:
             break
         victim = Item.objects.filter(pk=(pk := random.randrange(1, count + 1) * 2))
         change = random.choice(["insert", "delete", "leave", "mend", "none"])
@@ -212,9 +213,9 @@ def test_kills_and_freezes_at_random_points_lose_and_double_nothing(site, paged)
     declare(handle, paged=paged, page_size=size, retry_delay=0, options={"lease": 5, "at_least_every": 10**6})
     later(10**6)
     faults = 0
-    while states.read("job").served_at is None or ledgered():
+    while tables.state("job").served_at is None or ledgered():
         goal = len(site.journal.read("item")) + random.randrange(1, 15)
-        worker = site.fork(lambda: ending(knock("job")))
+        worker = site.fork(lambda: ending(trigger("job")))
         wait_for(lambda worker=worker, goal=goal: worker.ended or len(site.journal.read("item")) >= goal)
         faults += 1
         if faults % 3:
@@ -223,7 +224,8 @@ def test_kills_and_freezes_at_random_points_lose_and_double_nothing(site, paged)
             # The successor starts while the frozen one may hold row locks, then the frozen one wakes.
             worker.signal(signal.SIGSTOP)
             later(3700)
-            successor = site.fork(lambda: ending(knock("job", stop_after=3)))
+            with override_settings(MAINTENANCE={"TASKS": {"job": {"max_items": 3}}}):
+                successor = site.fork(lambda: ending(trigger("job")))
             time.sleep(0.15)
             worker.signal(signal.SIGCONT)
             successor.result()

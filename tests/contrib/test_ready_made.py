@@ -10,11 +10,11 @@ from django.utils import timezone
 
 from maintenance import Expect, run_now
 from maintenance.contrib import clear_sessions, delete_older_than, run_command
-from maintenance.declare import registry
 from maintenance.models import Run
+from tests.admin.pages import options_shown
 from tests.site.shop.models import Item
 from tests.support.marks import on_two_databases
-from tests.support.shortcuts import command, ending
+from tests.support.shortcuts import command, ending, later, trigger
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -25,14 +25,17 @@ def test_only_expired_sessions_go():
     Session.objects.bulk_create(Session(f"key{hours}", "", now + timedelta(hours=hours)) for hours in (-2, -1, 1))
     clear_sessions()
     assert (run_now("sessions.clear_expired").processed, Session.objects.get().pk) == (2, "key1")
-    assert registry.get("sessions.clear_expired").at_least_every == 3600
+    later(3570)
+    assert trigger("sessions.clear_expired").reason == "not_due"
+    later(31)
+    assert trigger("sessions.clear_expired").reason == "drained"
 
 
 def test_a_session_engine_without_a_table_clears_itself(settings, tmp_path):
     settings.SESSION_ENGINE, settings.SESSION_FILE_PATH = "django.contrib.sessions.backends.file", str(tmp_path)
     clear_sessions(cron="@daily")
     assert run_now("sessions.clear_expired").status == "succeeded"
-    assert registry.get("sessions.clear_expired").at_least_every is None
+    assert options_shown("sessions.clear_expired").keys() & {"cron", "at_least_every"} == {"cron"}
 
 
 @pytest.mark.parametrize("use_tz", [True, False])

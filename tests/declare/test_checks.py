@@ -5,12 +5,12 @@ import pytest
 from django.core.checks import run_checks
 from django.db import connections
 
-from maintenance import process, task
+from maintenance import task
 
 
 @pytest.fixture(autouse=True)
 def as_in_production(monkeypatch, settings, database):
-    monkeypatch.setattr(process, "under_test", lambda: False)
+    monkeypatch.delattr("django.test.utils._TestState.saved_data")  # as teardown_test_environment() does
     settings.ADMINS = ["ops@example.com"]
 
 

@@ -1,13 +1,16 @@
+import json
 import re
 from datetime import timedelta
+from typing import get_args, get_type_hints
 
 import pytest
+from django.core.checks import run_checks
 from django.core.exceptions import ImproperlyConfigured
 
 from maintenance import Batch, Expect, Feed, Purge, task
-from maintenance.declare import registry
-from maintenance.declare.decorator import TaskOptions
-from maintenance.declare.validate import OPTIONS
+from tests.admin.pages import options_shown
+from tests.support import internals
+from tests.support.shortcuts import command
 
 
 def plain():
@@ -27,18 +30,19 @@ class Good(Batch):
     def process(self, item): ...
 
 
-def test_the_function_stays_callable_and_is_named_after_its_app():
+def test_the_function_stays_callable_and_is_named_after_its_app(database):
     class ExpireHTTPCarts(Good):
         __module__ = "tests.site.shop.maintenance_tasks"
 
     assert task(probability=0.03, cooldown=timedelta(minutes=1))(plain)() == 5
     assert task(ExpireHTTPCarts) is ExpireHTTPCarts
-    assert (registry.get("tests.plain").cooldown, registry.get("tests.plain").atomic) == (60, False)
-    assert registry.get("shop.expire_http_carts").atomic
+    assert options_shown("tests.plain").items() >= {"cooldown": "60 s", "atomic": "False"}.items()
+    assert options_shown("shop.expire_http_carts")["atomic"] == "True"
 
 
 def test_the_typed_options_are_the_parsed_ones():
-    assert set(TaskOptions.__annotations__) == {"name", *OPTIONS}
+    (typed,) = get_args(get_type_hints(task)["options"])
+    assert set(typed.__annotations__) == {"name", *internals.OPTIONS}
 
 
 @pytest.mark.parametrize(
@@ -81,11 +85,11 @@ def test_the_typed_options_are_the_parsed_ones():
         ({}, type("Tiny", (Good,), {"page_size": 0}), "page_size=0"),
     ],
 )
-def test_a_wrong_declaration_names_its_place_and_the_fix(options, body, advice):
+def test_a_wrong_declaration_names_its_place_and_the_fix(database, options, body, advice):
     with pytest.raises(ImproperlyConfigured, match=re.escape(advice)) as caught:
         task(**options)(body)
     assert __file__ in str(caught.value)
-    assert list(registry.tasks()) == ["maintenance.watchdog"]
+    assert [each["name"] for each in command("status", "--json").json] == ["maintenance.watchdog"]
 
 
 def test_a_positional_probability_shows_the_keyword():
@@ -115,7 +119,11 @@ def test_a_wrong_expectation_is_refused(given):
         Expect(**given)
 
 
-def test_overrides_may_come_from_the_environment(settings):
+def setting_errors():
+    return [message.msg for message in run_checks(tags=["maintenance"]) if message.is_serious()]
+
+
+def test_overrides_may_come_from_the_environment(database, settings):
     task(name="job", probability=0.5)(Good)
     given = {
         "probability": "0.03",
@@ -127,9 +135,9 @@ def test_overrides_may_come_from_the_environment(settings):
         "cluster": "2",
     }
     settings.MAINTENANCE = {"TASKS": {"job": given}}
-    job = registry.get("job")
-    assert (job.probability, job.cooldown, job.heavy, job.atomic, job.timeout) == (0.03, 60, True, False, None)
-    assert (job.limits, job.cluster) == ({"page_size": 10}, "2")
+    read = {"cooldown": "60 s", "atomic": "False", "timeout": "None"}
+    assert options_shown("job").items() >= (given | read).items()
+    assert setting_errors() == []
 
 
 @pytest.mark.parametrize(
@@ -146,19 +154,21 @@ def test_overrides_may_come_from_the_environment(settings):
         ("lease", "nan"),
     ],
 )
-def test_an_ambiguous_override_is_refused_by_name_and_changes_nothing(settings, option, value):
+def test_an_ambiguous_override_is_refused_by_name_and_changes_nothing(database, settings, option, value):
     task(name="job", probability=0.5)(plain)
-    declared = registry.get("job")
+    declared = options_shown("job")
     settings.MAINTENANCE = {"TASKS": {"job": {option: value}}}
-    (error,) = registry.errors()
+    (error,) = setting_errors()
     assert f"['job']: {option}={value!r}" in error
-    assert registry.get("job") == declared
+    assert options_shown("job") == declared and declared["probability"] == "0.5"
 
 
 def test_start_up_discovers_tasks_with_no_query_and_no_thread(site):
     site.tasks("task(name='found')(lambda: None)")
     script = (
-        "import threading; from django.db import connection; from maintenance.declare import registry;"
-        "print(list(registry.tasks()), threading.active_count(), connection.connection)"
+        "import sys, threading; from django.db import connection;"
+        "print('site_tasks' in sys.modules, threading.active_count(), connection.connection)"
     )
-    assert site.manage("shell", "-v0", "-c", script).stdout == "['found', 'maintenance.watchdog'] 1 None\n"
+    assert site.manage("shell", "-v0", "-c", script).stdout == "True 1 None\n"
+    listed = json.loads(site.manage("maintenance", "status", "--json").stdout)
+    assert [each["name"] for each in listed] == ["found", "maintenance.watchdog"]

@@ -19,10 +19,10 @@ from django_q.signing import SignedPackage
 from django_q.worker import worker
 
 from maintenance import RetryLater, StopBatch, task
-from maintenance.declare import registry
-from maintenance.store import clock, clusters, states
-from maintenance.triggers import cluster
+from maintenance.triggers.cluster import sweep
+from tests.support import internals, tables
 from tests.support.batches import count_once, declare, done
+from tests.support.clock import now
 from tests.support.marks import on_two_databases
 from tests.support.shortcuts import command, endings, later, make_items, statements, status
 from tests.support.traffic import later_for_all, visit
@@ -51,8 +51,8 @@ def work_off(*, timeout=20, copies=1):
     monitor(results, get_broker())
 
 
-def sweep():
-    cluster.sweep("test")
+def sweep_and_work():
+    sweep("test")
     work_off()
 
 
@@ -87,9 +87,9 @@ def test_migrate_syncs_and_a_sweep_runs_what_is_overdue_and_saves_no_result():
 def test_a_sweep_that_finds_nothing_makes_the_same_few_queries(count):
     for number in range(count):
         task(name=f"job{number}", at_least_every=3600, cron="@yearly")(lambda: None)
-    cluster.sweep("test")
+    sweep("test")
     with statements() as sql:
-        cluster.sweep("test")
+        sweep("test")
     assert len(sql) == 3
 
 
@@ -111,7 +111,7 @@ def test_while_traffic_keeps_a_task_fresh_the_cluster_leaves_it_alone(client):
     for _ in range(4):
         visit(client)
         later_for_all(60)
-        cluster.sweep("test")
+        sweep("test")
     assert (messages(), status("job")["runs"]) == ([], 4)
 
 
@@ -119,25 +119,25 @@ def test_while_traffic_keeps_a_task_fresh_the_cluster_leaves_it_alone(client):
 def test_a_thousand_wins_queue_one_message_and_nothing_runs_on_the_web(client, settings, how):
     settings.MAINTENANCE |= {"MODE": "thread" if how == "heavy" else "queue"}
     task(name="job", probability=1, heavy=how == "heavy", cooldown=0)(lambda: None)
-    cluster.sweep("test")
+    sweep("test")
     for _ in range(10):
         visit(client, 100)
         later_for_all(6)
     assert (len(messages()), endings("job")) == (1, [])
     assert "Queued" in status("job")["why"]
     work_off(copies=2)
-    sweep()
+    sweep_and_work()
     assert endings("job") == ["succeeded/finished"]
 
 
 def test_a_lost_message_is_sent_again_once_its_mark_expires(client):
     task(name="job", probability=1, heavy=True)(lambda: None)
-    cluster.sweep("test")
+    sweep("test")
     visit(client)
     OrmQ.objects.all().delete()
     for _ in range(6):
         later(60)
-        sweep()
+        sweep_and_work()
     assert endings("job") == ["succeeded/finished"]
 
 
@@ -146,7 +146,7 @@ def test_a_forced_run_is_stored_so_redelivery_cannot_repeat_it():
     command("pause", "job")
     said = command("run", "job", "--queue")
     assert (said.code, messages()) == (0, []) and "waits for the cluster" in said.err
-    cluster.sweep("test")
+    sweep("test")
     work_off(copies=3)
     assert endings("job") == ["succeeded/finished"]
     assert command("run", "job", "--queue", "--json").json == [{"name": "job", "queued": True}]
@@ -160,7 +160,7 @@ def test_a_batch_that_outgrows_its_budget_goes_on_in_slices(client, settings):
         lambda batch, item: (count_once(batch, item), triggers.append(batch.run.trigger), time.sleep(0.02)),
         options={"probability": 1, "budget": 0.01, "cooldown": 600},
     )
-    cluster.sweep("test")
+    sweep("test")
     visit(client)
     while queued := messages():
         assert len(queued) == 1
@@ -172,7 +172,7 @@ def test_a_batch_that_outgrows_its_budget_goes_on_in_slices(client, settings):
 def test_the_workers_timeout_is_a_visible_failure_that_keeps_progress():
     make_items(3)
     declare(lambda batch, item: (count_once(batch, item), item.pk == 2 and time.sleep(30)))
-    cluster.sweep("test")
+    sweep("test")
     command("run", "job", "--queue")
     work_off(timeout=1)
     assert (endings("job"), done(), messages()) == (["failed/timeout"], {1: 1, 2: 0, 3: 0}, [])
@@ -181,7 +181,7 @@ def test_the_workers_timeout_is_a_visible_failure_that_keeps_progress():
 
 def test_a_task_that_exits_does_not_take_the_worker_down():
     task(name="job", timeout=None)(lambda: exit(1))
-    cluster.sweep("test")
+    sweep("test")
     command("run", "job", "--queue")
     assert messages()[0]["timeout"] == -1
     work_off()
@@ -189,18 +189,20 @@ def test_a_task_that_exits_does_not_take_the_worker_down():
 
 
 def test_an_old_worker_leaves_a_new_name_standing_and_the_old_name_raises_no_alert(caplog):
-    task(name="renamed", at_least_every=60)(lambda: None)
-    cluster.sweep("test")
-    command("run", "renamed", "--queue")
-    new_code = registry.declared.pop("renamed")
-    registry.forget()
+    def new_code():
+        task(name="renamed", at_least_every=60)(lambda: None)
+
+    with internals.temporary_tasks():
+        new_code()
+        sweep("test")
+        command("run", "renamed", "--queue")
     work_off()
     assert [record.levelno for record in caplog.records if "renamed" in record.message] == [logging.WARNING]
     later(3600)
-    cluster.sweep("test")
+    sweep("test")
     assert command("check").code == 0
-    registry.add(new_code)
-    sweep()
+    new_code()
+    sweep_and_work()
     assert endings("renamed") == ["succeeded/finished"]
 
 
@@ -224,18 +226,21 @@ def test_without_a_cluster_light_work_stays_on_requests_and_heavy_work_says_why(
 
 
 def test_a_busy_cluster_is_live_while_it_holds_a_run():
+    def is_live():
+        return "cluster_down" not in [problem["health"] for problem in command("check", "--json").json]
+
     seen = []
 
     @task(name="job", lease=1000)
     def job():
         later(200)
-        seen.append(clusters.is_live("test"))
+        seen.append(is_live())
 
-    cluster.sweep("test")
+    sweep("test")
     command("run", "job", "--queue")
     work_off()
     later(181)
-    assert (seen, clusters.is_live("test")) == ([True], False)
+    assert (seen, is_live()) == ([True], False)
 
 
 def test_a_sweeper_queues_only_its_own_tasks_and_the_watchdog(settings):
@@ -243,7 +248,7 @@ def test_a_sweeper_queues_only_its_own_tasks_and_the_watchdog(settings):
     task(name="mine", at_least_every=1, cluster="slow")(lambda: None)
     task(name="theirs", at_least_every=1)(lambda: None)
     later(60)
-    cluster.sweep("slow")
+    sweep("slow")
     assert [(each["cluster"], *each["args"]) for each in messages()] == [
         ("slow", "mine"),
         ("slow", "maintenance.watchdog"),
@@ -253,8 +258,8 @@ def test_a_sweeper_queues_only_its_own_tasks_and_the_watchdog(settings):
 @pytest.mark.parametrize("heavy", [False, True])
 @pytest.mark.parametrize("trouble", ["paused", "failing", "stopped", "unwanted", "unqueueable"])
 def test_no_state_loops_hot(client, connects, monkeypatch, trouble, heavy):
-    """Two minutes of traffic and sweeps. Each errand opens one connection, and a look is good for 5 s."""
-    began = clock.now()
+    """Two minutes of traffic and sweeps. Each look or run opens one connection, and a look is good for 5 s."""
+    began = now()
     make_items(3)
     sent, wanted, enqueue = [], [True], ORM.enqueue
 
@@ -277,10 +282,10 @@ def test_no_state_loops_hot(client, connects, monkeypatch, trouble, heavy):
         command("pause", "job")
     for step in range(24):
         if step % 12 == 0:
-            cluster.sweep("test")
+            sweep("test")
         visit(client, 25)
         work_off()
         later_for_all(5)
     most = 0 if trouble == "paused" else 6
-    assert len(sent) <= most and states.read("job").runs <= most
-    assert len(connects) <= (clock.now() - began) / 5 + 2 * most + 2
+    assert len(sent) <= most and tables.state("job").runs <= most
+    assert len(connects) <= (now() - began) / 5 + 2 * most + 2

@@ -3,7 +3,7 @@
 import pytest
 
 from maintenance.models import Run
-from maintenance.store import clusters, states
+from tests.support import tables
 from tests.support.batches import done
 from tests.support.marks import on_postgresql
 from tests.support.servers import wait_for
@@ -39,8 +39,8 @@ def test_behind_a_cdn_the_watchdog_still_runs(site, broker, settings):
     settings.MAINTENANCE = {"TASKS": {"maintenance.watchdog": {"at_least_every": 5}}}
     assert site.manage("migrate").returncode == 0
     site.start("django", "qcluster")
-    wait_for(lambda: states.read("maintenance.watchdog").runs, 120)
-    assert states.read("maintenance.watchdog").tallies.triggers == {"schedule": 1}
+    wait_for(lambda: tables.state("maintenance.watchdog").runs, 120)
+    assert tables.tallies("maintenance.watchdog")["triggers"] == {"schedule": 1}
 
 
 def test_workers_finish_a_batch_that_a_request_began_although_one_is_killed(site, broker, settings):
@@ -62,11 +62,11 @@ def test_workers_finish_a_batch_that_a_request_began_although_one_is_killed(site
     """)
     for _ in range(2):
         site.start("django", "qcluster")
-    clusters.stamp("test")  # their own first sweep is half a minute away
+    tables.stamp_cluster("test")  # their own first sweep is half a minute away
     site.serve()
     site.get()
     site.journal.wait("killed", timeout=60)
-    wait_for(lambda: states.read("job").lapsed)
+    wait_for(lambda: tables.state("job").lease_until and not status("job")["running"])
     sweep = "from django_q.tasks import async_task; async_task('maintenance.triggers.cluster.sweep', 'test')"
     assert site.manage("shell", "-c", sweep).returncode == 0
     wait_for(lambda: "succeeded/drained" in endings("job"), 60)

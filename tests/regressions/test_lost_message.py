@@ -2,12 +2,12 @@
 
 import pytest
 from django.db import OperationalError, connection
+from django_q.models import OrmQ
 
 from maintenance import task
-from maintenance.declare import registry
-from maintenance.store import clusters, states
-from maintenance.triggers import cluster
-from tests.support.shortcuts import later
+from maintenance.triggers.cluster import work
+from tests.support import tables
+from tests.support.shortcuts import command, later
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -17,19 +17,17 @@ class Killed(BaseException):
 
 
 def offer():
-    return cluster.offer(registry.get("job"), states.read("job"))
+    command("run", "job", "--queue")
 
 
 def test_a_process_that_dies_while_it_queues_holds_the_task_up_for_one_lease(monkeypatch):
-    from django_q.models import OrmQ
-
     def die(*arguments, **options):
         raise Killed
 
     task(name="job", heavy=True, lease=30)(lambda: None)
-    clusters.stamp(registry.get("job").cluster)
+    tables.stamp_cluster("test")
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr("django_q.tasks.async_task", die)
+        patch.setattr("django_q.brokers.orm.ORM.enqueue", die)
         offer()
     later(31)
     offer()
@@ -50,14 +48,12 @@ def outage(statements):
 
 
 def test_a_worker_that_finds_the_database_down_queues_the_task_again_once_it_is_back():
-    from django_q.models import OrmQ
-
     task(name="job", heavy=True)(lambda: None)
-    clusters.stamp(registry.get("job").cluster)
+    tables.stamp_cluster("test")
     offer()
     OrmQ.objects.all().delete()  # the worker has taken it
     with outage(statements=2):
-        cluster.work("job")
+        work("job")
     assert OrmQ.objects.count() == 1
 
 
@@ -65,4 +61,4 @@ def test_that_worker_gives_up_before_the_clusters_timeout(settings):
     settings.Q_CLUSTER = {**settings.Q_CLUSTER, "timeout": 1}
     task(name="job", heavy=True)(lambda: None)
     with outage(statements=10), pytest.raises(OperationalError):
-        cluster.work("job")
+        work("job")

@@ -6,11 +6,11 @@ import pytest
 
 from maintenance import Expect, run_now, task
 from maintenance.models import Alert
-from maintenance.store import states
 from tests.site.shop.models import Item
+from tests.support import tables
 from tests.support.batches import count_once, declare, with_both_handlers
 from tests.support.marks import on_two_databases
-from tests.support.shortcuts import alerts, ending, knock, later, make_items
+from tests.support.shortcuts import alerts, ending, later, make_items, trigger
 
 pytestmark = [on_two_databases, pytest.mark.usefixtures("database")]
 
@@ -35,7 +35,7 @@ def test_a_miss_fails_the_run_and_rolls_it_back(expect, returned, words):
 
 def test_when_is_not_judged():
     task(name="job", expect=Expect(at_least=1), when=lambda run: False)(lambda: 0)
-    assert ending(knock("job", won=True)) == "idle/condition"
+    assert ending(trigger("job", won=True)) == "idle/condition"
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_a_batch_is_judged_by_its_whole_pass(expect, last):
     make_items(10, bad={2, 3})
     declare(max_items=4, options={"expect": expect})
     assert [ending(run_now("job")) for _ in range(3)] == ["partial/max_items", "partial/max_items", last]
-    assert not states.read("job").place.open
+    assert not tables.place("job")["open"]
 
 
 @pytest.mark.parametrize("fault", ["raise", "kill", "empty"])
@@ -124,7 +124,7 @@ def test_a_notice_commits_with_its_item_and_only_once(paged):
     run_now("job")
     run_now("job")
     assert [alert.text for alert in Alert.objects.order_by("id")] == ["item 1", "item 3"]
-    assert states.read("job").tallies.counters["paid"] >= 5, "a call that was paid for counts even if its item fails"
+    assert tables.tallies("job")["counters"]["paid"] >= 5, "a call that was paid for counts even if its item fails"
 
 
 @pytest.mark.parametrize("counts", [{"processed": -1}, {"failed": "2"}, {"cost": float("nan")}, {"cost": "x"}])

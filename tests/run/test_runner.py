@@ -14,7 +14,7 @@ from maintenance.models import Run
 from tests.site.shop.models import Item, Part
 from tests.support.marks import on_all_databases
 from tests.support.servers import wait_for
-from tests.support.shortcuts import command, ending, endings, fail, knock, later, statements, status
+from tests.support.shortcuts import command, ending, endings, fail, later, statements, status, trigger
 
 pytestmark = [on_all_databases, pytest.mark.usefixtures("database")]
 
@@ -136,11 +136,11 @@ def test_whatever_a_task_does_it_is_recorded_and_the_next_one_runs(atomic):
     task(name="next", cooldown=0)(lambda: Item.objects.count() + 1)
     for number, vandal in enumerate(VANDALS if atomic else [*VANDALS, exits_from_a_coroutine]):
         task(name=f"vandal{number}", atomic=atomic)(vandal)
-        assert ending(knock(f"vandal{number}", won=True)) == "failed/exception", vandal
+        assert ending(trigger(f"vandal{number}", won=True)) == "failed/exception", vandal
         run = Run.objects.get(task=f"vandal{number}")
         assert run.error.isprintable() and 0 < len(run.error) <= 1000 and len(run.traceback) <= 8000
         assert not status(f"vandal{number}")["running"]
-        assert knock("next", won=True).processed == 1, f"{vandal} left a row behind"
+        assert trigger("next", won=True).processed == 1, f"{vandal} left a row behind"
 
 
 @pytest.mark.parametrize(("atomic", "rows"), [(True, 0), (False, 1)])
@@ -153,9 +153,9 @@ def test_atomic_rolls_a_failure_back(atomic, rows):
 def test_an_error_that_appears_at_commit_fails_the_run_and_leaves_the_nudge_owed():
     task(name="job", atomic=True)(lambda: Part.objects.create(item_id=999).item_id)
     nudge("job")
-    assert ending(knock("job")) == "failed/exception"
+    assert ending(trigger("job")) == "failed/exception"
     later(15)
-    assert ending(knock("job")) == "failed/exception"
+    assert ending(trigger("job")) == "failed/exception"
 
 
 def test_an_idle_run_takes_at_most_four_statements():
@@ -174,7 +174,7 @@ def test_an_idle_run_takes_at_most_four_statements():
     command("sync")
     for name in ("function", "unwanted", "unlocked", "batch"):
         with statements() as sql:
-            assert knock(name, won=True).status == "idle"
+            assert trigger(name, won=True).status == "idle"
         assert len(sql) <= 4, sql
 
 
@@ -239,7 +239,7 @@ def test_check_in_raises_past_the_tasks_own_handlers(site, verb, expected):
                 continue
             time.sleep(0.01)
 
-    holder = site.fork(lambda: ending(knock("job", won=True)))
+    holder = site.fork(lambda: ending(trigger("job", won=True)))
     site.journal.wait("started")
     command(verb, "job")
     assert holder.result() == expected

@@ -1,5 +1,6 @@
 """One run at a time, with real processes and a real Redis."""
 
+import re
 import signal
 import time
 
@@ -7,16 +8,19 @@ import pytest
 from django.db import connection, connections, transaction
 
 from maintenance import nudge, run_now, task
-from maintenance.models import TaskState
-from maintenance.store import clock, states
-from maintenance.store.claim import Claim
+from maintenance.models import Run, TaskState
 from tests.site.shop.models import Item
+from tests.support import tables
 from tests.support.holding import declare_held, hold, refused_for
 from tests.support.marks import on_all_databases, on_postgresql
 from tests.support.servers import wait_for
-from tests.support.shortcuts import command, ending, endings, knock, later
+from tests.support.shortcuts import command, ending, endings, later, trigger
 
 on_every_lock = pytest.mark.parametrize("redis", ["django-redis", "builtin", "none"], indirect=True)
+
+
+def writes_state(sql):
+    return re.search(r"UPDATE \W?maintenance_taskstate", sql)
 
 
 @on_all_databases
@@ -28,7 +32,7 @@ def test_twenty_processes_that_win_at_once_make_one_run(site, redis):
         connection.ensure_connection()
         site.journal.write("ready")
         site.journal.wait("ready", 20)
-        return knock("job", won=True).status
+        return trigger("job", won=True).status
 
     results = [fork.result() for fork in [site.fork(contend) for _ in range(20)]]
     assert sorted(results) == ["skipped"] * 19 + ["succeeded"]
@@ -36,18 +40,19 @@ def test_twenty_processes_that_win_at_once_make_one_run(site, redis):
 
 
 @on_all_databases
-def test_a_contender_that_stalls_before_its_claim_does_not_repeat_the_run(site, monkeypatch):
+def test_a_contender_that_stalls_before_its_claim_does_not_repeat_the_run(site):
     task(name="job", at_least_every=60)(lambda: site.journal.write("ran"))
     later(61)
-    take = Claim.take
+    rival = site.fork(lambda: site.journal.wait("stalled") and trigger("job").status)
 
-    def stall(*arguments, **keywords):
-        monkeypatch.setattr(Claim, "take", take)
-        assert site.fork(lambda: knock("job").status).result() == "succeeded"
-        return take(*arguments, **keywords)
+    def stall(execute, sql, *arguments):
+        if writes_state(sql) and not site.journal.read("stalled"):
+            site.journal.write("stalled")
+            assert rival.result() == "succeeded"
+        return execute(sql, *arguments)
 
-    monkeypatch.setattr(Claim, "take", stall)
-    assert [knock("job").status for _ in range(2)] == ["skipped"] * 2
+    with connection.execute_wrapper(stall):
+        assert [trigger("job").status for _ in range(2)] == ["skipped"] * 2
     assert len(site.journal.read("ran")) == 1
 
 
@@ -100,16 +105,16 @@ def test_a_killed_holder_frees_the_lock_within_a_lease_and_is_recorded(site, red
     hold(site).kill()
     site.journal.write("release", 2)
     time.sleep(1.05)
-    assert ending(knock("job", won=True)) == "succeeded/finished"
+    assert ending(trigger("job", won=True)) == "succeeded/finished"
     assert endings("job") == ["failed/abandoned", "succeeded/finished"]
 
 
 def test_a_task_that_keeps_killing_its_process_backs_off(site):
     task(name="job", cooldown=0)(lambda: signal.raise_signal(signal.SIGKILL))
     for _ in range(2):
-        assert site.fork(lambda: knock("job", won=True).status).result() is None
+        assert site.fork(lambda: trigger("job", won=True).status).result() is None
         later(31)
-    assert ending(knock("job", won=True)) == "skipped/not_due"
+    assert ending(trigger("job", won=True)) == "skipped/not_due"
     assert endings("job") == ["failed/abandoned"] * 2
 
 
@@ -145,21 +150,22 @@ def test_the_fence_alone_rolls_back_an_atomic_run_that_was_taken_over(site):
 
 
 @on_postgresql
-def test_a_process_frozen_just_before_its_commit_gives_the_row_up(site, monkeypatch):
+def test_a_process_frozen_just_before_its_commit_gives_the_row_up(site):
     task(name="job", atomic=True, lease=1)(lambda: Item.objects.create() and None)
-    confirm = Claim.confirm
+
+    def freeze(execute, sql, *arguments):
+        result = execute(sql, *arguments)
+        if writes_state(sql) and connection.in_atomic_block and not site.journal.read("start"):
+            site.journal.write("start", Item.objects.count())
+            signal.raise_signal(signal.SIGSTOP)
+        return result
 
     def freeze_after_fencing():
-        def frozen(*arguments):
-            confirm(*arguments)
-            site.journal.write("start")
-            signal.raise_signal(signal.SIGSTOP)
-
-        Claim.confirm = frozen
-        return ending(run_now("job"))
+        with connection.execute_wrapper(freeze):
+            return ending(run_now("job"))
 
     holder = site.fork(freeze_after_fencing)
-    site.journal.wait("start")
+    assert site.journal.wait("start")[0]["value"] == 1, "it must freeze with its own write uncommitted"
     wait_for(lambda: run_now("job").status == "succeeded", 15)
     holder.signal(signal.SIGCONT)
     assert (holder.result(), Item.objects.count()) == ("failed/lock_lost", 1)
@@ -168,7 +174,7 @@ def test_a_process_frozen_just_before_its_commit_gives_the_row_up(site, monkeypa
 @on_all_databases
 def test_the_claim_does_not_wait_for_a_row_that_is_locked(site):
     task(name="job")(lambda: None)
-    states.read("job")
+    tables.create_state("job")
 
     def sit_on_the_row():
         with transaction.atomic():
@@ -191,7 +197,7 @@ def test_unlock_frees_both_halves_at_once(site, redis):
     site.journal.write("release", 2)
     assert command("run", "job").code == 75
     assert command("unlock", "job", "--json").json == [{"name": "job", "changed": True}]
-    assert knock("job", won=True).status == "succeeded"
+    assert trigger("job", won=True).status == "succeeded"
 
 
 @on_all_databases
@@ -202,7 +208,9 @@ def test_a_host_with_a_wrong_clock_keeps_the_lock_and_the_cooldown(site, monkeyp
     true_time = time.time
     monkeypatch.setattr(time, "time", lambda: true_time() + skew)
     assert ending(run_now("job")) == "skipped/locked"
-    assert clock.now() == pytest.approx(true_time(), abs=5)
+    task(name="other")(lambda: 1)
+    run_now("other")
+    assert Run.objects.get(task="other").started == pytest.approx(true_time(), abs=5)
     site.journal.write("release", 1)
     holder.result()
-    assert ending(knock("job", won=True)) == "skipped/not_due"
+    assert ending(trigger("job", won=True)) == "skipped/not_due"

@@ -6,11 +6,11 @@ import time
 import pytest
 
 from maintenance import run_now, task
-from maintenance.store import redis_lock, states
+from maintenance.models import TaskState
 from tests.support.holding import declare_held, hold, refused_for
 from tests.support.marks import on_both_caches, on_two_databases
 from tests.support.servers import wait_for
-from tests.support.shortcuts import ending, knock, statements
+from tests.support.shortcuts import ending, statements, status, trigger
 
 
 @on_two_databases
@@ -27,13 +27,14 @@ def test_a_redis_fault_mid_run_causes_no_overlap_and_stops_no_work(site, redis, 
     assert ending(run_now("job")) == "succeeded/finished"
 
 
-def test_a_frozen_redis_does_not_starve_a_short_lease(site, redis):
+def test_a_frozen_redis_does_not_starve_a_short_lease(site, redis, settings):
     declare_held(site, lease=0.9)
     holder = hold(site)
+    settings.MAINTENANCE = {"LOCK_CACHE": None}  # or each look from here would wait for Redis
     redis.freeze()
     until = time.monotonic() + 3
     while time.monotonic() < until:
-        assert states.read("job").running
+        assert status("job")["running"]
         time.sleep(0.02)
     site.journal.write("release", 1)
     assert holder.result() == "succeeded/finished"
@@ -44,7 +45,7 @@ def test_a_contender_that_redis_turns_away_makes_no_sql_call(site, redis):
     declare_held(site)
     holder = hold(site)
     with statements() as sql:
-        assert ending(knock("job", won=True)) == "skipped/locked"
+        assert ending(trigger("job", won=True)) == "skipped/locked"
     assert sql == []
     (key,) = redis.connect().keys()
     assert 0 < redis.connect().pttl(key) <= 30_000
@@ -52,18 +53,21 @@ def test_a_contender_that_redis_turns_away_makes_no_sql_call(site, redis):
 
 
 @on_both_caches
-def test_key_prefixes_keep_sites_apart_and_cache_versions_do_not(redis, settings):
-    def acquire(**cache):
+def test_key_prefixes_keep_sites_apart_and_cache_versions_do_not(site, redis, settings):
+    def use(**cache):
         settings.CACHES = {
             "default": {"BACKEND": settings.CACHES["default"]["BACKEND"], "LOCATION": redis.url, **cache}
         }
-        return redis_lock.RedisLock("job", 30).acquire()
 
-    assert [acquire(KEY_PREFIX="one"), acquire(KEY_PREFIX="two"), acquire(KEY_PREFIX="one", VERSION=2)] == [
-        True,
-        True,
-        False,
-    ]
+    use(KEY_PREFIX="one")
+    declare_held(site)
+    hold(site).kill()
+    TaskState.objects.update(lease_until=None, holder="")  # only Redis holds it now
+    site.journal.write("release", 2)
+    use(KEY_PREFIX="one", VERSION=2)
+    assert ending(run_now("job")) == "skipped/locked"
+    use(KEY_PREFIX="two")
+    assert ending(run_now("job")) == "succeeded/finished"
 
 
 @pytest.mark.parametrize("backend", ["locmem.LocMemCache", "dummy.DummyCache"])

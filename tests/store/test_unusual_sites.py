@@ -7,10 +7,12 @@ from django.utils import timezone
 
 from maintenance import Batch, run_now, task
 from maintenance.models import Run, TaskState
-from maintenance.store import clock, states
 from tests.site.shop.models import Item
+from tests.support import tables
+from tests.support.batches import declare
+from tests.support.clock import now
 from tests.support.marks import on_all_databases
-from tests.support.shortcuts import command, ending, knock, later, make_items, status
+from tests.support.shortcuts import command, ending, later, make_items, status, trigger
 
 
 class StateElsewhere:
@@ -51,12 +53,12 @@ def test_a_calendar_fires_once_a_day_across_berlins_clock_changes(database, sett
     berlin, slots = ZoneInfo("Europe/Berlin"), []
     task(name="job", cron="30 2 * * *")(lambda run: slots.append(run.scheduled_for))
     for eve in (datetime(2040, 3, 24, 22, tzinfo=UTC), datetime(2040, 10, 27, 22, tzinfo=UTC)):
-        later(eve.timestamp() - clock.now())
-        knock("job")
+        later(eve.timestamp() - now())
+        trigger("job")
         slots.clear()
         for _ in range(18):
             later(timedelta(minutes=20).total_seconds())
-            knock("job")
+            trigger("job")
         (slot,) = slots
         assert timezone.is_aware(slot) == use_tz
         assert slot.astimezone(berlin).date() == (eve + timedelta(days=1)).date()
@@ -70,17 +72,20 @@ def test_a_failed_slot_stays_owed_with_the_same_key_and_cooldown_does_not_hold_a
         slots.append(run.scheduled_for)
         assert len(slots) != 1
 
-    assert ending(knock("job")) == "skipped/not_due", "a new task owes no past slot"
-    later(3600 - clock.now() % 3600 + 1)
-    assert knock("job").status == "failed"
+    assert ending(trigger("job")) == "skipped/not_due", "a new task owes no past slot"
+    later(3600 - now() % 3600 + 1)
+    assert trigger("job").status == "failed"
     later(2100)
-    assert [knock("job").status for _ in range(2)] == ["succeeded", "skipped"]
+    assert [trigger("job").status for _ in range(2)] == ["succeeded", "skipped"]
     later(1500)
-    assert knock("job").status == "succeeded"
+    assert trigger("job").status == "succeeded"
     assert slots[0] == slots[1] == slots[2] - timedelta(hours=1)
 
 
 def test_state_written_by_a_newer_release_still_opens(database):
-    states.read("job")
+    make_items(2)
+    declare()
+    tables.create_state("job")
+    assert ending(trigger("job")) == "skipped/not_due"
     TaskState.objects.update(place='{"open":true,"from_the_future":1}')
-    assert states.read("job").place.open
+    assert ending(trigger("job")) == "succeeded/drained", "an open pass is due"

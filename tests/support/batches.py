@@ -2,8 +2,9 @@ import pytest
 from django.db.models import F
 
 from maintenance import Batch, task
-from maintenance.store import ledger
+from maintenance.models import FailedItem
 from tests.site.shop.models import Item
+from tests.support import tables
 
 with_both_handlers = pytest.mark.parametrize("paged", [False, True], ids=["process", "process_page"])
 
@@ -33,4 +34,5 @@ def done():
 
 def ledgered():
     """By key: the attempts charged, and whether it is quarantined."""
-    return {entry.key: (entry.attempts, entry.retry_at is None) for entry in ledger.entries("job")}
+    entries = tables.rows(FailedItem).filter(task="job")
+    return {entry.key: (entry.attempts, entry.retry_at is None) for entry in entries}

@@ -3,7 +3,7 @@
 import time
 
 from maintenance import run_now, task
-from maintenance.store import states
+from tests.support import tables
 from tests.support.servers import wait_for
 from tests.support.shortcuts import ending
 
@@ -19,7 +19,7 @@ def declare_held(site, before=lambda run: None, after=lambda run: None, **option
         wait_for(lambda: number in site.journal.values("release"), 60)
         after(run)
 
-    states.read("job")
+    tables.create_state("job")
 
 
 def hold(site):

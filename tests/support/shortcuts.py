@@ -9,12 +9,10 @@ from django.core.management import CommandError, call_command
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from maintenance.declare import registry
-from maintenance.engine import runner
-from maintenance.engine.knock import Knock, Trigger
-from maintenance.models import Alert
-from maintenance.store import clock, history, states
+from maintenance.models import Alert, Run
 from tests.site.shop.models import Item
+from tests.support import internals, tables
+from tests.support.clock import later
 
 
 class Said(NamedTuple):
@@ -41,9 +39,7 @@ def status(name):
     return command("status", name, "--json").json[0]
 
 
-def knock(name, trigger=Trigger.REQUEST, **how):
-    """An automatic trigger, in this thread."""
-    return runner.attempt(registry.get(name), Knock(trigger=trigger, **how)).result
+trigger = knock = internals.trigger
 
 
 def fail():
@@ -55,13 +51,7 @@ def ending(result):
 
 
 def endings(name):
-    return [ending(run) for run in history.runs().filter(task=name).order_by("id")]
-
-
-def later(seconds):
-    """Move the clock on for the rest of the test."""
-    states.read_all(create=registry.tasks())
-    clock.travelled += seconds
+    return [ending(run) for run in tables.rows(Run).filter(task=name).order_by("id")]
 
 
 def make_items(count, bad=()):
@@ -83,7 +73,7 @@ def alerts():
 
 def watch():
     """One run of the watchdog, as traffic would start it."""
-    result = knock("maintenance.watchdog", won=True)
+    result = trigger("maintenance.watchdog", won=True)
     assert result.status in ("idle", "succeeded"), result
     return result
 
@@ -93,5 +83,5 @@ def live_through(seconds, step=60, *names):
     for _ in range(seconds // step):
         later(step)
         for name in names:
-            knock(name, won=True)
+            trigger(name, won=True)
         watch()

@@ -1,18 +1,12 @@
 """Requests through the test client, with the real background threads behind them."""
 
-from maintenance.triggers import desk
+from tests.support import internals
 from tests.support.servers import wait_for
 from tests.support.shortcuts import later
 
 
 def settle():
-    pool = desk.current.get()._pool
-
-    def idle():
-        with pool._lock:
-            return not pool.busy and not pool._pending
-
-    wait_for(idle)
+    wait_for(internals.background_is_idle)
 
 
 def visit(client, times=1, path="/"):
@@ -23,4 +17,4 @@ def visit(client, times=1, path="/"):
 
 def later_for_all(seconds):
     later(seconds)
-    desk.gate.close()  # the thread's timer would, had the time really passed
+    internals.make_next_request_check_the_time()

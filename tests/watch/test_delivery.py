@@ -7,8 +7,7 @@ import pytest
 
 from maintenance import run_now, task
 from maintenance.models import Alert, Fact, Run
-from maintenance.store import outbox
-from maintenance.watch import http
+from tests.support import internals, tables
 from tests.support.marks import on_all_databases
 from tests.support.servers import free_port
 from tests.support.shortcuts import alerts, command, later, live_through, watch
@@ -32,9 +31,13 @@ def use_custom(settings):
     return use
 
 
+def undelivered():
+    return Alert.objects.filter(delivered=None).count()
+
+
 def raise_alerts(*texts):
     for each in texts:
-        outbox.add("job", "notice", each)
+        tables.add_alert("job", "notice", each)
 
 
 @on_all_databases
@@ -45,7 +48,7 @@ def test_a_channel_that_is_down_loses_nothing_and_does_not_repeat_the_others(mai
     live_through(120)
     raise_alerts("third")
     live_through(120)
-    assert (receiver.texts, len(receiver.posts), outbox.undelivered().count()) == (["first", "second", "third"], 2, 3)
+    assert (receiver.texts, len(receiver.posts), undelivered()) == (["first", "second", "third"], 2, 3)
     mailbox.start()
     live_through(600)
     (digest,) = mailbox.mails
@@ -54,12 +57,12 @@ def test_a_channel_that_is_down_loses_nothing_and_does_not_repeat_the_others(mai
         "second",
         "third",
     ]
-    assert (digest["To"], len(receiver.posts), outbox.undelivered().count()) == ("ops@example.com", 2, 0)
+    assert (digest["To"], len(receiver.posts), undelivered()) == ("ops@example.com", 2, 0)
 
 
 @pytest.mark.parametrize("reply", [500, 429, 302, "slow"])
 def test_a_bad_reply_is_retried_after_a_back_off_that_a_forced_run_ignores(receiver, settings, monkeypatch, reply):
-    monkeypatch.setattr(http, "TIMEOUT", 0.5)
+    internals.set_constants(monkeypatch, delivery_timeout=0.5)
     settings.MAINTENANCE = {"WEBHOOK_URL": receiver.url}
     receiver.replies = [reply]
     raise_alerts("news")
@@ -68,13 +71,13 @@ def test_a_bad_reply_is_retried_after_a_back_off_that_a_forced_run_ignores(recei
     settings.MAINTENANCE |= {"TASKS": {"maintenance.watchdog": {"cooldown": 0}}}
     watch()
     assert (receiver.calls, receiver.texts) == (1, [])
-    monkeypatch.setattr(http, "TIMEOUT", 10)
+    internals.set_constants(monkeypatch, delivery_timeout=10)
     run_now("maintenance.watchdog")
     assert (receiver.calls, receiver.texts) == (2, ["news"])
 
 
 def test_a_channel_that_hangs_holds_up_no_other_and_is_not_called_twice(receiver, settings, use_custom, monkeypatch):
-    monkeypatch.setattr(http, "TIMEOUT", 0.5)
+    internals.set_constants(monkeypatch, delivery_timeout=0.5)
     settings.MAINTENANCE = {"WEBHOOK_URL": receiver.url}
     release, calls = threading.Event(), []
     use_custom(lambda alert: calls.append(alert.text) or release.wait(30))

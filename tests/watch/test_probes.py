@@ -3,9 +3,8 @@ from django.core import mail
 from prometheus_client.parser import text_string_to_metric_families
 
 from maintenance import run_now, task
-from maintenance.store import outbox
-from maintenance.triggers import desk
 from tests.conftest import point
+from tests.support import internals, tables
 from tests.support.servers import free_port
 from tests.support.shortcuts import command, later
 
@@ -29,7 +28,7 @@ def test_only_the_bearer_gets_in_and_a_probe_triggers_nothing(client, settings, 
         assert client.get(f"{url}?token=t0ken", headers={"Authorization": header}).status_code == 401
     response = client.get(url, headers=BEARER)
     assert response.status_code == 200 and "no-store" in response["Cache-Control"]
-    assert desk.current.get()._pool._threads == 0
+    assert internals.background_threads() == []
     settings.MAINTENANCE = {"PROBE_TOKEN": ""}
     assert client.get(url, headers={"Authorization": "Bearer "}).status_code == 404
 
@@ -45,7 +44,7 @@ def test_health_names_the_problem_without_its_text_and_mails_nobody(client):
 
 def test_health_notices_that_everything_has_stopped(client):
     command("sync")
-    outbox.add("job", "notice", "never sent")
+    tables.add_alert("job", "notice", "never sent")
     later(700)
     body = client.get("/probes/health/", headers=BEARER).json()
     assert (body["tasks"], body["site"]) == ({"maintenance.watchdog": "overdue"}, ["undelivered"])

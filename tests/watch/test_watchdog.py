@@ -10,9 +10,10 @@ from django.db import connections
 
 from maintenance import Expect, run_now, task
 from maintenance.models import Alert, Fact, Run
-from maintenance.store import clock, clusters, prune, states
-from maintenance.watch import staleness
+from maintenance.triggers.cluster import work
+from tests.support import internals, tables
 from tests.support.batches import declare
+from tests.support.clock import now
 from tests.support.marks import on_two_databases
 from tests.support.servers import wait_for
 from tests.support.shortcuts import alerts, command, later, live_through, make_items, statements, status, watch
@@ -94,7 +95,7 @@ def test_a_task_that_hangs_is_stuck():
     task(name="job", timeout=0.1)(lambda: release.wait(30) * 1)
     thread = threading.Thread(target=lambda: (run_now("job"), connections.close_all()))
     thread.start()
-    wait_for(lambda: states.read("job").hung)
+    wait_for(lambda: tables.state("job").hung)
     watch()
     release.set()
     thread.join()
@@ -132,7 +133,7 @@ def test_a_process_that_runs_old_code_is_named_until_it_is_gone(site, settings, 
     for minute in range(12):
         assert alerts() == [] or minute > 10
         later(61)
-        staleness.check_self()
+        work("job")  # a worker compares its code with the disk, although nothing is due
         watch()
     assert ("job", "stale_code") in alerts() and "Restart it" in status("job")["why"]
     live_through(660)
@@ -140,10 +141,10 @@ def test_a_process_that_runs_old_code_is_named_until_it_is_gone(site, settings, 
 
 
 def test_a_stopped_cluster_is_one_incident():
-    clusters.stamp("test")
+    tables.stamp_cluster("test")
     live_through(600)
     assert alerts() == [("", "cluster_down")]
-    clusters.stamp("test")
+    tables.stamp_cluster("test")
     live_through(60)
     assert alerts() == [("", "cluster_down"), ("", "recovered")]
 
@@ -211,25 +212,33 @@ def test_pruning_catches_up_in_pages_and_leaves_the_totals(database):
     run_now("job")
     broken.append(1)
     run_now("job")
-    before, now = states.read("job"), clock.now()
+    before, hours = tables.state("job"), tables.tallies("job")["hours"]
     with connections["default"].cursor() as cursor:
         columns = ", ".join(f'"{field.column}"' for field in Run._meta.fields[1:])
         for _ in range(16):
             cursor.execute(f"INSERT INTO maintenance_run ({columns}) SELECT {columns} FROM maintenance_run")
     assert Run.objects.count() > 100_000
-    Run.objects.create(task="gone", status="failed", started=now - 31 * DAY, duration=0)
+    Run.objects.create(task="gone", status="failed", started=now() - 31 * DAY, duration=0)
     newest = Run.objects.filter(task="job").latest("id").pk
-    assert 0 < next(prune.pages()).count() <= 1000
-    run_now("maintenance.watchdog")
+    deleted = []
+
+    def count(execute, sql, parameters, many, context):
+        result = execute(sql, parameters, many, context)
+        if sql.startswith("DELETE"):
+            deleted.append(context["cursor"].rowcount)
+        return result
+
+    with connections["default"].execute_wrapper(count):
+        run_now("maintenance.watchdog")
+    assert 0 < max(deleted) <= 1000
     assert [Run.objects.filter(status=each).count() for each in ("succeeded", "failed")] == [100, 1000]
     assert Run.objects.filter(pk=newest).exists()
-    after = states.read("job")
-    assert (after.runs, after.failures, after.tallies.hours) == (before.runs, before.failures, before.tallies.hours)
+    after = tables.state("job")
+    assert (after.runs, after.failures, tables.tallies("job")["hours"]) == (before.runs, before.failures, hours)
 
 
 def test_facts_and_delivered_alerts_are_bounded_and_undelivered_ones_are_not(monkeypatch, settings):
-    monkeypatch.setattr(prune, "MOST_FACTS", 5)
-    monkeypatch.setattr(prune, "MOST_ALERTS", 3)
+    internals.set_constants(monkeypatch, most_facts=5, most_alerts=3)
     task(name="job")(lambda run: [run.notify(number, "news") for number in range(8)] and None)
     run_now("job")
     watch()

@@ -1,4 +1,4 @@
-"""The background threads: their number, their connections, and the knocks that they leave out."""
+"""The background threads: their number, their connections, and the wins that they leave out."""
 
 import threading
 import time
@@ -7,9 +7,9 @@ import pytest
 from django.db import connection
 
 from maintenance import run_now, task
-from maintenance.store import clock, states
-from maintenance.triggers import background, desk, hints
 from tests.site.shop.models import Item
+from tests.support import internals, tables
+from tests.support.clock import now
 from tests.support.marks import on_postgresql
 from tests.support.servers import wait_for
 from tests.support.shortcuts import endings, status
@@ -33,7 +33,7 @@ def test_two_hundred_runs_leave_no_connection_open(database, client, monkeypatch
 
     task(name="job", probability=1, cooldown=0)(lambda: Item.objects.count())
     before = open_connections()
-    while states.read("job").runs < 200:
+    while tables.state("job").runs < 200:
         visit(client, 5)
     wait_for(lambda: open_connections() <= before, 5)
     assert (len(connects) < 100) == bool(max_age), "runs share a connection only where requests do"
@@ -42,8 +42,7 @@ def test_two_hundred_runs_leave_no_connection_open(database, client, monkeypatch
 @on_postgresql
 def test_a_kept_connection_that_has_died_costs_no_run(database, client, monkeypatch, caplog):
     monkeypatch.setitem(connection.settings_dict, "CONN_MAX_AGE", 600)
-    monkeypatch.setattr(background, "_LINGER", 30)
-    monkeypatch.setattr(background, "MOST_THREADS", 1)
+    internals.set_constants(monkeypatch, keep_connection_seconds=30, most_threads=1)
     backends = []
     task(name="job", probability=1, cooldown=0)(lambda: backends.append(connection.connection.info.backend_pid))
     visit(client)
@@ -57,20 +56,21 @@ def test_a_kept_connection_that_has_died_costs_no_run(database, client, monkeypa
 def test_a_process_leaves_a_busy_task_to_another_until_that_one_stops(database, client, awake_for, sits_out):
     task(name="job", probability=1, cooldown=8)(lambda: 1)
     visit(client)
-    later_for_all(8)
-    here = desk.current.get()
-    here._stale_at, here._hints["job"] = clock.now() + 4, hints.Hint(clock.now() - awake_for)
+    wakes_at = tables.state("job").rest_until
+    later_for_all(wakes_at - 1 - now())
+    visit(client)  # this look is good until well after it wakes
+    later_for_all(max(wakes_at + awake_for - now(), 0))
     run_now("job")  # as the other process
     visit(client)
     later_for_all(5)
     visit(client)  # this look finds it resting
     later_for_all(3.5)
     visit(client)
-    assert states.read("job").runs == (2 if sits_out else 3)
+    assert tables.state("job").runs == (2 if sits_out else 3)
     later_for_all(2)
     visit(client, 1)  # and this one finds it awake
     visit(client, 1)
-    assert states.read("job").runs == 3
+    assert tables.state("job").runs == 3
 
 
 def test_runs_that_overstay_grow_the_pool_to_four_threads_and_are_never_restarted(database, client):

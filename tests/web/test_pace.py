@@ -1,54 +1,88 @@
-"""A run as a guest in a web process."""
+"""A batch that shares its process with requests."""
 
 import copy
 import pickle
 import threading
+import time
+from contextlib import contextmanager
 
-from maintenance import Batch, task
-from maintenance.engine import pace
-from maintenance.engine.pace import Guest, Traffic
+import pytest
+from django.test import RequestFactory
+
+from maintenance.middleware import MaintenanceMiddleware
 from tests.site.shop.models import Item, Part
-from tests.support.shortcuts import ending, knock, make_items
+from tests.support import internals
+from tests.support.batches import declare
+from tests.support.servers import wait_for
+from tests.support.shortcuts import endings, make_items, status
+from tests.support.traffic import settle, visit
 
 
-def test_a_page_serves_wherever_a_list_does(database):
+@pytest.fixture(autouse=True)
+def threaded(database, settings):
+    settings.MAINTENANCE = {"MODE": "thread"}
+
+
+def declare_pages(process_page, **attributes):
+    declare(paged=True, process_page=process_page, options={"probability": 1, "cooldown": 600}, **attributes)
+
+
+@contextmanager
+def request_in_flight():
+    arrived, leave = threading.Event(), threading.Event()
+    middleware = MaintenanceMiddleware(lambda request: (arrived.set(), leave.wait()))
+    thread = threading.Thread(target=middleware, args=[RequestFactory().get("/static/slow")])
+    thread.start()
+    try:
+        assert arrived.wait(30)
+        yield
+    finally:
+        leave.set()
+        thread.join()
+
+
+def test_a_page_serves_wherever_a_list_does(client):
     make_items(6)
     Part.objects.create(item_id=5)
     parts = []
 
-    @task(name="job")
-    class Job(Batch):
-        def items(self):
-            return Item.objects.all()
+    def process_page(self, items):
+        parts.extend(Part.objects.filter(item__in=items))
+        Item.objects.bulk_update(items, ["rank"])
+        assert pickle.loads(pickle.dumps(items)) == copy.deepcopy(items) == items[:] == items
 
-        def process_page(self, items):
-            parts.extend(Part.objects.filter(item__in=items))
-            Item.objects.bulk_update(items, ["rank"])
-            assert pickle.loads(pickle.dumps(items)) == copy.deepcopy(items) == items[:] == items
-
-    result = knock("job", won=True, pace=Guest(Traffic()))
-    assert (ending(result), result.processed, result.error, len(parts)) == ("succeeded/drained", 6, "", 1)
+    declare_pages(process_page)
+    visit(client)
+    job = status("job")
+    assert (endings("job"), job["processed"], job["last_error"], len(parts)) == (["succeeded/drained"], 6, "", 1)
 
 
-def test_a_page_waits_between_items_for_a_request_in_flight(monkeypatch):
-    monkeypatch.setattr(pace, "_LONGEST_WAIT", 60)
-    monkeypatch.setattr(pace, "_WAIT_PER_WORK", 1e9)
-    traffic, seen = Traffic(), []
-    page = Guest(traffic).page([1, 2])
-    traffic.enter()
-    threading.Event().wait(0.001)
-    batch = threading.Thread(target=lambda: seen.extend(item for item in page))
-    batch.start()
-    batch.join(0.2)
-    before = list(seen)
-    traffic.leave()
-    batch.join()
-    assert (before, seen) == ([], [1, 2])
+def test_a_page_waits_between_items_for_a_request_in_flight(client, monkeypatch):
+    internals.set_constants(monkeypatch, longest_wait_for_requests=60, wait_per_second_of_work=1e9)
+    make_items(2)
+    began, go_on, seen = threading.Event(), threading.Event(), []
+
+    def process_page(self, items):
+        began.set()
+        go_on.wait(30)
+        seen.extend(item.pk for item in items)
+
+    declare_pages(process_page)
+    client.get("/")
+    assert began.wait(30)
+    with request_in_flight():
+        time.sleep(0.001)
+        go_on.set()
+        time.sleep(0.2)
+        assert seen == []
+    settle()
+    assert seen == [1, 2]
 
 
-def test_a_request_that_never_ends_does_not_stop_the_batch():
-    traffic = Traffic()
-    traffic.enter()
-    guest = Guest(traffic)
-    guest.between_transactions("postgresql")
-    assert sum(guest.page(list(range(1000)))) == sum(range(1000))
+def test_a_request_that_never_ends_does_not_stop_the_batch(client):
+    make_items(1000)
+    seen = []
+    declare_pages(lambda self, items: seen.extend(item.pk for item in items), page_size=1000)
+    with request_in_flight():
+        wait_for(lambda: client.get("/") and "succeeded/drained" in endings("job"))
+    assert seen == list(range(1, 1001))

@@ -11,17 +11,16 @@ from django.db import connection, connections
 from django.http import HttpResponse
 from django.test import AsyncClient, RequestFactory
 
-from maintenance import Batch, process, task, testing
+from maintenance import Batch, task, testing
 from maintenance.middleware import MaintenanceMiddleware
-from maintenance.store import clock
-from maintenance.triggers import desk, errands, hints
-from maintenance.triggers.background import Pool
+from maintenance.models import TaskState
 from tests.conftest import point, sqlite
 from tests.site.shop.models import Item
+from tests.support import internals
 from tests.support.marks import on_two_databases
 from tests.support.servers import free_port, wait_for
 from tests.support.shortcuts import command, endings, make_items, statements, status
-from tests.support.traffic import settle, visit
+from tests.support.traffic import later_for_all, settle, visit
 
 
 @pytest.fixture(autouse=True)
@@ -32,13 +31,9 @@ def threaded(settings):
 @pytest.fixture
 def wins(monkeypatch):
     """Dice with nothing behind them: counts the wins of a stream of requests."""
-    won = []
-    monkeypatch.setattr(Pool, "add", lambda pool, name, **how: won.append(name))
-    monkeypatch.setattr(desk.Desk, "_serve", None)
-    monkeypatch.setattr(hints, "GOOD_FOR", 1e6)
+    won = internals.record_wins_and_run_nothing(monkeypatch, seed=3)
 
     def stream(paths):
-        desk.current.get()._stale_at = clock.now() + 1e5
         middleware = MaintenanceMiddleware(lambda request: None)
         requests = {path: RequestFactory().get(path) for path in set(paths)}
         for path in paths:
@@ -48,8 +43,7 @@ def wins(monkeypatch):
     return stream
 
 
-def test_each_task_wins_at_its_rate_and_only_on_its_paths(wins, monkeypatch):
-    process.random.get().seed(3)
+def test_each_task_wins_at_its_rate_and_only_on_its_paths(wins):
     task(name="everywhere", probability=0.03)(lambda: None)
     task(name="forum", probability=0.1, paths=["^/forum/"])(lambda: None)
     task(name="nowhere", probability=0.2, paths="^/never/")(lambda: None)
@@ -67,17 +61,17 @@ def test_forked_workers_draw_differently(site, wins):
     assert len({tuple(each) for each in draws}) == 3
 
 
-def test_unset_mode_is_off_under_a_test_runner(client, settings):
+def test_unset_mode_is_off_under_a_test_runner(client, settings, caplog):
     settings.MAINTENANCE = {}
     task(name="job", probability=1)(lambda: None)
     before = threading.active_count()
     assert client.get("/").status_code == 200  # and pytest-django would fail any query
-    assert threading.active_count() == before and not desk.current.get()._pool._pending
+    assert threading.active_count() == before and internals.background_is_idle() and not caplog.records
 
 
 @on_two_databases
 def test_losing_requests_and_resting_tasks_cost_no_sql_and_no_redis(database, client, redis, connects, monkeypatch):
-    monkeypatch.setattr(hints, "GOOD_FOR", 600)
+    internals.set_constants(monkeypatch, schedule_cache_seconds=600)
     task(name="resting", probability=1, cooldown=600)(lambda: None)
     task(name="unlucky", probability=1e-12)(lambda: None)
     visit(client)
@@ -92,7 +86,7 @@ def test_losing_requests_and_resting_tasks_cost_no_sql_and_no_redis(database, cl
 def test_a_site_with_no_visitors_makes_no_query_and_the_next_one_starts_what_is_due(
     database, client, connects, monkeypatch
 ):
-    monkeypatch.setattr(hints, "GOOD_FOR", 0.2)
+    internals.set_constants(monkeypatch, schedule_cache_seconds=0.2)
     task(name="job", at_least_every=1.5, paths="^/elsewhere")(lambda: None)
     visit(client)
     before = len(connects)
@@ -102,12 +96,15 @@ def test_a_site_with_no_visitors_makes_no_query_and_the_next_one_starts_what_is_
     assert endings("job") == ["succeeded/finished"]
 
 
-def test_a_look_is_one_query_for_all_tasks(database):
+def test_a_look_is_one_query_for_all_tasks(database, client, settings):
+    settings.MAINTENANCE = {"MODE": "inline"}
     for number in range(200):
-        task(name=f"job{number}", probability=0.01)(lambda: None)
-    errands.look()
+        task(name=f"job{number}", probability=1e-12)(lambda: None)
+    visit(client)
+    assert TaskState.objects.count() == 201
+    later_for_all(6)
     with statements() as sql:
-        assert len(errands.look()) == 201
+        visit(client)
     assert len(sql) == 1
 
 
@@ -158,20 +155,20 @@ def test_a_tasks_database_error_leaves_the_visitors_write_alone(database, client
     assert (Item.objects.count(), endings("job")) == (1, ["failed/exception"])
 
 
-def test_with_the_database_down_pages_are_served_and_it_is_logged_once(database, client, redis, connects, caplog):
-    point(
-        "default", {"ENGINE": "django.db.backends.postgresql", "NAME": "gone", "HOST": "127.0.0.1", "PORT": free_port()}
-    )
+def test_with_the_database_down_pages_are_served_and_it_is_logged_once(database, databases, client, redis, caplog):
+    gone = {"ENGINE": "django.db.backends.postgresql", "NAME": "gone", "HOST": "127.0.0.1", "PORT": free_port()}
+    point("default", gone)
     task(name="job", probability=1)(lambda: None)
     watcher = redis.connect()
     before = watcher.info("stats")["total_commands_processed"]
     visit(client, 20, "/static/site.css")
     assert (caplog.records, watcher.info("stats")["total_commands_processed"] - 1) == ([], before)
-    assert desk.current.get()._pool._threads == 0
+    assert internals.background_threads() == []
     for _ in range(3):
         visit(client, 20)
-        clock.travelled += 6
-        desk.gate.close()
+        databases.use(database)  # moving the clock needs one, and no request comes meanwhile
+        later_for_all(6)
+        point("default", gone)
     assert [record.levelno for record in caplog.records] == [logging.WARNING]
 
 
@@ -221,8 +218,21 @@ def test_the_testing_dice_refuse_a_task_that_could_never_win():
         pass
 
 
-def test_a_fault_of_ours_never_reaches_the_visitor(client, monkeypatch, caplog):
-    monkeypatch.setattr(desk.Desk, "_review", lambda self: 1 / 0)
-    monkeypatch.setattr(Pool, "_staff", lambda self: 1 / 0)
+def test_a_fault_before_the_view_never_reaches_the_visitor(client, settings, caplog):
+    class Unreadable(dict):
+        def items(self):
+            self.items = super().items  # only the first time
+            raise OSError("the settings are out of reach")
+
+    settings.MAINTENANCE = Unreadable(MODE="thread")
     assert client.get("/").status_code == 200
-    assert len(caplog.records) == 2
+    assert ["out of reach" in message for message in caplog.messages] == [True]
+
+
+def test_a_fault_after_the_view_never_reaches_the_visitor(client, monkeypatch, caplog):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert client.get("/").status_code == 200
+    assert ["new thread" in message for message in caplog.messages] == [True]

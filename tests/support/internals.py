@@ -1,0 +1,86 @@
+"""All that the tests need of the package and cannot get through its public names.
+
+Outside tests/rules, no other test module may import a private one.
+"""
+
+import threading
+from contextlib import contextmanager
+
+from maintenance import conf, process
+from maintenance.declare import registry, validate
+from maintenance.engine import runner
+from maintenance.engine.knock import Knock, Trigger
+from maintenance.store import clock
+from maintenance.triggers import background, desk, errands
+from maintenance.watch import delivery, staleness
+
+# What the package accepts, for comparison with the manual.
+OPTIONS, LIMITS, SETTINGS, MODES = validate.OPTIONS, validate.LIMITS, conf.PARSERS, conf.MODES
+
+_CONSTANTS = {
+    "schedule_cache_seconds": "maintenance.triggers.hints.GOOD_FOR",
+    "keep_connection_seconds": "maintenance.triggers.background._LINGER",
+    "most_threads": "maintenance.triggers.background.MOST_THREADS",
+    "longest_wait_for_requests": "maintenance.engine.pace._LONGEST_WAIT",
+    "wait_per_second_of_work": "maintenance.engine.pace._WAIT_PER_WORK",
+    "delivery_timeout": "maintenance.watch.http.TIMEOUT",
+    "most_facts": "maintenance.store.prune.MOST_FACTS",
+    "most_alerts": "maintenance.store.prune.MOST_ALERTS",
+}
+
+
+def set_constants(monkeypatch, **values):
+    for name, value in values.items():
+        monkeypatch.setattr(_CONSTANTS[name], value)
+
+
+def trigger(name, trigger="request", **how):
+    """An automatic trigger, in this thread. With won=True, the request has won the task's dice."""
+    return runner.attempt(registry.get(name), Knock(trigger=Trigger(trigger), **how)).result
+
+
+@contextmanager
+def temporary_tasks():
+    """Tasks that are declared in this block are gone after it."""
+    before = dict(registry.declared)
+    try:
+        yield
+    finally:
+        registry.declared.clear()
+        registry.declared.update(before)
+        registry.forget()
+
+
+def forget_process_memory():
+    clock.travelled = clock._skew = 0.0
+    for memory in (runner.local_rest, process.shutdown, errands._troubles, staleness._watch, delivery._calls):
+        memory.reset()
+
+
+def background_threads():
+    return [thread for thread in threading.enumerate() if thread.name == "maintenance"]
+
+
+def background_is_idle():
+    pool = desk.current.get()._pool
+    with pool._lock:
+        return not pool.busy and not pool._pending
+
+
+def dismiss_background_threads():
+    desk.forget()
+
+
+def make_next_request_check_the_time():
+    """As the background thread's timer does when time really passes."""
+    desk.gate.close()
+
+
+def record_wins_and_run_nothing(monkeypatch, seed):
+    """Returns a list that gains a task's name at each of its wins."""
+    won = []
+    process.random.get().seed(seed)
+    monkeypatch.setattr(background.Pool, "add", lambda pool, name, **how: won.append(name))
+    set_constants(monkeypatch, schedule_cache_seconds=1e6)
+    desk.current.get()._stale_at = clock.now() + 1e5
+    return won
