@@ -1,5 +1,10 @@
 """Requests to a task: pause, nudge, force, and the mark that a message is queued."""
 
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+from django.db import OperationalError, transaction
 from django.db.models import Case, F, QuerySet, Value, When
 
 from maintenance.models import Control, TaskState
@@ -9,13 +14,37 @@ from maintenance.store import clock, database, states
 # A message can be lost, so the mark that one is on its way must expire.
 QUEUED_FOR = 180.0
 
+P = ParamSpec("P")
+T = TypeVar("T")
 
+
+def retry_on_conflict(write: Callable[P, T]) -> Callable[P, T]:
+    """Above READ COMMITTED, a write fails if it overlaps another to its row. At that level it waits instead."""
+
+    @wraps(write)
+    def retrying(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return write(*args, **kwargs)
+        except OperationalError as error:
+            code = getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "pgcode", None)
+            conflict = code == "40001" or error.args[:1] in ((1020,), (1213,))  # MySQL: row changed, deadlock
+            if not conflict or not database.connection().get_autocommit():
+                raise
+        with transaction.atomic(using=database.alias()), database.connection().cursor() as cursor:
+            cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            return write(*args, **kwargs)
+
+    return retrying
+
+
+@retry_on_conflict
 def set_paused(name: str, paused: bool) -> bool:
     """Returns whether that changed anything."""
     states.read(name)
     return bool(_row(name).filter(paused=not paused).update(paused=paused, resumed_at=clock.now()))
 
 
+@retry_on_conflict
 def nudge(name: str) -> None:
     served = TaskState.objects.using(database.alias()).filter(name=name).values_list("nudges_served", flat=True).first()
     if served is None:
@@ -25,17 +54,20 @@ def nudge(name: str) -> None:
     _row(name).update(nudged_at=since, nudges=F("nudges") + 1)
 
 
+@retry_on_conflict
 def record_win(state: State) -> None:
     """A win that must wait for a worker is kept as one nudge, however many processes won."""
     _row(state.name).filter(nudges=state.nudges).update(nudged_at=state.now, nudges=state.nudges + 1)
     state.nudges, state.nudged_at = state.nudges + 1, state.now
 
 
+@retry_on_conflict
 def force(name: str) -> None:
     state = states.read(name)
     _row(name).update(forced_at=max(clock.now(), state.forced_at + 0.001))
 
 
+@retry_on_conflict
 def mark_queued(state: State, seconds: float = QUEUED_FOR) -> bool:
     """Take the right to queue the task's one message."""
     until = clock.now() + seconds
@@ -44,6 +76,7 @@ def mark_queued(state: State, seconds: float = QUEUED_FOR) -> bool:
     return bool(taken)
 
 
+@retry_on_conflict
 def extend_mark(state: State) -> None:
     """The message has been sent. A mark that its worker has already cleared stays so."""
     until = clock.now() + QUEUED_FOR
@@ -51,6 +84,7 @@ def extend_mark(state: State) -> None:
         state.queued_until = until
 
 
+@retry_on_conflict
 def expire_mark(name: str) -> None:
     _row(name).update(queued_until=0.0)
 
