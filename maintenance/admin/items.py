@@ -1,10 +1,11 @@
 """Failed items, and the two things that a person can do with one."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, cast
 
+from django import forms
 from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE, DELETION, LogEntry
 from django.db import OperationalError
@@ -16,7 +17,7 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext_lazy
 
-from maintenance.admin import display, filters
+from maintenance.admin import display, filters, shown
 from maintenance.admin.base import BUSY, ReadOnlyAdmin
 from maintenance.models import FailedItem
 from maintenance.store import database, ledger
@@ -25,6 +26,11 @@ _RETRIED = ngettext_lazy(
     "%d item will be retried in its task's next run.", "%d items will be retried in their task's next run."
 )
 _DISMISSED = ngettext_lazy("%d item was dismissed.", "%d items were dismissed.")
+_KEPT = ngettext_lazy(
+    "%d item is left out: it failed or changed after it was shown.",
+    "%d items are left out: they failed or changed after they were shown.",
+)
+_TOO_MANY = _("Only %d items can be dismissed at once. Repeat this for the rest.")
 _WARNING = _(
     "A dismissed item is forgotten, and its object is left alone. A batch meets the object again in its next pass, "
     "if it still matches. A feed's item is lost for good."
@@ -34,6 +40,7 @@ _STATES = {"quarantined": Q(retry_at=None), "retrying": ~Q(retry_at=None)}
 
 class FailedItemAdmin(ReadOnlyAdmin):
     actions = ("retry", "dismiss")
+    action_form = shown.ListForm
     change_form_template = "admin/maintenance/item.html"
     list_display = ("brief_key", "task_link", "next_retry", "brief_error", "attempts", "object_link")
     list_filter = (filters.by_condition("state", _("state"), _STATES), filters.ByTask)
@@ -51,28 +58,56 @@ class FailedItemAdmin(ReadOnlyAdmin):
 
     @admin.action(description=_("Retry selected items"), permissions=["retry"])
     def retry(self, request: HttpRequest, chosen: QuerySet[FailedItem]) -> HttpResponse:
-        return self._apply(request, chosen, ledger.release, CHANGE, "Retry", _RETRIED)
+        return self._apply(request, [chosen], ledger.release, CHANGE, "Retry", _RETRIED)
 
     @admin.action(description=_("Dismiss selected items"), permissions=["dismiss"])
     def dismiss(self, request: HttpRequest, chosen: QuerySet[FailedItem]) -> HttpResponse:
-        if "confirmed" not in request.POST and (count := chosen.count()):
-            title = ngettext_lazy("Dismiss %d item?", "Dismiss %d items?") % count
-            named = {"named": chosen[:20], "more": max(count - 20, 0)}
-            return self.ask(request, _("Dismiss"), _WARNING, self._back(request), title=title, **named)
-        return self._apply(request, chosen, lambda rows: rows.delete()[0], DELETION, "Dismiss", _DISMISSED)
+        # A confirmation that names no items holds only for those that were ticked one by one.
+        ticked = not forms.BooleanField().to_python(request.POST.get("select_across"))
+        if "confirmed" not in request.POST or not (ticked or "shown" in request.POST):
+            return self._ask_to_dismiss(request, chosen, ticked=ticked)
+        parts = self._still_as_shown(request, chosen) if "shown" in request.POST else [chosen]
+        return self._apply(request, parts, lambda rows: rows.delete()[0], DELETION, "Dismiss", _DISMISSED)
+
+    def _ask_to_dismiss(self, request: HttpRequest, chosen: QuerySet[FailedItem], *, ticked: bool) -> HttpResponse:
+        listed = chosen if ticked else shown.listed(chosen, request.POST.get("newest", ""))
+        found = shown.fingerprints(listed[: shown.most()])
+        if len(found) == shown.most() and listed.count() > len(found):
+            self.message_user(request, _TOO_MANY % len(found), messages.WARNING)
+        elif (newer := chosen.count() - len(found)) > 0:
+            self.message_user(request, _KEPT % newer, messages.WARNING)
+        if not found:
+            self.message_user(request, _DISMISSED % 0, messages.WARNING)
+            return HttpResponseRedirect(self._back(request))
+        title = ngettext_lazy("Dismiss %d item?", "Dismiss %d items?") % len(found)
+        named = {"named": chosen.filter(pk__in=list(found.values())[:20]), "more": max(len(found) - 20, 0)}
+        return self.ask(
+            request, _("Dismiss"), _WARNING, self._back(request), title=title, shown=" ".join(found), **named
+        )
+
+    def _still_as_shown(self, request: HttpRequest, chosen: QuerySet[FailedItem]) -> Iterator[QuerySet[FailedItem]]:
+        """A generator, so that the rows are read and locked in the transaction that deletes them."""
+        found, confirmed = shown.fingerprints(chosen.select_for_update()), set(request.POST["shown"].split())
+        keys = [key for fingerprint, key in found.items() if fingerprint in confirmed]
+        for start in range(0, len(keys), 500):
+            yield chosen.filter(pk__in=keys[start : start + 500])
+        if len(keys) < len(found) and len(confirmed) < shown.most():
+            self.message_user(request, _KEPT % (len(found) - len(keys)), messages.WARNING)
 
     def _apply(
-        self, request: HttpRequest, chosen: Any, change: Callable[[Any], int], flag: int, verb: str, done: Any
+        self, request: HttpRequest, parts: Iterable[Any], change: Callable[[Any], int], flag: int, verb: str, done: Any
     ) -> HttpResponse:
+        count = 0
         try:
             with database.writing():
-                # Logged first: afterwards the rows are gone, or no longer match the list's filter.
-                LogEntry.objects.log_actions(cast(int, request.user.pk), chosen.only("task", "key"), flag, verb)
-                count = change(chosen)
+                for rows in parts:
+                    # Logged first: afterwards the rows are gone, or no longer match the list's filter.
+                    LogEntry.objects.log_actions(cast(int, request.user.pk), rows.only("task", "key"), flag, verb)
+                    count += change(rows)
         except OperationalError:
             self.message_user(request, BUSY, messages.ERROR)
         else:
-            self.message_user(request, done % count, messages.SUCCESS)
+            self.message_user(request, done % count, messages.SUCCESS if count else messages.WARNING)
         return HttpResponseRedirect(self._back(request))
 
     def _back(self, request: HttpRequest) -> str:
