@@ -1,5 +1,6 @@
 """Ready-made purges."""
 
+from collections.abc import Callable
 from datetime import timedelta
 from importlib import import_module
 from typing import Any, Unpack
@@ -7,7 +8,7 @@ from typing import Any, Unpack
 from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import FieldError, ImproperlyConfigured
-from django.db.models import DateField, DateTimeField, Model, Q, QuerySet
+from django.db.models import DateField, DateTimeField, Manager, Model, Q, QuerySet, Subquery
 from django.utils import timezone
 
 from maintenance.contrib.defaults import with_defaults
@@ -46,7 +47,7 @@ def clear_sessions(**options: Unpack[TaskOptions]) -> None:
 
 
 def delete_older_than(
-    model: type[Model] | str,
+    model: "type[Model] | str | QuerySet[Any]",
     field: str,
     age: timedelta,
     *,
@@ -54,13 +55,8 @@ def delete_older_than(
     **options: Unpack[TaskOptions],
 ) -> None:
     """Declare `<app>.delete_old_<model>`, which deletes the rows whose date in `field` is older than `age`."""
-    call = f"delete_older_than({getattr(model, '__name__', model)!r}, {field!r}, {age!r})"
-    try:
-        chosen: Any = apps.get_model(model) if isinstance(model, str) else model
-        meta = chosen._meta
-    except (LookupError, ValueError, AttributeError):
-        advice = values.suggest(model, [each._meta.label for each in apps.get_models()])
-        raise ImproperlyConfigured(f"{call}: pass a model or its 'app.Model' label. {advice}") from None
+    call = f"delete_older_than({_shown(model)}, {field!r}, {age!r})"
+    meta, matching = _source(call, model, where)
     dates = {each.name: each for each in meta.concrete_fields if isinstance(each, DateField)}
     if field not in dates:
         advice = values.suggest(field, dates) if dates else "It has none."
@@ -71,18 +67,90 @@ def delete_older_than(
             f"{call}: the age must be a timedelta, such as timedelta(days=30), and not negative."
         )
     seconds = age.total_seconds()
-    try:
-        chosen._base_manager.filter(where or Q())
-    except (FieldError, TypeError, ValueError) as error:
-        raise ImproperlyConfigured(f"{call}: where must be a Q object that fits {meta.label}. {error}") from None
 
     class DeleteOld(Purge):
         def items(self) -> QuerySet[Any]:
             cutoff = clock.to_datetime(clock.now() - seconds)
             local = timezone.localtime(cutoff) if settings.USE_TZ else cutoff
             edge = cutoff if isinstance(dates[field], DateTimeField) else local.date()
-            rows: QuerySet[Any] = chosen._default_manager.filter(where or Q(), **{f"{field}__lt": edge})
-            return rows.order_by("pk")
+            return matching().filter(**{f"{field}__lt": edge}).order_by("pk")
 
     DeleteOld.__doc__ = f"Deletes rows of {meta.label} whose {field} is more than {words.span(seconds)} ago."
     task(**with_defaults(options, f"{meta.app_label}.delete_old_{meta.model_name}", _HOURLY))(DeleteOld)
+
+
+def keep_newest(
+    model: "type[Model] | str | QuerySet[Any]",
+    field: str,
+    count: int,
+    *,
+    where: Q | None = None,
+    **options: Unpack[TaskOptions],
+) -> None:
+    """Declare `<app>.keep_newest_<model>`, which deletes all but the `count` rows that are highest in `field`.
+
+    The higher primary key wins a tie. A row whose `field` is NULL has no known age: it is kept, and not counted.
+    """
+    call = f"keep_newest({_shown(model)}, {field!r}, {count!r})"
+    meta, matching = _source(call, model, where)
+    key = [each.attname for each in meta.pk_fields]
+    known = {each.name: [each.attname] for each in meta.concrete_fields if not each.is_relation} | {"pk": key}
+    if not isinstance(field, str) or field not in known:
+        advice = values.suggest(field, known)
+        raise ImproperlyConfigured(f"{call}: {field!r} is not a plain field of {meta.label}. {advice}")
+    try:
+        kept = values.parse(values.positive_count, count, from_text=True)
+    except ValueError as error:
+        raise ImproperlyConfigured(f"{call}: the count {error}.") from None
+    columns = list(dict.fromkeys(known[field] + key))
+
+    class KeepNewest(Purge):
+        def items(self) -> QuerySet[Any]:
+            rows: Any = matching().filter(**{f"{columns[0]}__isnull": False})
+            ranked = rows.all()
+            ranked.query.select_for_update = False  # the rows that stay are not ours to lock
+            if len(ranked.query.alias_map) > 1 or ranked.query.distinct:  # a join can count a row twice
+                ranked = meta.base_manager.using(rows._db).filter(pk__in=ranked.values("pk"))
+            last_kept = ranked.order_by(*(f"-{column}" for column in columns))[kept - 1 : kept]
+            # Subqueries, so that each statement finds the edge anew, whatever visitors have deleted since the last.
+            # With too few rows the edge is NULL, and nothing matches.
+            older = Q()
+            for column in reversed(columns):
+                edge = Subquery(last_kept.values(column))
+                below = Q(**{f"{column}__lt": edge})
+                older = below | (Q(**{column: edge}) & older) if older else below
+            surplus: QuerySet[Any] = rows.filter(older)
+            return surplus.order_by("pk")
+
+    KeepNewest.__doc__ = f"Deletes all but the {kept:,} newest rows of {meta.label}, by {field}."
+    task(**with_defaults(options, f"{meta.app_label}.keep_newest_{meta.model_name}", _HOURLY))(KeepNewest)
+
+
+def _shown(model: Any) -> str:
+    if isinstance(model, QuerySet | Manager):  # repr() would run the query
+        return f"<QuerySet of {model.model.__name__}>"
+    return repr(getattr(model, "__name__", model))
+
+
+def _source(call: str, model: Any, where: Q | None) -> tuple[Any, Callable[[], QuerySet[Any]]]:
+    """The model's options, and a function that gives the rows which the task may delete."""
+    given = model if isinstance(model, QuerySet | Manager) else None
+    try:
+        chosen: Any = apps.get_model(model) if isinstance(model, str) else model if given is None else given.model
+        meta = chosen._meta
+    except (LookupError, ValueError, AttributeError):
+        advice = values.suggest(model, [each._meta.label for each in apps.get_models()])
+        raise ImproperlyConfigured(f"{call}: pass a model, its 'app.Model' label or a QuerySet. {advice}") from None
+    sample: Any = chosen._base_manager.all() if given is None else given.all()
+    if (
+        sample.query.is_sliced
+        or sample.query.combinator
+        or not sample.query.standard_ordering
+        or sample._fields is not None
+    ):
+        raise ImproperlyConfigured(f"{call}: pass a QuerySet with no slice, union(), reverse() or values().")
+    try:
+        sample.filter(where or Q())
+    except (FieldError, TypeError, ValueError) as error:
+        raise ImproperlyConfigured(f"{call}: where must be a Q object that fits {meta.label}. {error}") from None
+    return meta, lambda: (chosen._default_manager if given is None else given).filter(where or Q())
