@@ -1,5 +1,6 @@
 """System checks for what would otherwise break in silence. docs/settings.md lists them."""
 
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +16,7 @@ from django.utils.module_loading import import_string
 from maintenance import conf, process
 from maintenance.declare import registry
 from maintenance.rules import values
-from maintenance.rules.expect import accepts
+from maintenance.rules.expect import accepts, parameters
 from maintenance.rules.options import Options
 from maintenance.store import database
 from maintenance.watch import delivery, report
@@ -25,7 +26,17 @@ _MIDDLEWARE = "maintenance.middleware.MaintenanceMiddleware"
 
 @checks.register("maintenance")
 def check_all(**kwargs: Any) -> list[CheckMessage]:
-    groups = (_settings, _stray_files, _lock_cache, _requests, _sqlite, _channels, _django_q, _cluster_limits)
+    groups = (
+        _settings,
+        _stray_files,
+        _signatures,
+        _lock_cache,
+        _requests,
+        _sqlite,
+        _channels,
+        _django_q,
+        _cluster_limits,
+    )
     return [message for group in groups for message in group()]
 
 
@@ -34,7 +45,8 @@ def _settings() -> Iterator[CheckMessage]:
     for key in given.unknown:
         yield Error(f"MAINTENANCE has no key {key!r}.", hint=values.suggest(key, conf.PARSERS), id="maintenance.E001")
     for error in given.errors:
-        yield Error(error, hint="Until it is corrected, the default applies.", id="maintenance.E002")
+        meanwhile = "no request runs a task" if error == given.mode_error else "the default applies"
+        yield Error(error, hint=f"Until it is corrected, {meanwhile}.", id="maintenance.E002")
     for name in given.TASKS:
         if name not in registry.tasks():
             message = f"MAINTENANCE['TASKS'] names {name!r}, but there is no such task."
@@ -62,6 +74,30 @@ def _stray_files() -> Iterator[CheckMessage]:
             if path.is_file() and path.resolve() not in loaded:
                 hint = "Name it maintenance_tasks.py, in an app of INSTALLED_APPS. The project's package can be one."
                 yield Warning(f"{path} is never imported, so its tasks never run.", hint=hint, id="maintenance.W011")
+
+
+def _signatures() -> Iterator[CheckMessage]:
+    """`def digest(period)` is given the run as its period, and may well succeed with it."""
+    for task in registry.tasks().values():
+        for role, function, name, kind in (
+            ("function", None if task.is_batch else task.body, "run", "RunContext"),
+            ("when", task.when, "run", "RunContext"),
+            ("Expect check", task.expect.check if task.expect else None, "result", "Result"),
+        ):
+            for each in parameters(function) if function else ():
+                if each.default is not each.empty or each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+                    continue
+                if each.annotation in (each.empty, Any, object, "Any", "object"):
+                    fits = each.name in (name, "_", f"_{name}")
+                else:
+                    fits = bool(re.search(rf"\b{kind}\b", str(each.annotation)))
+                if not fits:
+                    yield Warning(
+                        f"The {role} of {task.name} requires `{each}`, but all that it is given is a {kind}.",
+                        hint=f"If that is what it wants, write `{name}` or `{each.name}: {kind}`. "
+                        "Otherwise give the parameter a default, or bind it with functools.partial().",
+                        id="maintenance.W012",
+                    )
 
 
 def _lock_cache() -> Iterator[CheckMessage]:

@@ -1,8 +1,9 @@
-"""The MAINTENANCE setting, read lazily. A wrong value keeps its default and is listed in `errors`."""
+"""The MAINTENANCE setting, read lazily. A wrong value is listed in `errors` and, MODE apart, keeps its default."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -36,12 +37,15 @@ class Settings:
 
     unknown: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
+    mode_error: str = ""  # why MODE could not be read
 
 
 def _mode(value: Any) -> str | None:
-    if value is not None and value not in MODES:
-        raise ValueError(f"is not a mode. {values.suggest(value, MODES).rstrip('.')}")
-    return str(value) if value else None
+    if value is None:
+        return None
+    if not isinstance(value, str) or value.strip().lower() not in MODES:
+        raise ValueError(f"is not a mode. {values.suggest(str(value).strip(), MODES).rstrip('.')}")
+    return value.strip().lower()
 
 
 def _text(value: Any) -> str:
@@ -92,9 +96,10 @@ _SECRETS = ("WEBHOOK_URL", "PING_URL", "PROBE_TOKEN")
 @cache
 def get() -> Settings:
     given = getattr(settings, "MAINTENANCE", None) or {}
-    errors = []
+    errors, mode_error = [], ""
     if not isinstance(given, Mapping):
-        errors.append('MAINTENANCE must be a dict, such as {"MODE": "thread"}.')
+        mode_error = 'MAINTENANCE must be a dict, such as {"MODE": "thread"}.'
+        errors.append(mode_error)
         given = {}
     parsed: dict[str, Any] = {
         "LOCK_CACHE": "default" if is_redis("default") else None,
@@ -108,7 +113,16 @@ def get() -> Settings:
             except ValueError as error:
                 shown = "" if key in _SECRETS else f" = {value!r}"
                 errors.append(f"MAINTENANCE[{key!r}]{shown} {error}.".replace("?.", "?"))
-    return Settings(**parsed, unknown=tuple(key for key in given if key not in PARSERS), errors=tuple(errors))
+                if key == "MODE":
+                    mode_error = errors[-1]
+        elif get_close_matches(str(key).strip().upper(), ["MODE"], cutoff=0.75):
+            mode_error = f"MAINTENANCE has no key {key!r}. Did you mean 'MODE'?"
+    if mode_error:
+        # It may have been meant as "off", on a copy of the site that must not send mail or charge cards.
+        parsed["MODE"] = "off"
+        process.log.error("No request runs a task until this is corrected: %s", mode_error)
+    unknown = tuple(key for key in given if key not in PARSERS)
+    return Settings(**parsed, unknown=unknown, errors=tuple(errors), mode_error=mode_error)
 
 
 def mode() -> str:

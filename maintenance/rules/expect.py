@@ -64,7 +64,7 @@ def miss(expect: Expect | None, result: Result) -> str:
     rate = error_rate(result.processed, result.items_failed)
     if expect.max_error_rate is not None and rate > expect.max_error_rate:
         return f"Expected at most {expect.max_error_rate:.1%} of items to fail, but {rate:.1%} did."
-    if expect.check and not call_with(expect.check, result):
+    if expect.check and not call_with(expect.check, result, "result"):
         return f"The check {getattr(expect.check, '__name__', 'given to Expect')} did not return True."
     return ""
 
@@ -77,8 +77,21 @@ def accepts(function: Callable[..., object], *arguments: object) -> bool:
     return True
 
 
-def call_with(function: Callable[..., object], argument: object) -> object:
+def parameters(function: Callable[..., object]) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):  # some built-ins have no signature
+        return []
+
+
+def call_with(function: Callable[..., object], argument: object, name: str = "run") -> object:
     """Call a user's function, which may take the argument or nothing. `purge(days=30)` keeps its default."""
-    if accepts(function) and next(iter(inspect.signature(function).parameters), "") not in ("run", "result"):
-        return function()
-    return function(argument)
+    declared = parameters(function)
+    named_first = bool(declared) and declared[0].name in ("run", "result")
+    if accepts(function, argument) and (named_first or not accepts(function)):
+        return function(argument)
+    for each in declared:
+        by_keyword = each.kind in (each.KEYWORD_ONLY, each.POSITIONAL_OR_KEYWORD)
+        if each.name == name and by_keyword and (each.default is None or each.default is each.empty):
+            return function(**{name: argument})
+    return function() if accepts(function) else function(argument)

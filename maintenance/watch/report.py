@@ -156,7 +156,10 @@ def _site_problems(redis: bool | None, named: list[ClusterReport], now: float) -
             )
             details = {"name": cluster.name, "when": words.relative(cluster.stamped, now)}
             found.append(SiteProblem(f"/cluster/{cluster.name}", "cluster_down", why % details))
-    if errors := [*conf.get().errors, *registry.errors()]:
+    if error := conf.get().mode_error:
+        why = _("No request runs a task until this is corrected: %(error)s") % {"error": error}
+        found.append(SiteProblem("/settings", "misconfigured", why))
+    elif errors := [*conf.get().errors, *registry.errors()]:
         why = _("A setting is being ignored: %(error)s Run `manage.py check`.") % {"error": errors[0]}
         found.append(SiteProblem("/settings", "misconfigured", why))
     return found
