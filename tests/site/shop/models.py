@@ -60,3 +60,50 @@ class PairKey(models.Model):
     pk = models.CompositePrimaryKey("shelf", "code")
     shelf = models.IntegerField()
     code = models.CharField(max_length=10)
+
+
+class Customer(models.Model):
+    guest = models.BooleanField(default=True)
+
+
+class Cart(models.Model):
+    customer = models.ForeignKey(Customer, null=True, on_delete=models.CASCADE)
+    touched = models.DateTimeField(default=timezone.now)
+    open = models.BooleanField(default=True)
+
+
+class GiftCart(Cart):
+    """Its `touched` is in the parent table."""
+
+
+class Line(models.Model):
+    # Checked at the commit, except on MariaDB.
+    cart = models.ForeignKey(Cart, on_delete=models.CASCADE)
+    amount = models.IntegerField(default=1)
+
+
+class Token(models.Model):
+    """Nothing refers to it, so Django deletes it with one statement."""
+
+    customer = models.ForeignKey(Customer, null=True, on_delete=models.CASCADE)
+    touched = models.DateTimeField(default=timezone.now)
+
+
+class SoftDeleting(models.QuerySet):
+    def delete(self):
+        count = self.update(trashed=True)
+        return count, {self.model._meta.label: count}
+
+
+class NotTrashed(models.Manager.from_queryset(SoftDeleting)):
+    def get_queryset(self):
+        return super().get_queryset().filter(trashed=False)
+
+
+class Note(models.Model):
+    created = models.DateTimeField(default=timezone.now)
+    trashed = models.BooleanField(default=False)
+
+    objects = NotTrashed()
+    with_trash = SoftDeleting.as_manager()
+    plain = models.Manager()

@@ -1,0 +1,103 @@
+"""A visitor who writes at a chosen point of a run, on a connection of their own."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from itertools import count
+
+import pytest
+from django.db import connection, connections, transaction
+from django.utils.timezone import now
+
+from tests.support.servers import wait_for
+
+on_servers = pytest.mark.parametrize("database", ["postgresql", "mariadb"], indirect=True)
+
+WAITING = {
+    "postgresql": "SELECT count(*) FROM pg_locks WHERE NOT granted",
+    "mysql": "SELECT variable_value FROM information_schema.global_status"
+    " WHERE variable_name = 'INNODB_ROW_LOCK_CURRENT_WAITS'",
+}
+
+
+def long_ago():
+    return now() - timedelta(days=30)
+
+
+def stale(rows):
+    return rows.filter(touched__lt=now() - timedelta(days=7))
+
+
+def use_repeatable_read(monkeypatch):
+    level = {"postgresql": 3, "mysql": "repeatable read"}[connection.vendor]
+    connection.close()
+    monkeypatch.setitem(connection.settings_dict, "OPTIONS", {"isolation_level": level})
+
+
+def own_connection():
+    """At the default isolation level, whichever the run uses."""
+    made = connections.create_connection("default")
+    if made.vendor != "sqlite":
+        made.settings_dict = {**made.settings_dict, "OPTIONS": {}}
+    return made
+
+
+class Visit:
+    """Calls `write(linger)` in a transaction, just before the run's nth statement on the shop's tables.
+
+    The run goes on once the visitor has committed, waits for a lock, or has called `linger()`.
+    That call keeps the transaction open until the run waits for it or ends.
+    """
+
+    def __init__(self, write, before, pool, observer):
+        self._write, self._before, self._pool, self._observer = write, before, pool, observer
+        self._statements = count()
+        self._lingering, self.run_ended = threading.Event(), threading.Event()
+        self.future = None
+
+    def __call__(self, execute, sql, *arguments):
+        if "shop_" in sql and next(self._statements) == self._before:
+            self.future = self._pool.submit(self._visit)
+            wait_for(lambda: self.future.done() or self._lingering.is_set() or self._someone_waits(self._observer))
+        return execute(sql, *arguments)
+
+    def _visit(self):
+        with transaction.atomic():
+            return self._write(self._linger)
+
+    def _linger(self):
+        self._lingering.set()
+        wait_for(lambda: self.run_ended.is_set() or self._someone_waits(connection))
+
+    def _someone_waits(self, asking):
+        if asking.vendor == "sqlite":
+            return connection.in_atomic_block
+        with asking.cursor() as cursor:
+            cursor.execute(WAITING[asking.vendor])
+            return int(cursor.fetchone()[0])
+
+
+def at_every_point(fill, run, write):
+    """Repeats `fill` and `run`, with the visit one statement later each time. Yields what `run` and `write` gave."""
+
+    def connect():
+        connections["default"] = own_connection()
+
+    observer = own_connection()
+    with ThreadPoolExecutor(1, initializer=connect) as pool:
+        try:
+            for point in count():
+                fill()
+                visit = Visit(write, point, pool, observer)
+                try:
+                    with connection.execute_wrapper(visit):
+                        result = run()
+                finally:
+                    visit.run_ended.set()
+                if visit.future is None:
+                    assert point > 1, result
+                    return
+                yield result, visit.future.result(30)
+        finally:
+            observer.close()
+            pool.submit(connections.close_all)
