@@ -173,3 +173,37 @@ def test_the_same_key_can_fail_in_the_other_model_too():
     result = run_task("job")
     assert (result.status, result.processed, result.items_failed, done()[1]) == ("succeeded", 1, 1, 2)
     assert "Cart" in FailedItem.objects.get(model="shop.cart").error
+
+
+def test_a_run_that_only_loses_items_has_not_succeeded_at_anything():
+    make_items(3, bad={2})
+    declare(items=lambda self: Item.objects.filter(done=0))
+    run_task("job")
+    Item.objects.filter(pk=2).delete()
+    with travel(120):
+        assert (run_due()["job"].status, counted_as_left()) == ("idle", 1)
+
+
+def test_a_locked_retry_finds_an_item_that_is_older_than_last_success():
+    make_old_items(3, bad={2})
+
+    def items(batch):
+        return Item.objects.filter(done=0, created__lt=batch.run.last_success or now()).select_for_update()
+
+    declare(items=items)
+    run_task("job")
+    Item.objects.update(bad=False)
+    with travel(120):
+        run_task("job")
+    assert (done()[2], notices()) == (1, [])
+
+
+def test_someone_is_told_of_an_item_that_is_quarantined_and_leaves_before_the_watchdog_runs():
+    make_items(3, bad={2})
+    declare(
+        items=lambda self: Item.objects.filter(done=0), max_attempts=1, on_quarantine=lambda _, item, __: item.delete()
+    )
+    run_task("job")
+    run_task("job")
+    run_task("maintenance.watchdog")
+    assert Alert.objects.filter(task="job").count() == 1

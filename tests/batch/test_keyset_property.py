@@ -11,7 +11,7 @@ from django.db.models.functions import Now
 from maintenance import Batch, Purge, task
 from maintenance.models import FailedItem
 from maintenance.testing import run_due, run_task, travel
-from tests.batch.columns import KINDS, execute, table
+from tests.batch.columns import KINDS, Cents, execute, table
 from tests.support.batches import declare, with_both_handlers
 from tests.support.marks import on_all_databases
 from tests.support.shortcuts import ending
@@ -146,3 +146,12 @@ def test_a_cursor_that_does_not_advance_fails_the_run_with_the_reason(paged):
         if counts != [1] * 5:
             assert (result.status, max(counts)) == ("failed", 1)
             assert "advance" in result.error
+
+
+@on_all_databases
+def test_an_integer_key_that_python_reads_differently_does_not_cut_the_pass_short():
+    with table(value=Cents(primary_key=True)) as model:
+        model.objects.bulk_create(model(value=100 * number, number=number) for number in range(5))
+        declare(counting(model), items=lambda self: model.objects.order_by("shelf"))
+        run_task("job", interrupt_after=50)
+        assert list(model.objects.values_list("done", flat=True)) == [1] * 5

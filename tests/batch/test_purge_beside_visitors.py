@@ -129,3 +129,10 @@ def test_no_delete_signal_is_sent_for_a_row_that_stays():
         check(Token, commits_at_once, compare)
     finally:
         post_delete.disconnect(note, sender=Token)
+
+
+@on_servers
+def test_a_query_in_items_does_not_hide_a_later_update_at_repeatable_read(monkeypatch):
+    use_repeatable_read(monkeypatch)
+    declare(lambda: stale(Cart.objects).filter(customer__guest=Customer.objects.exists()))
+    check(Cart, commits_at_once)

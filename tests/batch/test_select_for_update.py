@@ -1,10 +1,11 @@
 """items() that ends in select_for_update(): each item is read again under lock, and passed over if it has changed."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from threading import Event
 
 import pytest
-from django.db import connections, transaction
+from django.db import connection, connections, transaction
 from django.db.models import Value
 from django.utils.timezone import now
 
@@ -69,17 +70,23 @@ def check(visitor, model=Cart):
 
 @contextmanager
 def locked_by_a_visitor(key):
-    def lock():
-        transaction.set_autocommit(False)
-        Cart.objects.filter(pk=key).update(open=True)
+    """For the block, or for so long that whatever ends the block must have waited for it."""
+    locked, ended = Event(), Event()
+
+    def hold():
+        with closing(connections["default"]), transaction.atomic():
+            Cart.objects.filter(pk=key).update(open=True)
+            locked.set()
+            return ended.wait(10)
 
     with ThreadPoolExecutor(1) as visitor:
-        visitor.submit(lock).result()
+        held = visitor.submit(hold)
+        assert locked.wait(30)
         try:
             yield
         finally:
-            visitor.submit(transaction.commit).result()
-            visitor.submit(connections.close_all)
+            ended.set()
+        assert held.result(), "The run waited for the locked row."
 
 
 @on_all_databases
@@ -239,3 +246,20 @@ def test_a_dry_run_counts_the_rows():
     expire()
     (shown,) = command("run", "job", "--dry-run", "--json").json
     assert (shown["items"], shown["error"], still_open()) == (3, "", {1, 2, 3})
+
+
+def test_a_row_that_is_passed_over_is_no_success_among_failures():
+    fill()
+
+    def handle(batch, cart):
+        raise ValueError("the service is down")
+
+    def revive_the_second(execute, sql, *arguments):
+        if "maintenance_faileditem" in sql and sql.startswith("INSERT"):
+            Cart.objects.filter(pk=2).update(touched=now())
+        return execute(sql, *arguments)
+
+    expire(handle)
+    with connection.execute_wrapper(revive_the_second):
+        result = run_task("job")
+    assert (ending(result), result.processed, result.items_failed) == ("failed/too_many_errors", 0, 2)

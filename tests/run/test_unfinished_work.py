@@ -124,3 +124,21 @@ def test_a_run_that_when_turns_away_does_not_end_a_run_of_failures(wanted):
     with travel(600):
         assert run_due()["job"].reason == "condition"
         assert (status("job")["last_success"], verdict()) == (None, "failed")
+
+
+def test_a_slot_whose_file_could_not_be_put_in_place_is_still_owed(tmp_path):
+    path, in_the_way = tmp_path / "export", [True]
+
+    @task(name="job", cron="@daily")
+    def job(run):
+        run.output(path).write("new")
+        if in_the_way:
+            path.mkdir()
+
+    with travel(86_400):
+        assert run_due()["job"].status == "failed"
+        path.rmdir()
+        in_the_way.clear()
+        with travel(120):
+            run_due()
+    assert path.read_text() == "new"
