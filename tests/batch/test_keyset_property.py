@@ -107,8 +107,8 @@ def test_each_row_is_handled_once_when_the_column_is_the_key_and_some_need_a_ret
             numbers = fill(model, kind, random)
             bad = set(random.sample(numbers, len(numbers) // 2))
             declare_trial(f"job{trial}", model, handler, [["pk"], ["-pk"]][trial], random.choice([2, 3, 500]), bad)
-            run_task(f"job{trial}", interrupt_after=3 * ROWS)
-            assert FailedItem.objects.count() == len(bad), handler
+            result = run_task(f"job{trial}", interrupt_after=3 * ROWS)
+            assert FailedItem.objects.count() == len(bad), (handler, result)
             bad.clear()
             with travel(120):
                 result = run_due()[f"job{trial}"]
