@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 import pytest
 from django.apps import apps
 from django.core.management import call_command
-from django.db import Error, connections
+from django.db import connections
 from django.db.backends.signals import connection_created
 from django.db.transaction import atomic
 from django.db.utils import ConnectionHandler
@@ -93,10 +93,7 @@ def database(request, databases, django_db_blocker):
         yield kind
         internals.dismiss_background_threads()
         servers.wait_for(lambda: not internals.background_threads(), what="the pool to end")
-        for each in connections.all(initialized_only=True):
-            with suppress(Error):
-                each.close()
-            del connections[each.alias]  # with whatever state the test left it in
+        connections.close_all()
 
 
 @pytest.fixture

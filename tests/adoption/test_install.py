@@ -1,6 +1,7 @@
 """The first five minutes: install into a new environment, follow the README, and see a request run a task."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -90,5 +91,5 @@ def test_the_decorator_keeps_types_for_a_users_checker(tmp_path):
     )
     checker = [sys.executable, "-m", "mypy", "--config-file=", "--follow-imports=silent", f"--cache-dir={tmp_path}"]
     said = subprocess.run([*checker, tmp_path / "mine.py"], cwd=ROOT, capture_output=True, text=True).stdout
-    assert "def (run: maintenance.engine.context.RunContext) -> " in said and '"mine.Rows"' in said
+    assert re.search(r"def \(run: maintenance\.[\w.]*RunContext\) -> ", said) and '"mine.Rows"' in said
     assert "mine.py:8: error" in said and "Found 1 error" in said

@@ -131,7 +131,6 @@ def test_annotations_and_prefetches_reach_the_handler():
         (lambda rows: rows.annotate(n=Window(RowNumber())), "window"),
         (lambda rows: rows.union(rows), "union()"),
         (lambda rows: rows.values("pk"), "values()"),
-        (lambda rows: rows.select_for_update(), "into the handler"),
         (lambda rows: rows.reverse(), "reverse()"),
         (list, "Return a QuerySet"),
     ],

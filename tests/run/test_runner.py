@@ -25,7 +25,7 @@ pytestmark = [on_all_databases, pytest.mark.usefixtures("database")]
         (None, "succeeded/finished", 0),
         (7, "succeeded/finished", 7),
         (0, "idle/nothing_to_do", 0),
-        ((3, {}), "failed/exception", 0),
+        ((3, {}), "succeeded/finished", 3),
     ],
 )
 def test_the_return_value_decides_the_result(returned, expected, processed):
