@@ -2,11 +2,12 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import timedelta
 from itertools import count
 
 import pytest
-from django.db import connection, connections, transaction
+from django.db import OperationalError, connection, connections, transaction
 from django.utils.timezone import now
 
 from tests.support.servers import wait_for
@@ -39,6 +40,7 @@ def own_connection():
     made = connections.create_connection("default")
     if made.vendor != "sqlite":
         made.settings_dict = {**made.settings_dict, "OPTIONS": {}}
+    made.inc_thread_sharing()
     return made
 
 
@@ -46,28 +48,34 @@ class Visit:
     """Calls `write(linger)` in a transaction, just before the run's nth statement on the shop's tables.
 
     The run goes on once the visitor has committed, waits for a lock, or has called `linger()`.
-    That call keeps the transaction open until the run waits for it or ends.
+    That call keeps the transaction open until the run waits for it, gives way to it or ends.
     """
 
-    def __init__(self, write, before, pool, observer):
-        self._write, self._before, self._pool, self._observer = write, before, pool, observer
+    def __init__(self, write, before, pool, own, observer):
+        self._write, self._before, self._pool = write, before, pool
+        self._own, self._observer = own, observer
         self._statements = count()
-        self._lingering, self.run_ended = threading.Event(), threading.Event()
+        self._lingering, self.may_commit = threading.Event(), threading.Event()
         self.future = None
 
     def __call__(self, execute, sql, *arguments):
         if "shop_" in sql and next(self._statements) == self._before:
             self.future = self._pool.submit(self._visit)
             wait_for(lambda: self.future.done() or self._lingering.is_set() or self._someone_waits(self._observer))
-        return execute(sql, *arguments)
+        try:
+            return execute(sql, *arguments)
+        except OperationalError:
+            self.may_commit.set()  # the run has met the lock, and given way
+            raise
 
     def _visit(self):
+        connections["default"] = self._own
         with transaction.atomic():
             return self._write(self._linger)
 
     def _linger(self):
         self._lingering.set()
-        wait_for(lambda: self.run_ended.is_set() or self._someone_waits(connection))
+        wait_for(lambda: self.may_commit.is_set() or self._someone_waits(connection))
 
     def _someone_waits(self, asking):
         if asking.vendor == "sqlite":
@@ -79,25 +87,16 @@ class Visit:
 
 def at_every_point(fill, run, write):
     """Repeats `fill` and `run`, with the visit one statement later each time. Yields what `run` and `write` gave."""
-
-    def connect():
-        connections["default"] = own_connection()
-
-    observer = own_connection()
-    with ThreadPoolExecutor(1, initializer=connect) as pool:
-        try:
-            for point in count():
-                fill()
-                visit = Visit(write, point, pool, observer)
-                try:
-                    with connection.execute_wrapper(visit):
-                        result = run()
-                finally:
-                    visit.run_ended.set()
-                if visit.future is None:
-                    assert point > 1, result
-                    return
-                yield result, visit.future.result(30)
-        finally:
-            observer.close()
-            pool.submit(connections.close_all)
+    with closing(own_connection()) as own, closing(own_connection()) as observer, ThreadPoolExecutor(1) as pool:
+        for point in count():
+            fill()
+            visit = Visit(write, point, pool, own, observer)
+            try:
+                with connection.execute_wrapper(visit):
+                    result = run()
+            finally:
+                visit.may_commit.set()
+            if visit.future is None:
+                assert point > 1, result
+                return
+            yield result, visit.future.result(30)
