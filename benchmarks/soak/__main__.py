@@ -10,13 +10,17 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.soak.checker import alerts, hosting, overlap, recovery, rows
+from benchmarks.soak.checker import alerts, hosting, overlap, recovery, rows, writes
 from benchmarks.soak.faults import MENU
 from benchmarks.soak.soak import Soak, plan
 
 CHECKS = {
     "written once": rows.once,
     "none lost": rows.complete,
+    "on record": writes.acknowledged,
+    "none undone": writes.saved,
+    "revived kept": writes.spared,
+    "none left": writes.complete,
     "overlap": overlap.check,
     "lock kept": overlap.kept,
     "requests": hosting.requests,
@@ -25,11 +29,12 @@ CHECKS = {
     "none unsaid": alerts.complete,
     "flat": hosting.flat,
 }
-# For each part taken out: the fault that it guards against, and the check that must notice.
+# For each part taken out: the fault to run under, and the checks that must each notice.
 PROOFS = {
-    "fencing": ("freeze", "written once"),
-    "renewal": ("flush_redis", "lock kept"),
-    "the_claim": ("flush_redis", "overlap"),
+    "fencing": ("freeze", ["written once"]),
+    "renewal": ("flush_redis", ["lock kept"]),
+    "the_claim": ("flush_redis", ["overlap"]),
+    "row_locks": ("flush_redis", ["none undone", "revived kept"]),  # the visitors expose it, under any fault
 }
 _PROOF_FAULTS = 100  # at most: a proof ends with the first storm that shows the violation
 _SHOWN = 5
@@ -54,7 +59,8 @@ def soak(folder, faults, seed, sabotage):
 
 
 def prove(folder, part, seed):
-    kind, name = PROOFS[part]
+    kind, names = PROOFS[part]
+    unseen = list(names)
     storms = plan(_PROOF_FAULTS, seed, {kind: 1})
     folder.mkdir()
     with ExitStack() as stack:
@@ -62,10 +68,14 @@ def prove(folder, part, seed):
         site.start()
         for number in range(len(storms)):
             site.storm(number)
-            if violations := CHECKS[name](site.evidence()).violations:
-                print(f"caught  without {part}: {len(violations)} of '{name}', such as: {violations[0]}")
+            evidence = site.evidence()
+            for name in list(unseen):
+                if violations := CHECKS[name](evidence).violations:
+                    print(f"caught  without {part}: {len(violations)} of '{name}', such as: {violations[0]}")
+                    unseen.remove(name)
+            if not unseen:
                 return True
-    print(f"MISSED  without {part}: '{name}' saw nothing in {_PROOF_FAULTS} faults")
+    print(f"MISSED  without {part}: {' and '.join(map(repr, unseen))} saw nothing in {_PROOF_FAULTS} faults")
     return False
 
 
@@ -88,7 +98,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="decides their kinds, order and lengths (default 1)")
     parser.add_argument("--keep", action="store_true", help="keep the journal and logs even if all is well")
     mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--prove-checker", action="store_true", help="exit 0 only if each of three sabotages is caught")
+    mode.add_argument("--prove-checker", nargs="*", choices=PROOFS, help="exit 0 only if each sabotage is caught")
     mode.add_argument("--sabotage", choices=[*PROOFS, "the_rest"], default="", help="soak with that part broken")
     options = parser.parse_args()
     if options.faults < 1:
@@ -98,8 +108,9 @@ def main():
         signal.signal(ending, signal.default_int_handler)
     folder, passed = Path(tempfile.mkdtemp(prefix="maintenance-soak-")), False
     try:
-        if options.prove_checker:
-            passed = all([prove(folder / part, part, options.seed) for part in PROOFS])  # noqa: C419
+        if options.prove_checker is not None:
+            parts = options.prove_checker or PROOFS
+            passed = all([prove(folder / part, part, options.seed) for part in parts])  # noqa: C419
         else:
             passed = soak(folder, options.faults, options.seed, options.sabotage)
     except KeyboardInterrupt:

@@ -6,6 +6,7 @@ from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 from itertools import count
 from pathlib import Path
+from random import Random
 from typing import NamedTuple
 
 from benchmarks.soak import terms
@@ -22,23 +23,35 @@ class Request(NamedTuple):
     began: float
     ended: float
     answer: int | str  # the status, or why there was none
+    body: str
 
 
-def visit(fleet, host, stopping, requests):
+def visit(fleet, host, paths, stopping, requests):
     port = fleet.listeners[host].getsockname()[1]
-    for number in count(1):
+    for path in paths:
         if stopping.wait(_PAUSE):
             return
-        path, began = "/" if number % _NUDGE_EVERY else "/nudge", time.monotonic()
+        began = time.monotonic()
         try:
             with closing(HTTPConnection(HOST, port, timeout=25)) as connection:
-                connection.request("GET", path)
+                connection.request("POST" if path.startswith("/write/") else "GET", path)
                 response = connection.getresponse()
-                response.read()
-                answer = response.status
+                answer, body = response.status, response.read().decode()
         except (OSError, HTTPException) as error:
-            answer = type(error).__name__
-        requests.append(Request(host, path, began, time.monotonic(), answer))
+            answer, body = type(error).__name__, ""
+        requests.append(Request(host, path, began, time.monotonic(), answer, body))
+
+
+def reading():
+    return ("/" if number % _NUDGE_EVERY else "/nudge" for number in count(1))
+
+
+def writing(visitor):
+    """No two paths are the same, so a path names its request."""
+    random = Random(visitor)
+    for number in count(1):
+        task, action = random.choice(terms.WRITES)
+        yield f"/write/{task}/{action}/{visitor}/{number}"
 
 
 def grow_feed(folder, stopping):

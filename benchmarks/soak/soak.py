@@ -5,10 +5,11 @@ import math
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from random import Random
 
-from benchmarks.soak import load, terms
-from benchmarks.soak.checker import Evidence, alerts, recovery, rows
+from benchmarks.soak import load, tables, terms
+from benchmarks.soak.checker import Evidence, alerts, recovery, rows, writes
 from benchmarks.soak.faults import Faults
 from benchmarks.soak.fleet import WEB_HOSTS, Fleet
 from benchmarks.soak.journal import Journal
@@ -37,7 +38,7 @@ class Soak:
         (folder / "feed").touch()
         self._fleet = Fleet(stack, folder, storms=len(storms), sabotage=sabotage)
         self._threads = stack.enter_context(ThreadPoolExecutor(2 * _LARGEST_STORM))
-        self._stopping, self._feed_ends = threading.Event(), threading.Event()
+        self._stopping, self._draining = threading.Event(), threading.Event()
         self._faults = Faults(self._fleet, self._journal, self._stopping)
         self._background, self._requests, self._calms, self._readings = [], [], [], []
         stack.callback(self._stop)
@@ -45,10 +46,12 @@ class Soak:
     def start(self):
         self._fleet.prepare()
         start = self._threads.submit
+        visit = partial(start, load.visit, self._fleet)
         self._background = [
             start(self._fleet.supervise, self._stopping),
-            start(load.grow_feed, self._folder, self._feed_ends),
-            *(start(load.visit, self._fleet, host, self._stopping, self._requests) for host in WEB_HOSTS * 2),
+            start(load.grow_feed, self._folder, self._draining),
+            *(visit(host, load.reading(), self._stopping, self._requests) for host in WEB_HOSTS * 2),
+            *(visit(host, load.writing(host), self._draining, self._requests) for host in WEB_HOSTS),
         ]
         if not self._wait(lambda: all(self._journal.runs(task) for task in terms.TASKS)):
             raise RuntimeError(f"Not every task started. See {self._folder / 'log'}.")
@@ -82,24 +85,24 @@ class Soak:
         self._calms.append((began, time.monotonic()))
 
     def drain(self):
-        """Close the feed and the last incident, and give the site time to finish with them."""
-        self._feed_ends.set()
+        """Close the feed, the writes and the last incident, and give the site time to finish with them."""
+        self._draining.set()
         self._tell_canaries(breaks=None, mends=len(self._storms) - 1)
-        self._wait(lambda: not any(check(self.evidence()).violations for check in (rows.complete, alerts.complete)), 1)
+        checks = (rows.complete, writes.complete, alerts.complete)
+        self._wait(lambda: not any(check(self.evidence()).violations for check in checks), 1)
 
     def evidence(self):
         for job in self._background:
             if job.done():
                 job.result()  # a harness that broke must not pass for a site that held
-        with self._fleet.postgresql.connect("soak") as connection:
-            receipts = connection.execute("SELECT task, number FROM soak_receipt ORDER BY id").fetchall()
+        requests = list(self._requests)  # before the tables, which then hold every write that was answered
         return Evidence(
-            receipts=receipts,
+            **tables.read(self._fleet.postgresql),
             feed_size=(self._folder / "feed").stat().st_size,
             runs=self._journal.runs(),
             alerts=self._journal.alerts(),
             faults=list(self._faults.done),
-            requests=list(self._requests),
+            requests=requests,
             calms=list(self._calms),
             readings=list(self._readings),
         )
@@ -117,6 +120,6 @@ class Soak:
 
     def _stop(self):
         self._stopping.set()
-        self._feed_ends.set()
+        self._draining.set()
         lines = [json.dumps(vars(fault)) for fault in sorted(self._faults.done, key=lambda fault: fault.began)]
         (self._folder / "faults").write_text("\n".join(lines))

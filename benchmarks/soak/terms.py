@@ -1,5 +1,7 @@
 """What the site, the harness and the checker agree on. Times are seconds."""
 
+from itertools import product
+
 # A tenth of the package's defaults, or the tasks would sit out most of the faults.
 LEASE = 3.0
 BACK_OFF_SCALE = 0.1
@@ -7,7 +9,17 @@ REDELIVERY = 10  # django-q2's `retry`
 
 WATCHDOG = "maintenance.watchdog"
 PLAIN = ("plain", "heavy")  # nothing but check_in() stops these
-TASKS = (*PLAIN, "atomic", "rows", "pages", "feed", WATCHDOG)
+SAVING = ("accounts", "account_pages")
+PURGING = ("tokens", "carts")
+VISITED = (*SAVING, *PURGING)  # visitors write the rows of these
+TASKS = (*PLAIN, "atomic", "rows", "pages", "feed", *VISITED, WATCHDOG)
+
+# What a writing visitor draws from. To withdraw a row is to take it out of items().
+WRITES = [
+    *product(SAVING, ["insert", "update", "update", "withdraw", "delete"]),
+    *product(PURGING, ["insert", "insert", "update", "withdraw", "withdraw", "withdraw", "delete"]),
+]
+CONNECTION_LOST = "connection lost"
 
 TABLE_SIZES = {"rows": 120, "pages": 300}
 FEED_RATE = 10  # new items a second

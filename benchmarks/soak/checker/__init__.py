@@ -7,6 +7,8 @@ from typing import NamedTuple
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
     receipts: list  # (task, number), in the order written
+    writes: list  # the visitors' committed changes, in order
+    visited: dict  # {task: {key: row}}, of the tables that visitors write
     feed_size: int
     runs: list
     alerts: list

@@ -14,9 +14,12 @@ _MEMORY_GROWTH = 1.1
 
 def requests(evidence):
     kills = [fault for fault in evidence.faults if fault.kind == "kill" and fault.host == "web"]
-    violations, killed = [], 0
+    violations, killed, cut_off = [], 0, 0
     for request in evidence.requests:
         if request.answer == 200:
+            continue
+        if request.body == terms.CONNECTION_LOST and any(_breaks(fault, request) for fault in evidence.faults):
+            cut_off += 1
             continue
         # A worker serves one request at a time, so a kill excuses one dropped connection, and never an error page.
         dropped = request.host == "web" and isinstance(request.answer, str)
@@ -26,8 +29,21 @@ def requests(evidence):
             kills.remove(during[0])
             killed += 1
         else:
-            violations.append(f"{request.path} on {request.host} at {request.began:.2f} got {request.answer}")
-    return Verdict(f"{len(evidence.requests):,} made, {killed} died with a killed worker", violations)
+            said = f"{request.answer} {request.body[:200]!r}"
+            violations.append(f"{request.path} on {request.host} at {request.began:.2f} got {said}")
+    excused = f"{killed} died with a killed worker, {cut_off} lost PostgreSQL to a fault"
+    return Verdict(f"{len(evidence.requests):,} made, {excused}", violations)
+
+
+def _breaks(fault, request):
+    """Whether the fault closed the connections of the request's host to PostgreSQL while it was being served."""
+    return (
+        fault.kind in ("cut", "lose_answers", "restart_postgresql")
+        and "postgresql" in fault.servers
+        and fault.host in ("", request.host)
+        and fault.began < request.ended
+        and request.began < fault.ended
+    )
 
 
 def flat(evidence):

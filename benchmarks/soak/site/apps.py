@@ -2,10 +2,8 @@ import os
 
 from django.apps import AppConfig
 
-from benchmarks.soak import terms
 from benchmarks.soak.site import witness
 from maintenance import signals
-from maintenance.rules import waits
 
 
 class SoakConfig(AppConfig):
@@ -17,8 +15,6 @@ class SoakConfig(AppConfig):
 
         signals.run_started.connect(witness.began)
         signals.run_finished.connect(witness.ended)
-        # The lease is an option. The back-off is not, so it is shortened here.
-        back_off = waits.back_off
-        waits.back_off = lambda *arguments: back_off(*arguments) * terms.BACK_OFF_SCALE
+        sabotage.shorten_back_off()
         if part := os.environ["SOAK_SABOTAGE"]:
             getattr(sabotage, part)()

@@ -2,15 +2,20 @@
 
 import os
 import time
+from contextlib import contextmanager
 from pathlib import Path
+
+from django.db.models.signals import pre_delete
+from django.dispatch import receiver
 
 from benchmarks.soak import terms
 from benchmarks.soak.site import witness
-from benchmarks.soak.site.models import Receipt, Row
-from maintenance import Batch, Feed, task
+from benchmarks.soak.site.models import Account, Cart, Receipt, Row, Token
+from maintenance import Batch, Feed, Purge, task
 
 FOLDER = Path(os.environ["SOAK_FOLDER"])
 EAGER = {"probability": 0.2, "at_least_every": 1, "cooldown": 0.3, "lease": terms.LEASE}
+BRIEF = EAGER | {"cooldown": 1}  # leaves the visitors time to make more work
 
 
 def work_for(run, seconds):
@@ -98,6 +103,67 @@ class Numbers(Receipted, Feed):
         if terms.is_flaky(number) and not (tried := FOLDER / f"tried-{number}").exists():
             tried.touch()
             raise ValueError("a flaky item")
+
+
+class Auditing:
+    name = ""
+
+    def items(self):
+        return Account.objects.filter(task=self.name, due=True).select_for_update()
+
+    def audit(self, accounts, seconds):
+        """Reads, waits and saves every column, which undoes any write that came in between."""
+        witness.step()
+        time.sleep(seconds)
+        for account in accounts:
+            account.audits += 1
+            account.save()
+        Receipt.objects.bulk_create(Receipt(task=self.name, number=account.pk) for account in accounts)
+
+
+@task(name="accounts", **BRIEF)
+class Accounts(Auditing, Batch):
+    name = "accounts"
+
+    def process(self, account):
+        self.audit([account], 0.02)
+
+
+@task(name="account_pages", **BRIEF)
+class AccountPages(Auditing, Batch):
+    name = "account_pages"
+    page_size = 8
+
+    def process_page(self, accounts):
+        self.audit(accounts, 0.05)
+
+
+class Purging:
+    model = None
+
+    def items(self):
+        return self.model.objects.filter(due=True)
+
+    @contextmanager
+    def around_run(self):
+        witness.step()  # a purge has no handler in which to say so
+        yield
+
+
+@task(name="tokens", **BRIEF)
+class Tokens(Purging, Purge):
+    model = Token
+
+
+@task(name="carts", **BRIEF)
+class Carts(Purging, Purge):
+    model = Cart
+
+
+@receiver(pre_delete, sender=Cart)
+def linger(**kwargs):
+    """Widens the gap between Django's reading of the carts and its deleting them by key."""
+    time.sleep(0.02)
 
 
 def declare_canary(name):

@@ -13,3 +13,42 @@ class Receipt(models.Model):
 
     task = models.CharField(max_length=20, db_index=True)
     number = models.IntegerField()
+
+
+class Visited(models.Model):
+    """A row that one visitor and one task both write. No two visitors share a row, so only a task can block one."""
+
+    task = models.CharField(max_length=20)
+    visitor = models.CharField(max_length=20)
+    due = models.BooleanField(default=True, db_index=True)  # whether the task's items() hold it
+    updates = models.IntegerField(default=0)  # by the visitor
+
+    class Meta:
+        abstract = True
+
+
+class Account(Visited):
+    audits = models.IntegerField(default=0)  # by the batch
+
+
+class Token(Visited):
+    """Nothing refers to it and no signal listens, so Django deletes it without loading it."""
+
+
+class Cart(Visited):
+    pass
+
+
+class Line(models.Model):
+    cart = models.ForeignKey(Cart, on_delete=models.CASCADE)
+    updates = models.IntegerField(default=0)
+
+
+class Write(models.Model):
+    """What a visitor did to one row. It commits with that change, so it tells the outcome when the answer is lost."""
+
+    request = models.CharField(max_length=40)
+    task = models.CharField(max_length=20)
+    action = models.CharField(max_length=20)
+    row = models.BigIntegerField()
+    seen = models.IntegerField(null=True)  # the audits of a withdrawn account, or the updates of a deleted one

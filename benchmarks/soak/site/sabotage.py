@@ -1,4 +1,7 @@
-"""Each function breaks one guarantee of the package in this process, to show that the checker notices."""
+"""Patches to the package in this process. No other file of the soak imports its internals.
+
+Each function but the first breaks one guarantee, to show that the checker notices.
+"""
 
 import os
 import socket
@@ -7,10 +10,29 @@ from dataclasses import replace
 from itertools import count
 from unittest.mock import ANY, patch
 
+from django.db.models import QuerySet
+
+from benchmarks.soak import terms
 from maintenance import signals
 from maintenance.rules import incidents, waits
 from maintenance.store import beats, claim, ledger, redis_lock, states
 from maintenance.triggers import desk
+
+
+def shorten_back_off():
+    """In every soak. The lease is an option, but the back-off is not."""
+    back_off = waits.back_off
+    waits.back_off = lambda *arguments: back_off(*arguments) * terms.BACK_OFF_SCALE
+
+
+def row_locks():
+    """select_for_update() does nothing on the site's models, so no row is tested again under lock."""
+    lock = QuerySet.select_for_update
+
+    def select_for_update(self, *arguments, **options):
+        return self.all() if self.model._meta.app_label == "soak" else lock(self, *arguments, **options)
+
+    patch.object(QuerySet, "select_for_update", select_for_update).start()
 
 
 def fencing():

@@ -1,6 +1,7 @@
 from django.http import HttpResponse
 from django.urls import path
 
+from benchmarks.soak.site.writes import write
 from maintenance import nudge
 
 
@@ -14,4 +15,4 @@ def nudging(request):
     return HttpResponse("ok")
 
 
-urlpatterns = [path("", page), path("nudge", nudging)]
+urlpatterns = [path("", page), path("nudge", nudging), path("write/<task>/<action>/<visitor>/<number>", write)]

@@ -1,0 +1,75 @@
+"""The view through which visitors write the rows that the tasks work on. It takes no lock but those of its writes."""
+
+import time
+
+from django.db import Error, connection, transaction
+from django.db.models import F
+from django.http import HttpResponse
+
+from benchmarks.soak import terms
+from benchmarks.soak.site.models import Account, Cart, Line, Token, Write
+
+_MODELS = {"accounts": Account, "account_pages": Account, "tokens": Token, "carts": Cart}
+_DUE_ROWS = 8  # of each visitor, for each task
+_THINKING = 0.015  # between a transaction's statements, so that the tasks meet uncommitted writes
+
+
+def write(request, task, action, visitor, number):
+    """Answers with the number of rows changed, or with 503 and the database's error."""
+    model = _MODELS[task]
+    due = model.objects.filter(task=task, visitor=visitor, due=True).order_by("pk")
+    try:
+        with transaction.atomic():
+            changed = insert(due, task, visitor) if action == "insert" else _CHANGES[action](due)
+            time.sleep(_THINKING)
+            Write.objects.bulk_create(
+                Write(request=request.path, task=task, action=action, row=row, seen=seen)
+                for row, seen in changed.items()
+            )
+    except Error as error:
+        state = getattr(error.__cause__, "sqlstate", None)
+        # The driver's own errors have no state. Class 08 is a broken connection, and 57P a server that is going away.
+        lost = state is None or state.startswith(("08", "57P"))
+        return HttpResponse(terms.CONNECTION_LOST if lost else f"{state} {error}", status=503)
+    finally:
+        connection.close()  # a kept one could fail a request long after the fault that broke it
+    return HttpResponse(str(len(changed)))
+
+
+def insert(due, task, visitor):
+    rows = due.model.objects.bulk_create(due.model(task=task, visitor=visitor) for _ in range(_DUE_ROWS - due.count()))
+    if due.model is Cart:
+        Line.objects.bulk_create(Line(cart=cart) for cart in rows)
+    return dict.fromkeys(row.pk for row in rows)
+
+
+def update(due):
+    """Two rows, against the order in which a page takes them, which invites a deadlock."""
+    changed = {}
+    for row in sorted((row.pk for row in due.order_by("?")[:2]), reverse=True):
+        if due.filter(pk=row).update(updates=F("updates") + 1):
+            changed[row] = None
+        time.sleep(_THINKING)
+    return changed
+
+
+def withdraw(due):
+    """Takes the first due row out of items(). For a purge that revives the row which it would delete next."""
+    if not (row := due.first()):
+        return {}
+    if due.model is Cart:
+        Line.objects.filter(cart=row).update(updates=F("updates") + 1)
+        time.sleep(_THINKING)
+    if not due.filter(pk=row.pk).update(due=False):
+        return {}  # the purge came first
+    return {row.pk: Account.objects.get(pk=row.pk).audits if due.model is Account else None}
+
+
+def delete(due):
+    if not (row := due.first()):
+        return {}
+    changed = {row.pk: row.updates}
+    return changed if row.delete()[0] else {}
+
+
+_CHANGES = {"update": update, "withdraw": withdraw, "delete": delete}
