@@ -14,6 +14,7 @@ from django.utils import timezone
 from maintenance import Batch, Expect, Feed, Purge, RetryLater, RunContext, task
 from maintenance.contrib import clear_sessions
 from project.forum.models import Member, Post, ReplyNotice, Topic
+from project.forum.text import member_name, spreadsheet_text
 
 INBOX = settings.DATA_DIR / "inbox.jsonl"
 NOTICES = settings.DATA_DIR / "notices"
@@ -26,7 +27,7 @@ class RecountPosts(Batch):
     """Recounts each member's posts."""
 
     def items(self) -> QuerySet[Member]:
-        return Member.objects.all()
+        return Member.objects.select_for_update()  # no post or edit comes between the count and its write
 
     def process_page(self, members: Sequence[Member]) -> None:
         posts = Post.objects.filter(author__in=members, spam=False)
@@ -52,14 +53,14 @@ class ImportMessages(Feed):
     retry_delay = 10
 
     def fetch(self, after: int | None) -> list[dict[str, Any]]:
-        messages = map(json.loads, INBOX.read_text().splitlines()) if INBOX.exists() else ()
+        messages = map(json.loads, INBOX.read_bytes().splitlines()) if INBOX.exists() else ()
         return [message for message in messages if message["id"] > (after or 0)][:20]
 
     def key(self, message: dict[str, Any]) -> Any:
         return message["id"]
 
     def process(self, message: dict[str, Any]) -> None:
-        author, _ = Member.objects.get_or_create(name=message["from"])
+        author, _ = Member.objects.get_or_create(name=member_name(message["from"]))
         Post.objects.create(topic=Topic.objects.get(title=message["topic"]), author=author, body=message["body"])
 
 
@@ -85,12 +86,13 @@ class SendNotices(Batch):
         try:
             NOTICES.mkdir(exist_ok=True)
             # The same key on every attempt, so a repeat after a crash makes no second notice.
-            (NOTICES / f"notice-{notice.pk}.txt").write_text(f"To {notice.member}: {notice.post.body}\n")
+            (NOTICES / f"notice-{notice.pk}.txt").write_text(
+                f"To {notice.member}: {notice.post.body}\n", encoding="utf-8"
+            )
         except OSError as error:
             raise RetryLater(f"The notice folder cannot be written: {error}") from error
         self.run.report(paid_calls=1)
-        notice.sent = True
-        notice.save(update_fields=["sent"])
+        ReplyNotice.objects.filter(pk=notice.pk).update(sent=True)  # its post may have been deleted meanwhile
 
 
 @task(probability=0.02, heavy=True, cooldown=120, expect=Expect(at_least=1))
@@ -98,10 +100,11 @@ def export_posts(run: RunContext) -> int:
     """Writes every post to a CSV file, on a django-q2 worker."""
     written = 0
     with run.output(settings.DATA_DIR / "posts.csv") as file:
-        writer = csv.writer(file)
-        for row in Post.objects.filter(spam=False).values_list("pk", "author__name", "body").iterator():
+        file.write("\N{BYTE ORDER MARK}")  # without it, Excel does not read the file as UTF-8
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        for pk, name, body in Post.objects.filter(spam=False).values_list("pk", "author__name", "body").iterator():
             run.check_in()
-            writer.writerow(row)
+            writer.writerow([pk, spreadsheet_text(name), spreadsheet_text(body)])
             written += 1
     return written
 

@@ -4,10 +4,16 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
 from project.forum.models import Member, ReplyNotice, Topic
+from project.forum.text import member_name
+
+
+class NameField(forms.CharField):
+    def to_python(self, value: object) -> str:
+        return member_name(super().to_python(value) or "")
 
 
 class ReplyForm(forms.Form):
-    name = forms.SlugField(max_length=50)
+    name = NameField(max_length=50)
     body = forms.CharField(max_length=2000, widget=forms.Textarea(attrs={"rows": 3}))
 
 
