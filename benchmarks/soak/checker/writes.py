@@ -78,15 +78,15 @@ def complete(evidence):
 def _differences(evidence, task):
     for number, expected in _replay(evidence, task).items():
         row = evidence.visited[task].get(number)
-        if row is None:
+        if expected.withdrawn and (expected.deleted or (row and row.due)):  # visitors delete only due rows
+            yield f"{task} {number} was due again after a visitor had withdrawn it"
+        elif row is None:
             if expected.withdrawn:
                 yield f"{task} {number} was deleted after a visitor had revived it"
             elif not expected.deleted and task not in terms.PURGING:
                 yield f"{task} {number} is gone, and no visitor deleted it"
         elif expected.deleted:
             yield f"{task} {number} came back after a visitor had deleted it"
-        elif expected.withdrawn and row.due:
-            yield f"{task} {number} is due again after a visitor had withdrawn it"
         elif row.updates != expected.updates:
             yield f"{task} {number} has {row.updates} of its {expected.updates} updates"
 
