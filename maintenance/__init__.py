@@ -9,7 +9,7 @@ from maintenance.rules.expect import Expect
 from maintenance.rules.result import Reason, Result, Status
 
 if TYPE_CHECKING:
-    from maintenance.engine.context import RunContext
+    from maintenance.run.context import RunContext
 
 __all__ = [
     "Batch",
@@ -33,16 +33,16 @@ __all__ = [
 
 def run_now(name: str) -> Result:
     """Force a run in this thread. It ignores dice, rest, pause and `when`, but never the lock."""
-    from maintenance.triggers import manual
+    from maintenance import operations
 
-    return manual.run_now(name)
+    return operations.run_now(name)
 
 
 def nudge(name: str, *, using: str | None = None) -> None:
     """Make the task due once the current transaction on the database `using` commits."""
-    from maintenance.triggers import manual
+    from maintenance import operations
 
-    manual.nudge(name, using)
+    operations.nudge(name, using)
 
 
 if not TYPE_CHECKING:
@@ -50,6 +50,6 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name != "RunContext":
             raise AttributeError(f"module 'maintenance' has no attribute {name!r}")
-        from maintenance.engine.context import RunContext
+        from maintenance.run.context import RunContext
 
         return RunContext

@@ -23,14 +23,14 @@ class MaintenanceConfig(AppConfig):
 
 
 def _sync_after_migrate(**kwargs: Any) -> None:
+    from maintenance import operations
     from maintenance.store import database
-    from maintenance.triggers import manual
 
     if process.under_test() and conf.get().MODE is None:
         return  # a site's test database gets no rows that its tests did not ask for
     try:
         # Not only after migrating our own database: django-q2's tables may be in another.
         if database.is_migrated():
-            manual.sync()
+            operations.sync()
     except Error as error:
         process.log.warning("Run `manage.py maintenance sync` once all is migrated: %s", text.describe(error))

@@ -10,7 +10,7 @@ from django.utils.decorators import sync_and_async_middleware
 
 from maintenance import text
 from maintenance.process import log
-from maintenance.triggers import desk
+from maintenance.web import dispatcher
 
 __all__ = ["MaintenanceMiddleware"]
 
@@ -18,7 +18,7 @@ __all__ = ["MaintenanceMiddleware"]
 @sync_and_async_middleware
 def MaintenanceMiddleware(get_response: Callable[[HttpRequest], Any]) -> Callable[[HttpRequest], Any]:  # noqa: N802
     # Closures, and a `for` that takes one item: the cheapest countdown there is, and atomic too.
-    gate = desk.gate
+    gate = dispatcher.gate
 
     def on_request(request: HttpRequest) -> Any:
         for _ in gate.gap:
@@ -40,7 +40,7 @@ def _at_desk(request: HttpRequest) -> Iterator[None]:
     """No I/O happens here, and no error of ours reaches the visitor."""
     here, winners = None, []
     try:
-        here = desk.rigged or desk.current.get()
+        here = dispatcher.rigged or dispatcher.current.get()
         winners = here.arrive()
     except Exception as error:
         log.warning("A request could not roll for maintenance: %s", text.describe(error))

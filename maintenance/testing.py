@@ -8,16 +8,16 @@ from typing import Any
 from django.core.signals import request_finished
 from django.http import HttpRequest
 
+from maintenance import operations, runner
 from maintenance.declare import registry
-from maintenance.engine import runner
-from maintenance.engine.knock import Knock, Trigger
 from maintenance.models import Alert
-from maintenance.rules import due, values
+from maintenance.rules import admission, values
 from maintenance.rules.result import Result
+from maintenance.run.request import RunRequest, Trigger
 from maintenance.signals import alert_raised
-from maintenance.store import clock, states
-from maintenance.triggers import desk, manual
+from maintenance.store import clock, jobs
 from maintenance.watch import delivery
+from maintenance.web import dispatcher
 
 __all__ = ["collect_alerts", "dice", "run_due", "run_task", "travel"]
 
@@ -27,17 +27,17 @@ def run_task(name: str, *, interrupt_after: int | None = None) -> Result:
     task = registry.get(name)
     if interrupt_after is not None and not task.is_batch:
         raise ValueError(f"{name} is a function, which has no items. Leave interrupt_after out.")
-    return manual.run_here(
-        task, Knock(trigger=Trigger.MANUAL, forced=True, past_pause=True, stop_after=interrupt_after, redis=False)
+    return operations.run_here(
+        task, RunRequest(trigger=Trigger.MANUAL, forced=True, past_pause=True, stop_after=interrupt_after, redis=False)
     )
 
 
 def run_due() -> dict[str, Result]:
     """Run each task that is due, as a sweep would, and return the results by name."""
     tasks = registry.tasks()
-    known = states.read_all(create=tasks)
-    ready = [task for name, task in tasks.items() if due.may_start(task, runner.localise(task, known[name]))]
-    return {task.name: manual.run_here(task, Knock(trigger=Trigger.SCHEDULE, redis=False)) for task in ready}
+    known = jobs.read_all(create=tasks)
+    ready = [task for name, task in tasks.items() if admission.may_start(task, runner.localise(task, known[name]))]
+    return {task.name: operations.run_here(task, RunRequest(trigger=Trigger.SCHEDULE, redis=False)) for task in ready}
 
 
 @contextmanager
@@ -47,7 +47,7 @@ def travel(by: timedelta | float) -> Iterator[None]:
         seconds = values.seconds(by)
     except ValueError as error:
         raise ValueError(f"travel({by!r}) {error}.") from None
-    states.read_all(create=registry.tasks())  # a task counts from when it was first seen
+    jobs.read_all(create=registry.tasks())  # a task counts from when it was first seen
     before, clock.travelled = clock.travelled, clock.travelled + seconds
     try:
         yield
@@ -68,16 +68,16 @@ def dice(*, win: bool | str | list[str]) -> Iterator[list[Result]]:
         names = [registry.get(name).name for name in ([win] if isinstance(win, str) else win)]
         if hopeless := [name for name in names if not registry.get(name).probability]:
             raise ValueError(f"{hopeless[0]} has no probability, so it never wins. Use run_due() or run_task().")
-    rigged, before = _RiggedDesk(names), desk.rigged
-    desk.rigged = rigged
-    desk.gate.close()
+    rigged, before = _FixedDice(names), dispatcher.rigged
+    dispatcher.rigged = rigged
+    dispatcher.gate.close()
     request_finished.connect(rigged.run_winners)
     try:
         yield rigged.results
     finally:
         request_finished.disconnect(rigged.run_winners)
-        desk.rigged = before
-        desk.gate.close()
+        dispatcher.rigged = before
+        dispatcher.gate.close()
         runner.local_rest.reset()
 
 
@@ -98,7 +98,7 @@ def collect_alerts() -> Iterator[list[Alert]]:
         delivery.muted = before
 
 
-class _RiggedDesk(desk.Desk):
+class _FixedDice(dispatcher.Dispatcher):
     def __init__(self, names: list[str]) -> None:
         super().__init__()
         self._names = names
@@ -109,10 +109,10 @@ class _RiggedDesk(desk.Desk):
         return self._names
 
     def depart(self, request: HttpRequest, winners: list[str]) -> None:
-        if not desk.is_excluded(request):
+        if not dispatcher.is_excluded(request):
             self._winners += [name for name in winners if registry.get(name).rolls_on(request.path_info)]
 
     def run_winners(self, **kwargs: Any) -> None:
         while self._winners:
-            knock = Knock(trigger=Trigger.REQUEST, won=True, redis=False)
+            knock = RunRequest(trigger=Trigger.REQUEST, won=True, redis=False)
             self.results.append(runner.attempt(registry.get(self._winners.pop(0)), knock).result)

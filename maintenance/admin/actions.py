@@ -8,11 +8,11 @@ from django.contrib.messages import SUCCESS, WARNING
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
+from maintenance import operations
 from maintenance.declare.batch import Feed
 from maintenance.declare.registry import Task
 from maintenance.rules.state import State
 from maintenance.store import controls
-from maintenance.triggers import manual
 
 Message = tuple[int, str]
 
@@ -27,7 +27,7 @@ class Action:
 
 
 def _run(task: Task) -> Message:
-    if manual.request_run(task):
+    if operations.request_run(task):
         return SUCCESS, _("The run was requested, and starts in the background. Reload to see how it went.")
     message = _(
         "The run was requested, but nothing is there to pick it up: no live cluster, and this web process will not "
@@ -49,13 +49,13 @@ def _resume(task: Task) -> Message:
 
 
 def _unlock(task: Task) -> Message:
-    if manual.unlock(task):
+    if operations.unlock(task):
         return SUCCESS, _("The task was unlocked.")
     return WARNING, _("No run held the task.")
 
 
 def _rewind(task: Task) -> Message:
-    if manual.rewind(task):
+    if operations.rewind(task):
         return SUCCESS, _("The pass restarts from the top.")
     return WARNING, _("No pass was open, so the next one starts from the top.")
 

@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from maintenance.admin import charts, display
 from maintenance.declare import validate
 from maintenance.declare.registry import Task
-from maintenance.rules import due, words
+from maintenance.rules import admission, words
 from maintenance.rules.expect import Expect
 from maintenance.rules.health import Health
 from maintenance.rules.options import WATCHDOG
@@ -40,7 +40,7 @@ def row(state: State, each: TaskReport | None) -> dict[str, Any]:
         "last_run": display.relative(state.last_run),
         "last_status": display.label(state.last_status),
         "last_success": display.relative(state.last_success),
-        "next_due": display.due(due.start_at(each.task, state) if each and not state.running else math.inf),
+        "next_due": display.due(admission.start_at(each.task, state) if each and not state.running else math.inf),
         "day": charts.last_day(state),
     }
 

@@ -17,12 +17,12 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
+from maintenance import operations
 from maintenance.admin import charts, context, display
 from maintenance.admin.actions import ACTIONS
 from maintenance.admin.base import BUSY, ReadOnlyAdmin
 from maintenance.declare import registry
 from maintenance.models import TaskState
-from maintenance.triggers import manual
 from maintenance.watch import report
 
 
@@ -91,7 +91,7 @@ class TaskAdmin(ReadOnlyAdmin):
             return self.ask(request, action.label, action.warning, back, title=title)
         try:
             level, message = action.perform(task)
-        except manual.Refused as refusal:
+        except operations.Refused as refusal:
             level, message = messages.ERROR, str(refusal)
         except OperationalError:
             level, message = messages.ERROR, str(BUSY)

@@ -10,10 +10,10 @@ from django.core.management import call_command, get_commands
 from maintenance.contrib.console import Console, capturing
 from maintenance.contrib.defaults import with_defaults
 from maintenance.declare.decorator import TaskOptions, task
-from maintenance.engine.context import RunContext
-from maintenance.engine.endings import RunFailed
 from maintenance.rules import values
 from maintenance.rules.result import Reason
+from maintenance.run.context import RunContext
+from maintenance.run.endings import RunFailed
 
 _DAILY = 86400
 

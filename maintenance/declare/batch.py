@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from django.db.models import QuerySet
 
-    from maintenance.engine.context import RunContext
+    from maintenance.run.context import RunContext
 
 
 class StopBatch(Exception):

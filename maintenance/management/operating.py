@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from maintenance import text
+from maintenance import operations, text
 from maintenance.declare import registry
 from maintenance.management.terminal import Exit, Terminal, chosen, usage
 from maintenance.models import Alert
 from maintenance.store import clock, controls, ledger
-from maintenance.triggers import manual
 from maintenance.watch import delivery
 
 
@@ -21,12 +20,12 @@ def resume(terminal: Terminal, options: dict[str, Any]) -> Exit:
 
 def unlock(terminal: Terminal, options: dict[str, Any]) -> Exit:
     tasks = chosen(options["names"], options["all"])
-    return _tell(terminal, {task.name: manual.unlock(task) for task in tasks}, "unlocked", "no run held it")
+    return _tell(terminal, {task.name: operations.unlock(task) for task in tasks}, "unlocked", "no run held it")
 
 
 def rewind(terminal: Terminal, options: dict[str, Any]) -> Exit:
     tasks = chosen(options["names"], everything=False)
-    changed = {task.name: manual.rewind(task) for task in tasks}
+    changed = {task.name: operations.rewind(task) for task in tasks}
     return _tell(
         terminal, changed, "its pass restarts from the top", "no pass is open, so the next starts from the top"
     )
@@ -53,7 +52,7 @@ def retry(terminal: Terminal, options: dict[str, Any]) -> Exit:
 
 
 def sync(terminal: Terminal, options: dict[str, Any]) -> Exit:
-    clusters = manual.sync()
+    clusters = operations.sync()
     terminal.data({"tasks": list(registry.tasks()), "clusters": clusters})
     if terminal.chatty:
         terminal.say(

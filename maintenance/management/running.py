@@ -9,26 +9,25 @@ from typing import Any
 
 from tqdm import tqdm
 
-from maintenance import conf, text
+from maintenance import conf, operations, runner, text
+from maintenance.batch.preview import Preview, preview
 from maintenance.declare.registry import Task
-from maintenance.engine import runner
-from maintenance.engine.knock import Knock, Trigger
-from maintenance.engine.preview import Preview, preview
 from maintenance.management.terminal import Exit, Terminal, chosen, usage
-from maintenance.rules import due
+from maintenance.rules import admission
 from maintenance.rules.result import Reason, Result, Status
-from maintenance.store import controls, states
-from maintenance.triggers import cluster, manual
+from maintenance.run.request import RunRequest, Trigger
+from maintenance.store import controls, jobs
+from maintenance.triggers import cluster
 
 
 def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
     named, only_due = bool(options["names"]), options["due"]
     tasks = chosen(options["names"], options["all"] or (only_due and not named), "--all or --due")
     if only_due:
-        known = states.read_all(create=[task.name for task in tasks])
+        known = jobs.read_all(create=[task.name for task in tasks])
         if not options["dry_run"]:
             known = {task.name: runner.reap(task, known[task.name]) for task in tasks}
-        tasks = [task for task in tasks if due.may_start(task, known[task.name])]
+        tasks = [task for task in tasks if admission.may_start(task, known[task.name])]
     if options["dry_run"]:
         return _dry_run(terminal, tasks, named)
     if options["queue"]:
@@ -42,14 +41,14 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
             for task in tasks:
                 with _progress(terminal, task) as advance:
                     forced = not only_due
-                    knock = Knock(
+                    knock = RunRequest(
                         trigger=Trigger.COMMAND,
                         forced=forced,
                         past_pause=forced and named,
                         budget=options["budget"],
                         on_progress=advance,
                     )
-                    results[task.name] = manual.run_here(task, knock)
+                    results[task.name] = operations.run_here(task, knock)
                 _summarise(terminal, task.name, results[task.name], only_due)
     except KeyboardInterrupt:
         terminal.warn("Interrupted. The lock is free, and a batch will go on from where it stopped.")
@@ -85,11 +84,11 @@ def _queue(terminal: Terminal, tasks: list[Task], *, named: bool, force: bool) -
         )
     rows = []
     for task in tasks:
-        if not named and states.read(task.name).paused:
+        if not named and jobs.read(task.name).paused:
             continue
         if force:
             controls.force(task.name)
-        rows.append({"name": task.name, "queued": (queued := cluster.offer(task, states.read(task.name)))})
+        rows.append({"name": task.name, "queued": (queued := cluster.offer(task, jobs.read(task.name)))})
         if not queued:
             terminal.warn(
                 f"{task.name}: the request is stored, and waits for the cluster {task.cluster!r}. Is qcluster running?"
@@ -103,7 +102,7 @@ def _queue(terminal: Terminal, tasks: list[Task], *, named: bool, force: bool) -
 def _dry_run(terminal: Terminal, tasks: list[Task], named: bool) -> Exit:
     rows, code = [], Exit.FINE
     for task in tasks:
-        state = states.read(task.name)
+        state = jobs.read(task.name)
         obstacle = "paused" if state.paused and not named else "locked" if state.running else ""
         seen, error = Preview(), ""
         try:
@@ -128,7 +127,7 @@ def _progress(terminal: Terminal, task: Task) -> Iterator[Callable[[int], object
         return
     total = None
     with suppress(Exception):  # the run itself will report it
-        total = preview(task, states.read(task.name)).items
+        total = preview(task, jobs.read(task.name)).items
     with tqdm(total=total, desc=task.name, unit=" items", leave=False, file=terminal.stdout._out) as bar:
         yield bar.update
 

@@ -7,7 +7,7 @@ from enum import StrEnum
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from maintenance.rules import due, expect
+from maintenance.rules import admission, expect
 from maintenance.rules.options import Options
 from maintenance.rules.result import Reason
 from maintenance.rules.state import State
@@ -31,7 +31,7 @@ class Health(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Surroundings:
+class HealthContext:
     """What bears on a task's health besides its own state."""
 
     chance_at: float = 0.0  # the last time, at least GRACE ago, when some trigger was alive
@@ -39,7 +39,7 @@ class Surroundings:
     stale: str = ""  # a process that runs old code
 
 
-def problems(task: Options, state: State, around: Surroundings) -> dict[Health, str]:
+def problems(task: Options, state: State, around: HealthContext) -> dict[Health, str]:
     """Every problem that holds, in order of precedence, each with its sentence."""
     found = {
         Health.STUCK: _stuck(task, state),
@@ -80,9 +80,9 @@ def _failing(task: Options, state: State) -> str:
     return message % {"n": state.streak, "error": state.last_error.rstrip(".")}
 
 
-def _overdue(task: Options, state: State, around: Surroundings) -> str:
+def _overdue(task: Options, state: State, around: HealthContext) -> str:
     only_dice = task.probability and not (task.at_least_every or task.cron or around.no_worker)
-    since = max(due.start_at(task, state), state.last_end, state.resumed_at)
+    since = max(admission.start_at(task, state), state.last_end, state.resumed_at)
     if only_dice or state.running or math.isinf(since) or state.now - since < GRACE:
         return ""
     late = {"span": span(state.now - since), "why": around.no_worker}

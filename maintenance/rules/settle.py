@@ -7,7 +7,7 @@ from typing import Any
 from maintenance.rules import expect, waits
 from maintenance.rules.options import Options
 from maintenance.rules.result import Reason, Result, Status
-from maintenance.rules.state import Holder, Place, State, Tallies
+from maintenance.rules.state import Place, RunOwner, State, Tallies
 
 HOURS_KEPT = 48
 COUNTERS_KEPT = 50
@@ -28,11 +28,11 @@ class Outcome:
     hung: bool = False  # its thread is still inside the body
 
 
-def served(holder: Holder, now: float) -> dict[str, Any]:
+def served(holder: RunOwner, now: float) -> dict[str, Any]:
     return {"slot": None, "calendar_at": holder.slot or holder.opened, "nudges_served": holder.nudges, "served_at": now}
 
 
-def settle(task: Options, state: State, holder: Holder, outcome: Outcome, now: float, jitter: float) -> State:
+def settle(task: Options, state: State, holder: RunOwner, outcome: Outcome, now: float, jitter: float) -> State:
     """The state after this run. The fencing number rises, so nothing more of the run can land."""
     result = outcome.result
     failed = result.status is Status.FAILED
@@ -101,7 +101,7 @@ def _wait_after(new: State, result: Result, jitter: float) -> float:
     return 0.0
 
 
-def _count(tallies: Tallies, task: Options, holder: Holder, outcome: Outcome, now: float) -> None:
+def _count(tallies: Tallies, task: Options, holder: RunOwner, outcome: Outcome, now: float) -> None:
     result, hour = outcome.result, int(now // 3600)
     added = (1, int(result.status is Status.FAILED), result.processed, outcome.duration)
     before = tallies.hours.get(str(hour), [0, 0, 0, 0])
@@ -122,7 +122,7 @@ def _count(tallies: Tallies, task: Options, holder: Holder, outcome: Outcome, no
         tallies.output.append([now, result.processed + (tallies.output.pop()[1] if same_step else 0)])
 
 
-def _judge_version(tallies: Tallies, holder: Holder, outcome: Outcome, *, waiting: bool) -> None:
+def _judge_version(tallies: Tallies, holder: RunOwner, outcome: Outcome, *, waiting: bool) -> None:
     entry = tallies.versions.pop(f"{holder.code} {holder.release}", {})
     if not waiting:
         for other in tallies.versions.values():

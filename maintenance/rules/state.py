@@ -40,7 +40,7 @@ class Place:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Holder:
+class RunOwner:
     """Who runs a task, and which requests that run will have served."""
 
     trigger: str
@@ -77,7 +77,7 @@ class Record:
     revision: int = 0
     fence: int = 0
     lease_until: float | None = None
-    holder: Holder | None = None
+    holder: RunOwner | None = None
     hung: bool = False
     place: Place = field(default_factory=Place)
     slot: float | None = None  # the cron slot that has been started and is still owed

@@ -5,7 +5,7 @@ import math
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from maintenance.rules import due
+from maintenance.rules import admission
 from maintenance.rules.options import Options
 from maintenance.rules.state import State
 
@@ -57,8 +57,8 @@ def activity(task: Options, state: State, *, no_worker: str = "") -> str:
         return _("Its last run died. The next trigger records that and takes over.")
     if state.paused and not state.forced:
         return _("Paused. Resume it to let it run.")
-    due_at, start_at = due.due_at(task, state), due.start_at(task, state)
-    if not state.forced and (wait := due.waits_until(task, state)) > now:
+    due_at, start_at = admission.due_at(task, state), admission.start_at(task, state)
+    if not state.forced and (wait := admission.waits_until(task, state)) > now:
         if state.last_status != "failed":
             return _("It chose to wait, and may go on %(when)s.") % {"when": relative(wait, now)}
         message = ngettext(

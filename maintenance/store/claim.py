@@ -12,8 +12,8 @@ from maintenance import process
 from maintenance.rules.options import Options
 from maintenance.rules.result import Reason, Status
 from maintenance.rules.settle import Outcome, settle
-from maintenance.rules.state import Holder, State
-from maintenance.store import beats, clock, database, history, patience, states
+from maintenance.rules.state import RunOwner, State
+from maintenance.store import clock, database, heartbeats, history, jobs, patience
 
 
 class LockLost(BaseException):
@@ -27,19 +27,19 @@ class _Changed(Exception):
 class Claim:
     """The right to write as a task's one run. With lock=False nothing is held and nothing is fenced."""
 
-    def __init__(self, task: Options, state: State, holder: Holder) -> None:
+    def __init__(self, task: Options, state: State, holder: RunOwner) -> None:
         self.task = task
         self.holder = holder
         self.fence = state.fence
         self.state = state  # as last committed
 
     @classmethod
-    def take(cls, task: Options, state: State, holder: Holder, *, past_pause: bool) -> "Claim | None":
+    def take(cls, task: Options, state: State, holder: RunOwner, *, past_pause: bool) -> "Claim | None":
         """Claim the task, provided that the state which the runner judged is still the state."""
         changes: dict[str, Any] = {"slot": holder.slot, "force_served": state.forced_at}
         if not task.lock:
             if state.forced or holder.slot != state.slot:
-                if not states.update(task.name, changes, "revision = %s", [state.revision]):
+                if not jobs.update(task.name, changes, "revision = %s", [state.revision]):
                     return None
                 state = replace(state, revision=state.revision + 1, **changes)
             return cls(task, state, holder)
@@ -47,12 +47,10 @@ class Claim:
         changes |= {"fence": state.fence + 1, "holder": holder}
         where = "revision = %s AND lease_until IS NULL"
         if not past_pause:
-            where += (
-                f" AND NOT EXISTS (SELECT 1 FROM {states.CONTROLS} c WHERE c.name = {states.STATES}.name AND c.paused)"
-            )
+            where += f" AND NOT EXISTS (SELECT 1 FROM {jobs.CONTROLS} c WHERE c.name = {jobs.STATES}.name AND c.paused)"
         try:
             with patience.impatient() as condition:
-                taken = states.update(task.name, changes, where + condition, [state.revision], lease=task.lease)
+                taken = jobs.update(task.name, changes, where + condition, [state.revision], lease=task.lease)
         except OperationalError as error:
             if not database.is_busy(error):
                 raise
@@ -68,7 +66,7 @@ class Claim:
         if not self.task.lock:
             return
         expected = [self.fence, self.state.revision]
-        if not states.update(self.task.name, changes, self._still_ours, expected, lease=self.task.lease):
+        if not jobs.update(self.task.name, changes, self._still_ours, expected, lease=self.task.lease):
             raise LockLost
 
     @cached_property
@@ -84,19 +82,19 @@ class Claim:
 
     def finish(self, outcome: Outcome, *, fresh: bool = False) -> State:
         """Record the run and free the claim."""
-        state = states.read(self.task.name) if fresh else self.state
+        state = jobs.read(self.task.name) if fresh else self.state
         while not self.task.lock or state.fence == self.fence:
             if ended := end(self.task, state, self.holder, outcome):
                 return ended
-            state = states.read(self.task.name)
+            state = jobs.read(self.task.name)
         raise LockLost
 
     def no_longer_hung(self) -> None:
         where, params = ("fence = %s", [self.fence + 1]) if self.task.lock else ("hung", [])
-        states.update(self.task.name, {"hung": False}, where, params)
+        jobs.update(self.task.name, {"hung": False}, where, params)
 
 
-def end(task: Options, state: State, holder: Holder, outcome: Outcome, *, impatient: bool = False) -> State | None:
+def end(task: Options, state: State, holder: RunOwner, outcome: Outcome, *, impatient: bool = False) -> State | None:
     """Write the end of a run, unless the row has changed since `state` was read."""
     if outcome.hung or outcome.result.reason in (Reason.ABANDONED, Reason.LOCK_LOST):
         # The run cannot speak for itself, so it is credited with what it last committed.
@@ -104,7 +102,7 @@ def end(task: Options, state: State, holder: Holder, outcome: Outcome, *, impati
         outcome = replace(outcome, result=counted)
     new = settle(task, state, holder, outcome, clock.now(), process.random.get().random())
     changes = {
-        column: getattr(new, column) for column in states.COLUMNS if getattr(new, column) != getattr(state, column)
+        column: getattr(new, column) for column in jobs.COLUMNS if getattr(new, column) != getattr(state, column)
     }
     stored = outcome.result.status is not Status.IDLE
     try:
@@ -115,14 +113,14 @@ def end(task: Options, state: State, holder: Holder, outcome: Outcome, *, impati
             if stored:
                 history.add(task.name, holder, outcome)
                 condition += _idle_limit(task)
-            if not states.update(task.name, changes, "revision = %s" + condition, [state.revision]):
+            if not jobs.update(task.name, changes, "revision = %s" + condition, [state.revision]):
                 raise _Changed
             # A beat does not raise the revision.
-            if outcome.result.reason is Reason.ABANDONED and not beats.shut_out(task.name, state.fence):
+            if outcome.result.reason is Reason.ABANDONED and not heartbeats.reject_heartbeats(task.name, state.fence):
                 raise _Changed
     except _Changed:
         return None
-    beats.remove_file(task.name, state.fence)
+    heartbeats.remove_file(task.name, state.fence)
     new.revision += 1
     return new
 

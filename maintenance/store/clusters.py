@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from maintenance import conf
 from maintenance.rules.state import State
-from maintenance.store import clock, facts, states
+from maintenance.store import clock, facts, jobs
 from maintenance.store.facts import Kind
 
 LIVE_FOR = 180.0
@@ -26,4 +26,4 @@ def live(name: str, stamped: float | None, known: Iterable[State]) -> bool:
 def is_live(name: str) -> bool:
     if conf.cluster(name) is None or not (stamped := facts.get(Kind.CLUSTER, name)):
         return False
-    return live(name, stamped.seen, []) or live(name, stamped.seen, states.read_all().values())
+    return live(name, stamped.seen, []) or live(name, stamped.seen, jobs.read_all().values())

@@ -9,7 +9,7 @@ from django.db.models import Case, F, QuerySet, Value, When
 
 from maintenance.models import Control, TaskState
 from maintenance.rules.state import State
-from maintenance.store import clock, database, states
+from maintenance.store import clock, database, jobs
 
 # A message can be lost, so the mark that one is on its way must expire.
 QUEUED_FOR = 180.0
@@ -40,7 +40,7 @@ def retry_on_conflict(write: Callable[P, T]) -> Callable[P, T]:
 @retry_on_conflict
 def set_paused(name: str, paused: bool) -> bool:
     """Returns whether that changed anything."""
-    states.read(name)
+    jobs.read(name)
     return bool(_row(name).filter(paused=not paused).update(paused=paused, resumed_at=clock.now()))
 
 
@@ -48,7 +48,7 @@ def set_paused(name: str, paused: bool) -> bool:
 def nudge(name: str) -> None:
     served = TaskState.objects.using(database.alias()).filter(name=name).values_list("nudges_served", flat=True).first()
     if served is None:
-        served = states.read(name).nudges_served
+        served = jobs.read(name).nudges_served
     # Only the first unserved nudge sets the time, or a stream of them would hide an overdue task.
     since = Case(When(nudges__lte=served, then=Value(clock.now())), default=F("nudged_at"))
     _row(name).update(nudged_at=since, nudges=F("nudges") + 1)
@@ -63,7 +63,7 @@ def record_win(state: State) -> None:
 
 @retry_on_conflict
 def force(name: str) -> None:
-    state = states.read(name)
+    state = jobs.read(name)
     _row(name).update(forced_at=max(clock.now(), state.forced_at + 0.001))
 
 

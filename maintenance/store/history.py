@@ -4,7 +4,7 @@ from django.db.models import QuerySet
 
 from maintenance.models import Run
 from maintenance.rules.settle import Outcome
-from maintenance.rules.state import Holder
+from maintenance.rules.state import RunOwner
 from maintenance.store import database
 
 
@@ -12,7 +12,7 @@ def runs() -> QuerySet[Run]:
     return Run.objects.using(database.alias())
 
 
-def add(name: str, holder: Holder, outcome: Outcome) -> None:
+def add(name: str, holder: RunOwner, outcome: Outcome) -> None:
     result = outcome.result
     runs().create(
         task=name,

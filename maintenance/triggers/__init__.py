@@ -1,1 +1,1 @@
-"""The ways to knock. Only the runner decides whether a task runs."""
+"""What workers call. Schedule rows and queued messages store the paths, so they stay here."""

@@ -12,18 +12,17 @@ from django.db import Error, router
 from django.db.models import Q
 from django.utils import timezone
 
-from maintenance import conf, text
+from maintenance import conf, runner, text
 from maintenance.declare import registry
 from maintenance.declare.registry import Task
-from maintenance.engine import runner
-from maintenance.engine.knock import Knock, Trigger
-from maintenance.engine.pace import Pace, Shared
 from maintenance.process import log
-from maintenance.rules import due
+from maintenance.rules import admission
 from maintenance.rules.options import WATCHDOG
 from maintenance.rules.result import Reason
 from maintenance.rules.state import State
-from maintenance.store import clusters, controls, database, states
+from maintenance.run.pace import Pace, SharedPace
+from maintenance.run.request import RunRequest, Trigger
+from maintenance.store import clusters, controls, database, jobs
 from maintenance.watch import staleness
 
 _SWEEP, _WORK = f"{__name__}.sweep", f"{__name__}.work"
@@ -41,10 +40,10 @@ def sweep(cluster: str) -> None:
     now = timezone.now()
     _schedules().filter(func=_SWEEP, cluster=cluster, next_run__lt=now - timedelta(minutes=1)).update(next_run=now)
     tasks = registry.tasks()
-    known = states.read_all(create=tasks)
+    known = jobs.read_all(create=tasks)
     for name, task in tasks.items():
         state = runner.reap(task, known[name])
-        if (task.cluster == cluster or name == WATCHDOG) and due.may_start(
+        if (task.cluster == cluster or name == WATCHDOG) and admission.may_start(
             task, runner.localise(task, state), worker=True
         ):
             _enqueue(task, state, cluster)
@@ -67,8 +66,10 @@ def work(name: str) -> None:
     staleness.check_self()
     seconds = _slice_seconds(cluster)
     # A page must end or give way within a second, when PostgreSQL would fail a visitor who is deadlocked with it.
-    pace: Pace = Shared() if database.connection().vendor == "sqlite" else Shared(page_seconds=min(seconds / 4, 0.5))
-    knock = Knock(
+    pace: Pace = (
+        SharedPace() if database.connection().vendor == "sqlite" else SharedPace(page_seconds=min(seconds / 4, 0.5))
+    )
+    knock = RunRequest(
         trigger=Trigger.SCHEDULE,
         cluster=cluster,
         budget=seconds,
@@ -147,7 +148,7 @@ def _requeue_after_outage(task: Task, cluster: str) -> None:
         time.sleep(_OUTAGE_POLL)
         try:
             controls.expire_mark(task.name)
-            _enqueue(task, states.read(task.name), cluster)
+            _enqueue(task, jobs.read(task.name), cluster)
             return
         except Error:
             if time.monotonic() > give_up_at:

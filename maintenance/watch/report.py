@@ -12,10 +12,10 @@ from maintenance import conf
 from maintenance.declare import registry
 from maintenance.declare.registry import Task
 from maintenance.rules import health, words
-from maintenance.rules.health import GRACE, Health, Surroundings
+from maintenance.rules.health import GRACE, Health, HealthContext
 from maintenance.rules.options import WATCHDOG
 from maintenance.rules.state import State
-from maintenance.store import clock, clusters, facts, outbox, redis_lock, states
+from maintenance.store import clock, clusters, facts, jobs, outbox, redis_lock
 from maintenance.store.facts import Kind
 from maintenance.watch import staleness
 
@@ -89,7 +89,7 @@ class Report:
 def build(*, probe: bool = False, create: bool = False) -> Report:
     """A probe also counts a due task that nothing came to run. Only `create` writes anything."""
     declared = registry.tasks()
-    known = states.read_all(create=declared if create else ())
+    known = jobs.read_all(create=declared if create else ())
     found = facts.of_kinds(Kind.CLUSTER, Kind.STALE, Kind.WATCHDOG)
     now = clock.now()
     memory = found[Kind.WATCHDOG][0].value if found[Kind.WATCHDOG] else {}
@@ -109,7 +109,7 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
     for name, task in declared.items():
         state = known.get(name) or State(name=name, first_seen=now, now=now)
         no_worker = why_no_worker(by_cluster[task.cluster]) if needs_worker(task) else ""
-        around = Surroundings(chance_at=chance_at, no_worker=no_worker, stale=stale.get(name) or stale.get("", ""))
+        around = HealthContext(chance_at=chance_at, no_worker=no_worker, stale=stale.get(name) or stale.get("", ""))
         tasks[name] = TaskReport(task, state, health.problems(task, state, around), no_worker)
     redis = redis_lock.is_reachable()
     # The watchdog takes any cluster, so it alone is no reason to miss one while another lives.

@@ -5,15 +5,14 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from maintenance import conf, text
+from maintenance import conf, runner, text
 from maintenance.declare.decorator import task
-from maintenance.engine import runner
-from maintenance.engine.context import RunContext
-from maintenance.engine.work import Work
 from maintenance.process import log
-from maintenance.rules import due, incidents
+from maintenance.rules import admission, incidents
 from maintenance.rules.health import GRACE
 from maintenance.rules.options import WATCHDOG
+from maintenance.run.active import ActiveRun
+from maintenance.run.context import RunContext
 from maintenance.store import database, facts, outbox, prune
 from maintenance.store.facts import Kind
 from maintenance.watch import delivery, http, report
@@ -45,7 +44,7 @@ def watchdog(run: RunContext) -> int:
     return done
 
 
-def _raise_alerts(work: Work, now: Report) -> int:
+def _raise_alerts(work: ActiveRun, now: Report) -> int:
     automatic = not work.knock.forced
     unverified = {
         name: entry
@@ -95,12 +94,12 @@ def _first_chance(each: TaskReport, now: Report, traffic: bool) -> list[Any] | N
         return remembered
     if "first_run" in fared:
         return [task.version, fared["first_run"]]
-    if not state.paused and ((task.probability and traffic) or due.due_at(task, state) <= now.now):
+    if not state.paused and ((task.probability and traffic) or admission.due_at(task, state) <= now.now):
         return [task.version, now.now]
     return None
 
 
-def _prune(work: Work, run: RunContext) -> None:
+def _prune(work: ActiveRun, run: RunContext) -> None:
     until = time.monotonic() + _PRUNE_FOR
     for page in prune.pages():
         run.check_in()

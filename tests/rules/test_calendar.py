@@ -4,10 +4,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from maintenance.rules import calendar, due
+from maintenance.rules import admission, calendar
 from maintenance.rules.options import Options
 from maintenance.rules.settle import served
-from maintenance.rules.state import Holder, State
+from maintenance.rules.state import RunOwner, State
 
 CHANGES = [
     ("Europe/Berlin", "30 2 * * *", date(2026, 3, 29)),
@@ -26,10 +26,10 @@ def slots_served(task, start, end, step=300):
     while state.now < end:
         state.now += step
         # Forced runs in between restart the calendar from odd moments, such as the repeated hour.
-        slot = due.owed_slot(task, state)
-        assert due.may_start(task, state) == (slot is not None)
+        slot = admission.owed_slot(task, state)
+        assert admission.may_start(task, state) == (slot is not None)
         slots += [slot] if slot else []
-        vars(state).update(served(Holder(trigger="", started=state.now, opened=state.now, slot=slot), state.now))
+        vars(state).update(served(RunOwner(trigger="", started=state.now, opened=state.now, slot=slot), state.now))
     return slots
 
 

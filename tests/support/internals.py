@@ -6,23 +6,22 @@ Outside tests/rules, no other test module may import a private one.
 import threading
 from contextlib import contextmanager
 
-from maintenance import conf, process
+from maintenance import conf, process, runner
 from maintenance.declare import registry, validate
-from maintenance.engine import runner
-from maintenance.engine.knock import Knock, Trigger
+from maintenance.run.request import RunRequest, Trigger
 from maintenance.store import clock
-from maintenance.triggers import background, desk, errands
 from maintenance.watch import delivery, staleness
+from maintenance.web import dispatcher, pool, runs
 
 # What the package accepts, for comparison with the manual.
 OPTIONS, LIMITS, SETTINGS, MODES = validate.OPTIONS, validate.LIMITS, conf.PARSERS, conf.MODES
 
 _CONSTANTS = {
-    "schedule_cache_seconds": "maintenance.triggers.hints.GOOD_FOR",
-    "keep_connection_seconds": "maintenance.triggers.background._LINGER",
-    "most_threads": "maintenance.triggers.background.MOST_THREADS",
-    "longest_wait_for_requests": "maintenance.engine.pace._LONGEST_WAIT",
-    "wait_per_second_of_work": "maintenance.engine.pace._WAIT_PER_WORK",
+    "schedule_cache_seconds": "maintenance.web.schedule.GOOD_FOR",
+    "keep_connection_seconds": "maintenance.web.pool._LINGER",
+    "most_threads": "maintenance.web.pool.MOST_THREADS",
+    "longest_wait_for_requests": "maintenance.run.pace._LONGEST_WAIT",
+    "wait_per_second_of_work": "maintenance.run.pace._WAIT_PER_WORK",
     "delivery_timeout": "maintenance.watch.http.TIMEOUT",
     "most_facts": "maintenance.store.prune.MOST_FACTS",
     "most_alerts": "maintenance.store.prune.MOST_ALERTS",
@@ -36,7 +35,7 @@ def set_constants(monkeypatch, **values):
 
 def trigger(name, trigger="request", **how):
     """An automatic trigger, in this thread. With won=True, the request has won the task's dice."""
-    return runner.attempt(registry.get(name), Knock(trigger=Trigger(trigger), **how)).result
+    return runner.attempt(registry.get(name), RunRequest(trigger=Trigger(trigger), **how)).result
 
 
 @contextmanager
@@ -53,7 +52,7 @@ def temporary_tasks():
 
 def forget_process_memory():
     clock.travelled = clock._skew = 0.0
-    for memory in (runner.local_rest, process.shutdown, errands._troubles, staleness._watch, delivery._calls):
+    for memory in (runner.local_rest, process.shutdown, runs._troubles, staleness._watch, delivery._calls):
         memory.reset()
 
 
@@ -62,25 +61,25 @@ def background_threads():
 
 
 def background_is_idle():
-    pool = desk.current.get()._pool
+    pool = dispatcher.current.get()._pool
     with pool._lock:
         return not pool.busy and not pool._pending
 
 
 def dismiss_background_threads():
-    desk.forget()
+    dispatcher.forget()
 
 
 def make_next_request_check_the_time():
     """As the background thread's timer does when time really passes."""
-    desk.gate.close()
+    dispatcher.gate.close()
 
 
 def record_wins_and_run_nothing(monkeypatch, seed):
     """Returns a list that gains a task's name at each of its wins."""
     won = []
     process.random.get().seed(seed)
-    monkeypatch.setattr(background.Pool, "add", lambda pool, name, **how: won.append(name))
+    monkeypatch.setattr(pool.Pool, "add", lambda pool, name, **how: won.append(name))
     set_constants(monkeypatch, schedule_cache_seconds=1e6)
-    desk.current.get()._stale_at = clock.now() + 1e5
+    dispatcher.current.get()._stale_at = clock.now() + 1e5
     return won

@@ -15,8 +15,8 @@ from django.db.models import QuerySet
 from benchmarks.soak import terms
 from maintenance import signals
 from maintenance.rules import incidents, waits
-from maintenance.store import beats, claim, ledger, redis_lock, states
-from maintenance.triggers import desk
+from maintenance.store import claim, heartbeats, jobs, ledger, redis_lock
+from maintenance.web import dispatcher
 
 
 def shorten_back_off():
@@ -39,27 +39,27 @@ def fencing():
     """Neither a transaction nor the heartbeat compares the fencing number."""
 
     def confirm(self, changes):
-        states.update(self.task.name, changes, "1 = 1", [])
+        jobs.update(self.task.name, changes, "1 = 1", [])
 
     patch.object(claim.Claim, "confirm", confirm).start()
-    patch.object(states, "standing", lambda name: (ANY, False)).start()
+    patch.object(jobs, "read_fence_and_pause", lambda name: (ANY, False)).start()
 
 
 def renewal():
     """The heartbeat carries neither lease forward."""
-    patch.object(beats, "write", lambda *arguments, **options: True).start()
+    patch.object(heartbeats, "write", lambda *arguments, **options: True).start()
     patch.object(redis_lock.RedisLock, "renew", lambda self: None).start()
 
 
 def the_claim():
     """A live holder in the database stops nobody, which leaves the Redis lock alone."""
-    read, update = states.read, states.update
+    read, update = jobs.read, jobs.update
 
     def update_anyway(name, changes, where, *arguments, **options):
         return update(name, changes, where.replace("lease_until IS NULL", "1 = 1"), *arguments, **options)
 
-    patch.object(states, "read", lambda name: replace(read(name), lease_until=None, beat_until=0.0)).start()
-    patch.object(states, "update", update_anyway).start()
+    patch.object(jobs, "read", lambda name: replace(read(name), lease_until=None, beat_until=0.0)).start()
+    patch.object(jobs, "update", update_anyway).start()
 
 
 def the_rest():
@@ -76,7 +76,7 @@ def the_rest():
         kept.append((b"x" * 2**21, socket.create_connection(("127.0.0.1", os.environ["SOAK_REDIS"]))))
         threading.Thread(target=threading.Event().wait, daemon=True).start()
 
-    patch.object(desk.Gate, "gap", property(lambda self: Gate(), lambda self, value: None)).start()
+    patch.object(dispatcher.Gate, "gap", property(lambda self: Gate(), lambda self, value: None)).start()
     patch.object(ledger, "record", lambda *arguments, **options: None).start()
     patch.object(incidents, "review", lambda known, *arguments: review({}, *arguments)).start()
     patch.object(waits, "back_off", lambda *arguments: 3600.0).start()

@@ -14,8 +14,8 @@ from maintenance import text
 from maintenance.declare.registry import UnknownTask
 from maintenance.management import operating, reporting, running
 from maintenance.management.terminal import Exit, Terminal, usage
+from maintenance.operations import Held, Refused
 from maintenance.store import database
-from maintenance.triggers.manual import Held, Refused
 
 VERBS: dict[str, tuple[Callable[[Terminal, dict[str, Any]], Exit], str]] = {
     "run": (running.run, "Force runs here, or run what is due."),

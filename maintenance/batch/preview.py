@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import cast
 
+from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.declare import validate
 from maintenance.declare.batch import Feed
 from maintenance.declare.registry import Task
-from maintenance.engine.context import RunContext
-from maintenance.engine.rows import Rows
-from maintenance.rules import due
+from maintenance.rules import admission
 from maintenance.rules.state import State
+from maintenance.run.context import RunContext
 from maintenance.store import clock
 
 
@@ -25,11 +25,11 @@ def preview(task: Task, state: State) -> Preview:
     if not task.is_batch or issubclass(task.body, Feed):
         return Preview()
     batch = task.body()
-    slot = due.owed_slot(task, state)
+    slot = admission.owed_slot(task, state)
     facts = {"last_success": state.watermark, "scheduled_for": slot}
     times = {name: clock.to_datetime(moment) if moment else None for name, moment in facts.items()}
     batch.run = cast(RunContext, SimpleNamespace(trigger="command", check_in=lambda: None, **times))
-    limits, rows, place = validate.limits(batch, task.limits), Rows(batch), state.place
+    limits, rows, place = validate.limits(batch, task.limits), QuerySetSource(batch), state.place
     if not (place.open and limits.resume and rows.can_resume(place)):
         if (bounds := rows.begin(place)) is None:
             return Preview(0)

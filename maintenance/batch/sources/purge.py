@@ -7,9 +7,9 @@ from typing import Any
 from django.db.models import Model, Q, QuerySet
 from django.db.models.deletion import Collector
 
+from maintenance.batch.sources import locking
+from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.declare.batch import Purge
-from maintenance.engine import locking
-from maintenance.engine.rows import Rows
 from maintenance.rules.state import Place, Position
 
 
@@ -26,7 +26,7 @@ class Span:
 
 
 class Purger:
-    def __init__(self, purge: Purge, source: Rows) -> None:
+    def __init__(self, purge: Purge, source: QuerySetSource) -> None:
         self._purge, self._source = purge, source
         self._plain = type(purge).process_page is Purge.process_page
 

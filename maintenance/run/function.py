@@ -8,18 +8,18 @@ from typing import Any
 from asgiref.sync import async_to_sync
 from django.db import DEFAULT_DB_ALIAS
 
-from maintenance.engine.context import RunContext
-from maintenance.engine.endings import RunFailed
-from maintenance.engine.work import Work
 from maintenance.rules.expect import call_with
 from maintenance.rules.result import Reason
 from maintenance.rules.settle import served
+from maintenance.run.active import ActiveRun
+from maintenance.run.context import RunContext
+from maintenance.run.endings import RunFailed
 from maintenance.store import clock
 
 _LAZY = (GeneratorType, AsyncGeneratorType, CoroutineType, map, filter)
 
 
-def run_function(work: Work, run: RunContext) -> Reason:
+def run_function(work: ActiveRun, run: RunContext) -> Reason:
     def settled() -> dict[str, Any]:
         # Saved with the function's writes, so that a crash just after them cannot repeat the slot.
         return served(work.claim.holder, clock.now())
@@ -41,7 +41,7 @@ def run_function(work: Work, run: RunContext) -> Reason:
     return reason
 
 
-def _call(work: Work, run: RunContext) -> Reason:
+def _call(work: ActiveRun, run: RunContext) -> Reason:
     returned = call_with(work.task.body, run)
     while inspect.isawaitable(returned):
         returned = async_to_sync(_wait_for)(returned)

@@ -40,7 +40,7 @@ class Pace:
 
     page_seconds: float | None = None  # how long a page should take, where that matters
 
-    def breathe(self) -> None:
+    def yield_to_requests(self) -> None:
         """Called between items and at each check-in."""
 
     def between_transactions(self, vendor: str) -> None:
@@ -50,7 +50,7 @@ class Pace:
         return items
 
 
-class Shared(Pace):
+class SharedPace(Pace):
     """For a run that shares its database with visitors."""
 
     def __init__(self, page_seconds: float = 0.1) -> None:
@@ -63,7 +63,7 @@ class Shared(Pace):
             self._rested = time.monotonic()
 
 
-class Guest(Shared):
+class WebPace(SharedPace):
     """For a run that shares the GIL with visitors too."""
 
     def __init__(self, traffic: Traffic) -> None:
@@ -73,7 +73,7 @@ class Guest(Shared):
         self._allowance = float("inf")
         self._resumed = time.monotonic()
 
-    def breathe(self) -> None:
+    def yield_to_requests(self) -> None:
         if time.monotonic() - self._resumed >= _INSTANT:  # or tiny items would do nothing but sleep
             self._give_way(_INSTANT)
 
@@ -98,19 +98,19 @@ class Guest(Shared):
         self._allowance = _LONGEST_WAIT
 
     def page(self, items: list[Any]) -> Sequence[Any]:
-        page = _BreathingPage(items)
+        page = _YieldingPage(items)
         page.pace = self
         return page
 
 
-class _BreathingPage(list[Any]):
+class _YieldingPage(list[Any]):
     """A list in every other way: Django rebuilds one as `type(page)(items)` for an `__in` lookup."""
 
     pace = Pace()
 
     def __iter__(self) -> Iterator[Any]:
         for item in super().__iter__():
-            self.pace.breathe()
+            self.pace.yield_to_requests()
             yield item
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -26,7 +26,7 @@ def write(name: str, fence: int, lease: float, *, hung: bool) -> None:
         rows.update(beat_fence=fence, beat_until=until, beat_hung=hung)
 
 
-def shut_out(name: str, fence: int) -> bool:
+def reject_heartbeats(name: str, fence: int) -> bool:
     """Refuse the holder's later beats, unless one has come since its lease was seen to lapse."""
     if _path(name, fence):
         return not (beat := read_file(name, fence)) or beat[0] <= clock.now()

@@ -8,19 +8,19 @@ from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS
 
+from maintenance.batch.sources.base import GONE
 from maintenance.declare.batch import Feed
-from maintenance.engine.endings import RunFailed
-from maintenance.engine.source import GONE
 from maintenance.models import FailedItem
 from maintenance.rules.result import Reason
 from maintenance.rules.state import Place, Position
+from maintenance.run.endings import RunFailed
 from maintenance.store.ledger import Ref
 
 _ORDER = "feed"
 _CURSORS_REMEMBERED = 1000
 
 
-class Fetched:
+class FeedSource:
     """Items are held as JSON, so that neither a handler nor a rolled-back page can change them."""
 
     alias, model, locks = DEFAULT_DB_ALIAS, "", False

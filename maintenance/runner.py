@@ -9,21 +9,21 @@ from typing import NamedTuple
 from django.db import Error, OperationalError
 
 from maintenance import process, signals, text
+from maintenance.batch.loop import run_batch
 from maintenance.declare.registry import Task
-from maintenance.engine import endings
-from maintenance.engine.batch import run_batch
-from maintenance.engine.context import RunContext
-from maintenance.engine.function import run_function
-from maintenance.engine.heartbeat import Heartbeat
-from maintenance.engine.knock import Knock, Trigger
-from maintenance.engine.work import Work
 from maintenance.process import log
-from maintenance.rules import due, waits
+from maintenance.rules import admission, waits
 from maintenance.rules.expect import call_with
 from maintenance.rules.result import Reason, Result, Status
 from maintenance.rules.settle import Outcome
-from maintenance.rules.state import Holder, State
-from maintenance.store import clock, database, states
+from maintenance.rules.state import RunOwner, State
+from maintenance.run import endings
+from maintenance.run.active import ActiveRun
+from maintenance.run.context import RunContext
+from maintenance.run.function import run_function
+from maintenance.run.heartbeat import Heartbeat
+from maintenance.run.request import RunRequest, Trigger
+from maintenance.store import clock, database, jobs
 from maintenance.store.claim import Claim, LockLost
 from maintenance.store.redis_lock import RedisLock
 
@@ -39,7 +39,7 @@ class Attempt(NamedTuple):
     state: State | None = None  # as last seen, if the database was asked
 
 
-def attempt(task: Task, knock: Knock) -> Attempt:
+def attempt(task: Task, knock: RunRequest) -> Attempt:
     """Run the task here if it may run. Raises only if the database is out of reach, or on an interrupt."""
     lock = RedisLock(task.name, task.lease)
     if task.lock and knock.redis and not lock.acquire():
@@ -71,8 +71,8 @@ def localise(task: Task, state: State) -> State:
     return state if task.lock else replace(state, rest_until=local_rest.get().get(task.name, 0.0))
 
 
-def _claim_and_run(task: Task, knock: Knock, lock: RedisLock) -> Attempt:
-    state = localise(task, reap(task, states.read(task.name)))
+def _claim_and_run(task: Task, knock: RunRequest, lock: RedisLock) -> Attempt:
+    state = localise(task, reap(task, jobs.read(task.name)))
     if reason := _refusal(task, knock, state):
         return _skipped(reason, state)
     if state.forced and not knock.forced:
@@ -82,7 +82,7 @@ def _claim_and_run(task: Task, knock: Knock, lock: RedisLock) -> Attempt:
         return _skipped(Reason.LOCKED)
 
     with Heartbeat(claim, lock, past_pause=knock.past_pause) as heartbeat:
-        work = Work(task, knock, claim, heartbeat)
+        work = ActiveRun(task, knock, claim, heartbeat)
         outcome, error = _perform(work)
         ended = _record(work, outcome)
     if not task.lock:
@@ -93,7 +93,7 @@ def _claim_and_run(task: Task, knock: Knock, lock: RedisLock) -> Attempt:
     return Attempt(ended.result, ended.state and localise(task, ended.state))
 
 
-def _refusal(task: Task, knock: Knock, state: State) -> Reason | None:
+def _refusal(task: Task, knock: RunRequest, state: State) -> Reason | None:
     if state.paused and not (knock.past_pause or state.forced):
         return Reason.PAUSED
     if state.lease_until is not None:
@@ -101,14 +101,14 @@ def _refusal(task: Task, knock: Knock, state: State) -> Reason | None:
     if knock.forced:
         return None
     left_to_workers = knock.trigger is Trigger.REQUEST and state.queued
-    if left_to_workers or not due.may_start(task, state, won=knock.won, worker=knock.trigger is Trigger.SCHEDULE):
+    if left_to_workers or not admission.may_start(task, state, won=knock.won, worker=knock.trigger is Trigger.SCHEDULE):
         return Reason.NOT_DUE
     return None
 
 
-def _holder(task: Task, knock: Knock, state: State) -> Holder:
+def _holder(task: Task, knock: RunRequest, state: State) -> RunOwner:
     resumed = task.is_batch and state.place.open
-    return Holder(
+    return RunOwner(
         trigger=knock.trigger.value,
         started=state.now,
         host=text.line(socket.gethostname(), 255),
@@ -119,11 +119,11 @@ def _holder(task: Task, knock: Knock, state: State) -> Holder:
         cluster=knock.cluster,
         opened=state.place.started if resumed else state.now,
         nudges=state.place.nudges if resumed else state.nudges,
-        slot=due.owed_slot(task, state),
+        slot=admission.owed_slot(task, state),
     )
 
 
-def _perform(work: Work) -> tuple[Outcome, BaseException | None]:
+def _perform(work: ActiveRun) -> tuple[Outcome, BaseException | None]:
     task, knock, error = work.task, work.knock, None
     try:
         work.heartbeat.check_in()
@@ -148,7 +148,7 @@ def _perform(work: Work) -> tuple[Outcome, BaseException | None]:
     return work.outcome(reason, error), error
 
 
-def _record(work: Work, outcome: Outcome) -> Attempt:
+def _record(work: ActiveRun, outcome: Outcome) -> Attempt:
     """Save the result, on a new connection if the task spoilt the old one."""
     result = outcome.result
     for tries in range(1, _RECORD_TRIES + 1):
@@ -169,7 +169,7 @@ def _record(work: Work, outcome: Outcome) -> Attempt:
     return Attempt(result)
 
 
-def _announce(work: Work, result: Result, duration: float, error: BaseException | None) -> None:
+def _announce(work: ActiveRun, result: Result, duration: float, error: BaseException | None) -> None:
     name = work.task.name
     if result.status is Status.FAILED and not work.heartbeat.recorded_timeout:
         log.warning("%s failed (%s): %s", name, result.reason, result.error)

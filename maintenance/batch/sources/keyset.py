@@ -6,11 +6,11 @@ from django.core.exceptions import FieldDoesNotExist, ImproperlyConfigured
 from django.db.models import F, JSONField, Model, OrderBy, Q, QuerySet
 from django.db.models.query import ModelIterable
 
-from maintenance.engine.columns import Column
+from maintenance.batch.sources.columns import Column
 from maintenance.rules.state import Position
 
 
-class Ordering:
+class Keyset:
     def __init__(self, rows: QuerySet[Any], order_by: Any) -> None:
         _refuse_unpageable(rows)
         self.meta = rows.model._meta

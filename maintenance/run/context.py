@@ -14,9 +14,9 @@ from zoneinfo import ZoneInfo
 from django.conf import settings
 
 from maintenance import text
-from maintenance.engine.work import Work
 from maintenance.rules import values
 from maintenance.rules.settle import COUNTERS_KEPT
+from maintenance.run.active import ActiveRun
 from maintenance.store import clock, outbox
 
 _LONG_AGO = 2 * 86400.0
@@ -25,7 +25,7 @@ _LONG_AGO = 2 * 86400.0
 class RunContext:
     """One run, as its task sees it."""
 
-    def __init__(self, work: Work) -> None:
+    def __init__(self, work: ActiveRun) -> None:
         self._work = work
         holder, watermark = work.claim.holder, work.claim.state.watermark
         self.trigger: str = holder.trigger
@@ -55,7 +55,7 @@ class RunContext:
 
     def check_in(self) -> None:
         """Give way to visitors, restart the timeout clock, and raise once the run must stop."""
-        self._work.knock.pace.breathe()
+        self._work.knock.pace.yield_to_requests()
         self._work.heartbeat.check_in()
 
     def report(self, processed: int = 0, failed: int = 0, **counters: float | Decimal) -> None:

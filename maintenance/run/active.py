@@ -9,21 +9,21 @@ from django.db import DatabaseError, connections, transaction
 
 from maintenance import text
 from maintenance.declare.registry import Task
-from maintenance.engine.endings import RunFailed, reason_for
-from maintenance.engine.heartbeat import Heartbeat
-from maintenance.engine.knock import Knock
-from maintenance.engine.outputs import Outputs
 from maintenance.process import log
 from maintenance.rules import expect
 from maintenance.rules.result import Reason, Result, status_of
 from maintenance.rules.settle import Outcome
 from maintenance.rules.state import Place
+from maintenance.run.endings import RunFailed, reason_for
+from maintenance.run.heartbeat import Heartbeat
+from maintenance.run.outputs import Outputs
+from maintenance.run.request import RunRequest
 from maintenance.store import database
 from maintenance.store.claim import Claim
 
 
-class Work:
-    def __init__(self, task: Task, knock: Knock, claim: Claim, heartbeat: Heartbeat) -> None:
+class ActiveRun:
+    def __init__(self, task: Task, knock: RunRequest, claim: Claim, heartbeat: Heartbeat) -> None:
         self.task, self.knock, self.claim, self.heartbeat = task, knock, claim, heartbeat
         self.alias = database.alias()
         self.in_test = database.in_transaction()

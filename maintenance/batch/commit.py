@@ -9,18 +9,18 @@ from typing import Any
 from django.db import connections
 
 from maintenance import text
+from maintenance.batch.sources.base import GONE, Source
+from maintenance.batch.sources.purge import Purger, Span
+from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.declare.batch import Batch, Purge, RetryLater, StopBatch, defines
-from maintenance.engine.endings import RunFailed, ends_the_run
-from maintenance.engine.function import require_ran
-from maintenance.engine.purge import Purger, Span
-from maintenance.engine.rows import Rows
-from maintenance.engine.source import GONE, Source
-from maintenance.engine.work import Work
 from maintenance.models import FailedItem
 from maintenance.process import log
 from maintenance.rules.options import Limits
 from maintenance.rules.result import Reason
 from maintenance.rules.state import Place, Position
+from maintenance.run.active import ActiveRun
+from maintenance.run.endings import RunFailed, ends_the_run
+from maintenance.run.function import require_ran
 from maintenance.store import database, ledger, outbox, patience
 
 _LEDGER_PAGE = 500
@@ -41,7 +41,7 @@ class EarlierError(Exception):
 
 
 class Steps:
-    def __init__(self, work: Work, batch: Batch, limits: Limits, source: Source) -> None:
+    def __init__(self, work: ActiveRun, batch: Batch, limits: Limits, source: Source) -> None:
         self._work, self._batch, self._limits, self._source = work, batch, limits, source
         self._name = work.task.name
         self._vendor = (
@@ -49,7 +49,7 @@ class Steps:
         )
         self._errors: dict[str, BaseException] = {}
         self.paged = defines(type(batch), "process_page")
-        self.purger = Purger(batch, source) if isinstance(batch, Purge) and isinstance(source, Rows) else None
+        self.purger = Purger(batch, source) if isinstance(batch, Purge) and isinstance(source, QuerySetSource) else None
         self.stayed = 0  # rows that a purge deleted, and that are still in items()
         self.settled = 0  # items that this run has finished or ledgered
         self.finished = 0
@@ -211,7 +211,7 @@ class Steps:
             if isinstance(items, Span):
                 assert self.purger
                 return self.purger.delete_span(items)
-            if isinstance(source, Rows) and source.locks:
+            if isinstance(source, QuerySetSource) and source.locks:
                 rows = source.current(retry=retry)
                 if not (items := source.lock(items, rows)):
                     if retry:

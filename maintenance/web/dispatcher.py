@@ -11,12 +11,12 @@ from django.http import HttpRequest
 
 from maintenance import conf, process
 from maintenance.declare import registry
-from maintenance.engine.pace import Guest, Shared, Traffic
 from maintenance.rules.dice import LONGEST_GAP, Dice
+from maintenance.run.pace import SharedPace, Traffic, WebPace
 from maintenance.store import clock
-from maintenance.triggers import errands, hints
-from maintenance.triggers.background import Pool
-from maintenance.triggers.hints import Hint
+from maintenance.web import runs, schedule
+from maintenance.web.pool import Pool
+from maintenance.web.schedule import CachedSchedule
 
 _CLOSED: Iterator[None] = iter(())
 _LOOK = ""  # the errand that refreshes the hints
@@ -38,13 +38,13 @@ gate = Gate()
 process.after_fork(gate.close)
 
 
-class Desk:
+class Dispatcher:
     def __init__(self) -> None:
         self.mode = conf.mode()
         self.traffic = Traffic()
         self._lock = threading.Condition()
         self._pool = Pool(self._lock, self._serve, self._review, threaded=self.mode != "inline")
-        self._hints: dict[str, Hint] = {}
+        self._hints: dict[str, CachedSchedule] = {}
         self._stale_at = 0.0
         self._tasks = registry.tasks()
         self._dice = Dice({}, process.random.get())
@@ -85,37 +85,40 @@ class Desk:
         if self.mode == "off":
             return
         with self._lock:
-            hint = self._hints.get(name, Hint())
+            hint = self._hints.get(name, CachedSchedule())
             win_at = 0.0 if forced or hint.sitting_out else hint.win_at
-            self._hints[name] = Hint(win_at, win_at)
+            self._hints[name] = CachedSchedule(win_at, win_at)
             self._pool.add(name)
             self._review()
 
     def _serve(self, name: str, won: bool) -> None:
         """Do one errand, on a pool thread or inline."""
         if name == _LOOK:
-            fresh = errands.look()
+            fresh = runs.look()
             with self._lock:
-                fresh = {key: hints.refreshed(clock.now(), self._hints.get(key, Hint()), fresh[key]) for key in fresh}
-                self._hints, self._stale_at = fresh, clock.now() + hints.GOOD_FOR
+                fresh = {
+                    key: schedule.refreshed(clock.now(), self._hints.get(key, CachedSchedule()), fresh[key])
+                    for key in fresh
+                }
+                self._hints, self._stale_at = fresh, clock.now() + schedule.GOOD_FOR
                 # The request that asked for this look also starts whatever turns out to be due.
-                for due in hints.outlook(list(self._tasks.values()), fresh, clock.now()).due:
+                for due in schedule.outlook(list(self._tasks.values()), fresh, clock.now()).due:
                     self._pool.add(due, hold=False)
             return
-        hint, now = self._hints.get(name, Hint()), clock.now()
+        hint, now = self._hints.get(name, CachedSchedule()), clock.now()
         if (task := self._tasks.get(name)) and (hint.start_at <= now or (won and hint.win_at <= now)):
-            pace = Shared() if self.mode == "inline" else Guest(self.traffic)
-            hint = errands.knock(task, hint, pace, won=won)
+            pace = SharedPace() if self.mode == "inline" else WebPace(self.traffic)
+            hint = runs.knock(task, hint, pace, won=won)
             with self._lock:
                 self._hints[name] = hint
 
     def _review(self) -> float:
         """Rebuild the dice from the hints. Returns in how many seconds that is next needed."""
         now, self._tasks = clock.now(), registry.tasks()
-        if self._stale_at > now + hints.GOOD_FOR:  # the clock was set back
+        if self._stale_at > now + schedule.GOOD_FOR:  # the clock was set back
             self._stale_at = now
         free = [task for task in self._tasks.values() if not self._pool.is_running(task.name)]
-        outlook = hints.outlook(free, self._hints, now)
+        outlook = schedule.outlook(free, self._hints, now)
         self._dice, self._due = Dice(outlook.awake, process.random.get()), outlook.due
         self._review_at = min(outlook.changes_at, self._stale_at if self._stale_at > now else math.inf)
         self._set_gate()
@@ -135,8 +138,8 @@ def is_excluded(request: HttpRequest) -> bool:
     return any(pattern.search(request.path_info) for pattern in conf.get().EXCLUDE_PATHS)
 
 
-current: process.PerProcess[Desk] = process.PerProcess(Desk)
-rigged: Desk | None = None  # set only by maintenance.testing
+current: process.PerProcess[Dispatcher] = process.PerProcess(Dispatcher)
+rigged: Dispatcher | None = None  # set only by maintenance.testing
 
 
 @receiver(setting_changed)

@@ -6,25 +6,25 @@ from dataclasses import replace
 from typing import Any
 
 from maintenance import text
+from maintenance.batch.commit import Steps
+from maintenance.batch.sources.base import GONE, Source
+from maintenance.batch.sources.feed import FeedSource
+from maintenance.batch.sources.purge import Span
+from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.declare import validate
 from maintenance.declare.batch import Batch, Feed
-from maintenance.engine.context import RunContext
-from maintenance.engine.endings import RunFailed
-from maintenance.engine.feed import Fetched
-from maintenance.engine.purge import Span
-from maintenance.engine.rows import Rows
-from maintenance.engine.source import GONE, Source
-from maintenance.engine.steps import Steps
-from maintenance.engine.work import Work
-from maintenance.rules import due
+from maintenance.rules import admission
 from maintenance.rules.result import Reason
+from maintenance.run.active import ActiveRun
+from maintenance.run.context import RunContext
+from maintenance.run.endings import RunFailed
 from maintenance.store import clock, ledger
 
 _FRESH_FOR = 1.0
 _TIDY_PAGE = 500
 
 
-def run_batch(work: Work, run: RunContext, *, asked: bool) -> Reason:
+def run_batch(work: ActiveRun, run: RunContext, *, asked: bool) -> Reason:
     """`asked` is true of a forced run or a win, which open a pass whether or not one is due."""
     batch: Batch = work.task.body()
     batch.run = run
@@ -33,7 +33,7 @@ def run_batch(work: Work, run: RunContext, *, asked: bool) -> Reason:
     with work.unwrapped(), batch.around_run():
         try:
             loop = _Loop(work, batch)
-            reason = loop.work_through(scan=asked or not due.only_retries(work.task, work.claim.state))
+            reason = loop.work_through(scan=asked or not admission.only_retries(work.task, work.claim.state))
         except BaseException as error:
             failure = error
             raise
@@ -43,10 +43,10 @@ def run_batch(work: Work, run: RunContext, *, asked: bool) -> Reason:
 
 
 class _Loop:
-    def __init__(self, work: Work, batch: Batch) -> None:
+    def __init__(self, work: ActiveRun, batch: Batch) -> None:
         self._work, self._batch = work, batch
         self._limits = validate.limits(batch, work.task.limits)
-        self._source: Source = Fetched(batch) if isinstance(batch, Feed) else Rows(batch)
+        self._source: Source = FeedSource(batch) if isinstance(batch, Feed) else QuerySetSource(batch)
         self._steps = Steps(work, batch, self._limits, self._source)
         self._had_ledger = work.claim.state.retry_at is not None or work.claim.state.quarantined > 0
         # Where a page's duration matters it is unknown at first, so pages start small and grow.
@@ -166,7 +166,7 @@ class _Loop:
         self._size = int(max(1, min(self._size * 2, fitting, self._limits.page_size)))
 
     def _by_item(self, items: list[Any], share: float, read_at: float) -> None:
-        perishable = isinstance(self._source, Rows)
+        perishable = isinstance(self._source, QuerySetSource)
         for index, item in enumerate(items):
             if index and perishable and time.monotonic() - read_at > _FRESH_FOR:
                 self._size = min(2 * index, self._limits.page_size)

@@ -11,12 +11,12 @@ from dataclasses import fields
 from typing import Any
 
 from maintenance.models import Control, FailedItem, TaskState
-from maintenance.rules.state import Holder, Place, Record, State, Tallies
-from maintenance.store import beats, clock, database
+from maintenance.rules.state import Place, Record, RunOwner, State, Tallies
+from maintenance.store import clock, database, heartbeats
 
 STATES, CONTROLS, _LEDGER = (model._meta.db_table for model in (TaskState, Control, FailedItem))
 COLUMNS = [field.name for field in fields(Record)]
-_JSON = {"holder": Holder, "place": Place, "tallies": Tallies}
+_JSON = {"holder": RunOwner, "place": Place, "tallies": Tallies}
 _ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 _SELECTED = {
     **{name: f"s.{name}" for name in COLUMNS},
@@ -48,7 +48,7 @@ def read_all(create: Collection[str] = ()) -> dict[str, State]:
     return found
 
 
-def standing(name: str) -> tuple[int, bool] | None:
+def read_fence_and_pause(name: str) -> tuple[int, bool] | None:
     """The fencing number, and whether the task is paused."""
     with database.connection().cursor() as cursor:
         cursor.execute(f"SELECT s.fence, c.paused {_FROM} WHERE s.name = %s", [name])
@@ -94,12 +94,12 @@ def _decode(row: dict[str, Any], now: float) -> State:
     for flag in ("paused", "hung", "beat_hung"):
         row[flag] = bool(row[flag])
     state = State(**row, now=now)
-    if state.lease_until is not None and (beat := beats.read_file(state.name, state.fence)):
+    if state.lease_until is not None and (beat := heartbeats.read_file(state.name, state.fence)):
         state.beat_until, state.beat_hung = beat
     return state
 
 
-def _encode(value: Holder | Place | Tallies | None) -> str:
+def _encode(value: RunOwner | Place | Tallies | None) -> str:
     return "" if value is None else _ENCODER.encode(vars(value))
 
 

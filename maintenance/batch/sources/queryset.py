@@ -11,25 +11,25 @@ from django.core.exceptions import ValidationError
 from django.db import connections, router
 from django.db.models import IntegerField, Max, Q, QuerySet
 
+from maintenance.batch.sources import locking
+from maintenance.batch.sources.base import GONE
+from maintenance.batch.sources.keyset import Keyset
 from maintenance.declare.batch import Batch, Purge
-from maintenance.engine import locking
-from maintenance.engine.endings import RunFailed
-from maintenance.engine.ordering import Ordering
-from maintenance.engine.source import GONE
 from maintenance.models import FailedItem
 from maintenance.process import log
 from maintenance.rules.result import Reason
 from maintenance.rules.state import Place, Position
+from maintenance.run.endings import RunFailed
 from maintenance.store.ledger import Ref
 
 _POSITIONS_REMEMBERED = 100
 
 
-class Rows:
+class QuerySetSource:
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
         given: Any = batch.items()
-        self.ordering = Ordering(given, batch.order_by)
+        self.ordering = Keyset(given, batch.order_by)
         self.model: str = self.ordering.meta.label_lower
         # Never a replica: one that lags would hand back rows that are already done.
         self.alias: str = given._db or router.db_for_write(given.model)

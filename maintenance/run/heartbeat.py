@@ -9,11 +9,11 @@ import traceback
 from django.db import connections
 
 from maintenance import process, text
-from maintenance.engine.endings import RunStopped, too_long
 from maintenance.process import log
 from maintenance.rules.result import Reason, Result, Status
 from maintenance.rules.settle import Outcome
-from maintenance.store import beats, clock, database, states
+from maintenance.run.endings import RunStopped, too_long
+from maintenance.store import clock, database, heartbeats, jobs
 from maintenance.store.claim import Claim, LockLost
 from maintenance.store.redis_lock import RedisLock
 
@@ -109,7 +109,7 @@ class Heartbeat:
                     self._looked = began
                     self._turn.notify_all()
         finally:
-            beats.remove_file(self._task.name, self._claim.fence)
+            heartbeats.remove_file(self._task.name, self._claim.fence)
             connections.close_all()
 
     def _sleep(self) -> bool:
@@ -124,13 +124,13 @@ class Heartbeat:
         hung = self._stop is Reason.TIMEOUT
         if self._task.lock and (hung or now - self._renewed > self._task.lease / 3 - self._period / 2):
             try:
-                beats.write(self._task.name, self._claim.fence, self._task.lease, hung=hung)
+                heartbeats.write(self._task.name, self._claim.fence, self._task.lease, hung=hung)
                 self._renewed = now
             finally:
                 self._lock.renew()
 
     def _look(self) -> None:
-        fence, paused = states.standing(self._task.name) or (None, False)
+        fence, paused = jobs.read_fence_and_pause(self._task.name) or (None, False)
         with self._turn:
             if self._stop is Reason.TIMEOUT:
                 return

@@ -5,18 +5,19 @@ from functools import partial
 
 from django.db import DEFAULT_DB_ALIAS, Error, connections, transaction
 
-from maintenance import conf, text
+from maintenance import conf, runner, text
 from maintenance.declare import registry
 from maintenance.declare.batch import Feed
 from maintenance.declare.registry import Task
-from maintenance.engine import endings, runner
-from maintenance.engine.knock import Knock, Trigger
 from maintenance.process import log
 from maintenance.rules.result import Reason, Result
-from maintenance.store import clusters, controls, facts, redis_lock, states
+from maintenance.run import endings
+from maintenance.run.request import RunRequest, Trigger
+from maintenance.store import clusters, controls, facts, jobs, redis_lock
 from maintenance.store.facts import Kind
-from maintenance.triggers import cluster, desk
+from maintenance.triggers import cluster
 from maintenance.watch import report
+from maintenance.web import dispatcher
 
 
 class Refused(Exception):
@@ -27,7 +28,7 @@ class Held(Refused):
     """A run holds the task."""
 
 
-def run_here(task: Task, knock: Knock) -> Result:
+def run_here(task: Task, knock: RunRequest) -> Result:
     # Django marks the blocks that TestCase opens, for the sake of atomic(durable=True).
     blocks = [block for each in connections.all(initialized_only=True) for block in each.atomic_blocks]
     if not all(getattr(block, "_from_testcase", False) for block in blocks):
@@ -39,7 +40,7 @@ def run_here(task: Task, knock: Knock) -> Result:
 
 
 def run_now(name: str) -> Result:
-    return run_here(registry.get(name), Knock(trigger=Trigger.MANUAL, forced=True, past_pause=True))
+    return run_here(registry.get(name), RunRequest(trigger=Trigger.MANUAL, forced=True, past_pause=True))
 
 
 def nudge(name: str, using: str | None = None) -> None:
@@ -56,18 +57,18 @@ def request_run(task: Task) -> bool:
     Returns False if nothing is known that would pick it up soon.
     """
     controls.force(task.name)
-    here = desk.current.peek()
+    here = dispatcher.current.peek()
     if here and here.mode != "off":
         here.ask(task.name, forced=True)
         return not report.needs_worker(task) or clusters.is_live(task.cluster)
-    return cluster.offer(task, states.read(task.name))
+    return cluster.offer(task, jobs.read(task.name))
 
 
 def unlock(task: Task) -> bool:
     """Fence the holder out. Returns whether there was one."""
     message = "It was unlocked by a person. Nothing more of this run was saved."
     for _ in range(100):  # a busy batch moves the row on between our read and our write
-        state = states.read(task.name)
+        state = jobs.read(task.name)
         if state.holder is None or endings.cut_off(task, state, Reason.LOCK_LOST, message):
             break
     redis_lock.break_lock(task.name)
@@ -80,10 +81,10 @@ def rewind(task: Task) -> bool:
         raise Refused(f"{task.name} is a function, so it has no pass to rewind.")
     if issubclass(task.body, Feed):
         raise Refused(f"{task.name} is a feed, whose cursor never rewinds. To read it all again, give it a new name.")
-    state = runner.reap(task, states.read(task.name))
+    state = runner.reap(task, jobs.read(task.name))
     # The pass stays open, and so due, but its cursor no longer belongs to any ordering.
     place = replace(state.place, order="", after=None, end=None, done=0, failed=0, deaths=0, careful=0, suspect="")
-    if state.running or not states.update(
+    if state.running or not jobs.update(
         task.name, {"place": place}, "revision = %s AND lease_until IS NULL", [state.revision]
     ):
         raise Held(f"{task.name} is running. Pause it, and rewind once the run has stopped.")
@@ -92,7 +93,7 @@ def rewind(task: Task) -> bool:
 
 def sync() -> list[str]:
     """Bring state rows, the release and Schedule rows in step with the code. Returns the clusters."""
-    states.read_all(create=registry.tasks())
+    jobs.read_all(create=registry.tasks())
     facts.put(Kind.RELEASE, conf.get().RELEASE)
     return cluster.sync_schedules()
 
@@ -100,7 +101,7 @@ def sync() -> list[str]:
 def _nudge(task: Task) -> None:
     try:
         controls.nudge(task.name)
-        if here := desk.current.peek():
+        if here := dispatcher.current.peek():
             here.ask(task.name, forced=False)
     except (Error, RuntimeError) as error:  # the caller's own work has committed, and must not look failed
         log.warning("A nudge of %s was not recorded: %s", task.name, text.describe(error))

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from maintenance.engine.pace import Pace
 from maintenance.rules.result import Reason
+from maintenance.run.pace import Pace
 
 
 class Trigger(StrEnum):
@@ -16,7 +16,7 @@ class Trigger(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Knock:
+class RunRequest:
     trigger: Trigger
     won: bool = False
     forced: bool = False

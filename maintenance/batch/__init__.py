@@ -1,0 +1,1 @@
+"""The batch loop, its commits and its retries."""

@@ -1,0 +1,1 @@
+"""Where a batch's items come from."""

@@ -1,1 +1,0 @@
-"""One run, from taking the lock to recording the result."""

@@ -1,0 +1,1 @@
+"""How requests start runs."""
