@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
-from maintenance.declare.batch import Batch, Feed, Purge, RetryLater, StopBatch
+from maintenance.declare.batch import Batch, Feed, Purge
 from maintenance.declare.decorator import task
 from maintenance.declare.registry import UnknownTask
 from maintenance.rules.expect import Expect
-from maintenance.rules.result import Reason, Result, Status
+from maintenance.rules.result import Reason, Result, RetryLater, Status, StopBatch
 
 if TYPE_CHECKING:
     from maintenance.run.context import RunContext

@@ -7,7 +7,7 @@ from django.db.models.signals import post_migrate
 from django.utils.module_loading import autodiscover_modules
 from django.utils.translation import gettext_lazy as _
 
-from maintenance import conf, process, text
+from maintenance import compat, conf, process, text
 
 
 class MaintenanceConfig(AppConfig):
@@ -26,7 +26,7 @@ def _sync_after_migrate(**kwargs: Any) -> None:
     from maintenance import operations
     from maintenance.store import database
 
-    if process.under_test() and conf.get().MODE is None:
+    if compat.under_test() and conf.get().MODE is None:
         return  # a site's test database gets no rows that its tests did not ask for
     try:
         # Not only after migrating our own database: django-q2's tables may be in another.

@@ -10,14 +10,12 @@ from django.apps import apps
 from django.conf import settings
 from django.core import checks
 from django.core.checks import CheckMessage, Error, Warning
-from django.db import connections
 from django.utils.module_loading import import_string
 
-from maintenance import conf, process
+from maintenance import compat, conf, queues
 from maintenance.declare import registry
 from maintenance.rules import values
 from maintenance.rules.expect import accepts, parameters
-from maintenance.rules.options import Options
 from maintenance.store import database
 from maintenance.watch import delivery, report
 
@@ -26,17 +24,7 @@ _MIDDLEWARE = "maintenance.middleware.MaintenanceMiddleware"
 
 @checks.register("maintenance")
 def check_all(**kwargs: Any) -> list[CheckMessage]:
-    groups = (
-        _settings,
-        _stray_files,
-        _signatures,
-        _lock_cache,
-        _requests,
-        _sqlite,
-        _channels,
-        _django_q,
-        _cluster_limits,
-    )
+    groups = (_settings, _stray_files, _signatures, _lock_cache, _requests, _database, _channels, _queue)
     return [message for group in groups for message in group()]
 
 
@@ -116,7 +104,7 @@ def _lock_cache() -> Iterator[CheckMessage]:
 
 
 def _requests() -> Iterator[CheckMessage]:
-    if conf.get().MODE != "off" and _MIDDLEWARE not in settings.MIDDLEWARE and not process.under_test():
+    if conf.get().MODE != "off" and _MIDDLEWARE not in settings.MIDDLEWARE and not compat.under_test():
         hint = f'Add "{_MIDDLEWARE}" to MIDDLEWARE, or set MODE to "off" if that is what you want.'
         yield Warning("The middleware is missing, so no request runs a task.", hint=hint, id="maintenance.W001")
     gevent = sys.modules.get("gevent.monkey")
@@ -125,18 +113,9 @@ def _requests() -> Iterator[CheckMessage]:
         yield Warning(message, hint='Set MODE to "queue" and run `manage.py qcluster`.', id="maintenance.W004")
 
 
-def _sqlite() -> Iterator[CheckMessage]:
-    connection: Any = connections[database.alias()]
-    if connection.vendor != "sqlite" or conf.mode() == "off" or process.under_test():
-        return
-    options = connection.settings_dict["OPTIONS"]
-    if str(options.get("transaction_mode")).upper() not in ("IMMEDIATE", "EXCLUSIVE") or options.get("timeout", 5) < 1:
-        yield Warning(
-            "With these SQLite settings, a visitor can get 'database is locked' when a task writes.",
-            hint="Set the database's OPTIONS to "
-            '{"transaction_mode": "IMMEDIATE", "timeout": 5, "init_command": "PRAGMA journal_mode=WAL"}.',
-            id="maintenance.W003",
-        )
+def _database() -> Iterator[CheckMessage]:
+    if conf.mode() != "off" and not compat.under_test() and (found := database.vendor().settings_warning()):
+        yield Warning(found[0], hint=found[1], id="maintenance.W003")
 
 
 def _channels() -> Iterator[CheckMessage]:
@@ -150,52 +129,11 @@ def _channels() -> Iterator[CheckMessage]:
             yield Error(f"The alert channel {path!r} cannot be used: {fault}.", hint=hint, id="maintenance.E006")
     heard = any(path != delivery.LOG and not delivery.why_unused(path) for path in delivery.channels())
     chose_log = delivery.LOG in delivery.channels() and delivery.MAIL not in delivery.channels()
-    if not (heard or chose_log or process.under_test()):
+    if not (heard or chose_log or compat.under_test()):
         hint = f'Set ADMINS or WEBHOOK_URL. If someone watches the log, set ALERT_CHANNELS to ["{delivery.LOG}"].'
         yield Warning("Alerts would reach nobody.", hint=hint, id="maintenance.W005")
 
 
-def _django_q() -> Iterator[CheckMessage]:
-    given = getattr(settings, "Q_CLUSTER", None) or {}
-    heavy = [task.name for task in registry.tasks().values() if report.needs_worker(task)]
-    if heavy and not (given and apps.is_installed("django_q")):
-        hint = 'Add "django_q" to INSTALLED_APPS, set Q_CLUSTER and run `manage.py qcluster`.'
-        yield Warning(
-            f"These tasks wait for django-q2, which is not set up: {', '.join(heavy)}.",
-            hint=hint,
-            id="maintenance.W006",
-        )
-    if not given or not apps.is_installed("django_q"):
-        return
-    if given.get("sync") and not process.under_test():
-        message = "Q_CLUSTER has sync=True, which would run queued work in the caller, so nothing is queued."
-        yield Warning(message, hint="Remove sync, and run `manage.py qcluster`.", id="maintenance.W007")
-    known = [conf.default_cluster(), *(given.get("ALT_CLUSTERS") or {})]
-    for task in registry.tasks().values():
-        if task.cluster not in known:
-            hint = f"Add it to Q_CLUSTER['ALT_CLUSTERS']. {values.suggest(task.cluster, known)}"
-            yield Warning(
-                f"{task.name} names the cluster {task.cluster!r}, which is not configured.",
-                hint=hint,
-                id="maintenance.W010",
-            )
-
-
-def _cluster_limits() -> Iterator[CheckMessage]:
-    found: dict[tuple[str, str], float | None] = {}
-    for task in registry.tasks().values():
-        found[task.cluster, f"The cluster {task.cluster!r}"] = None
-        # The default hour is only a backstop, so just a timeout that someone chose is held against retry.
-        if report.needs_worker(task) and not task.is_batch and task.timeout not in (None, Options.timeout):
-            found[task.cluster, task.name] = task.timeout
-    for (name, subject), timeout in found.items():
-        if (
-            (cluster := conf.cluster(name))
-            and (timeout := timeout or cluster["timeout"])
-            and cluster["retry"] < timeout
-        ):
-            yield Warning(
-                f"{subject} has a timeout of {timeout:g} s, but django-q2 redelivers at retry={cluster['retry']:g}.",
-                hint=f"Raise Q_CLUSTER['retry'] above {timeout:g}, or messages pile up behind a long run.",
-                id="maintenance.W008",
-            )
+def _queue() -> Iterator[CheckMessage]:
+    tasks = registry.tasks().values()
+    return queues.get().checks(tasks, [task for task in tasks if report.needs_worker(task)])

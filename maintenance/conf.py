@@ -8,14 +8,13 @@ from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
-from django.apps import apps
 from django.conf import settings
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 from django.urls import get_script_prefix
 from django.utils.module_loading import import_string
 
-from maintenance import process
+from maintenance import compat, process
 from maintenance.rules import values
 
 MODES = ("thread", "inline", "queue", "off")
@@ -126,7 +125,7 @@ def get() -> Settings:
 
 
 def mode() -> str:
-    return get().MODE or ("off" if process.under_test() else "thread")
+    return get().MODE or ("off" if compat.under_test() else "thread")
 
 
 def is_redis(alias: str) -> bool:
@@ -136,20 +135,6 @@ def is_redis(alias: str) -> bool:
         return False
     known = ("django_redis.cache", "django.core.cache.backends.redis")
     return any(base.__module__ in known for base in getattr(backend, "__mro__", ()))
-
-
-def default_cluster() -> str:
-    given = getattr(settings, "Q_CLUSTER", None) or {}
-    return str(given.get("cluster_name") or given.get("name") or "default")
-
-
-def cluster(name: str) -> dict[str, Any] | None:
-    """A cluster's django-q2 settings, or None where nothing may be queued."""
-    given = getattr(settings, "Q_CLUSTER", None)
-    if not given or not apps.is_installed("django_q"):
-        return None
-    merged = {"retry": 60, "timeout": None, **given, **(given.get("ALT_CLUSTERS") or {}).get(name, {})}
-    return None if merged.get("sync") else merged
 
 
 def _file_paths() -> tuple[re.Pattern[str], ...]:

@@ -5,15 +5,15 @@ from functools import partial
 
 from django.db import DEFAULT_DB_ALIAS, Error, connections, transaction
 
-from maintenance import conf, runner, text
+from maintenance import compat, conf, queues, runner, text
 from maintenance.declare import registry
 from maintenance.declare.batch import Feed
-from maintenance.declare.registry import Task
 from maintenance.process import log
+from maintenance.rules.admission import Ask, Trigger
+from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result
-from maintenance.run import endings
-from maintenance.run.request import RunRequest, Trigger
-from maintenance.store import clusters, controls, facts, jobs, redis_lock
+from maintenance.run.request import RunRequest
+from maintenance.store import claim, clusters, controls, facts, jobs, redis_lock
 from maintenance.store.facts import Kind
 from maintenance.triggers import cluster
 from maintenance.watch import report
@@ -28,19 +28,17 @@ class Held(Refused):
     """A run holds the task."""
 
 
-def run_here(task: Task, knock: RunRequest) -> Result:
-    # Django marks the blocks that TestCase opens, for the sake of atomic(durable=True).
-    blocks = [block for each in connections.all(initialized_only=True) for block in each.atomic_blocks]
-    if not all(getattr(block, "_from_testcase", False) for block in blocks):
+def run_here(task: Task, request: RunRequest) -> Result:
+    if any(map(compat.in_own_transaction, connections.all(initialized_only=True))):
         raise transaction.TransactionManagementError(
             f"{task.name} cannot run inside a transaction: nobody would see its lock, and nothing would commit. "
             "Use nudge(), or transaction.on_commit()."
         )
-    return runner.attempt(task, replace(knock, interrupts={KeyboardInterrupt: Reason.SHUTDOWN})).result
+    return runner.attempt(task, replace(request, interrupts={KeyboardInterrupt: Reason.SHUTDOWN})).result
 
 
 def run_now(name: str) -> Result:
-    return run_here(registry.get(name), RunRequest(trigger=Trigger.MANUAL, forced=True, past_pause=True))
+    return run_here(registry.get(name), RunRequest(Trigger.MANUAL, Ask.FORCED))
 
 
 def nudge(name: str, using: str | None = None) -> None:
@@ -69,10 +67,10 @@ def unlock(task: Task) -> bool:
     message = "It was unlocked by a person. Nothing more of this run was saved."
     for _ in range(100):  # a busy batch moves the row on between our read and our write
         state = jobs.read(task.name)
-        if state.holder is None or endings.cut_off(task, state, Reason.LOCK_LOST, message):
+        if state.owner is None or claim.cut_off(task, state, Reason.LOCK_LOST, message):
             break
     redis_lock.break_lock(task.name)
-    return state.holder is not None
+    return state.owner is not None
 
 
 def rewind(task: Task) -> bool:
@@ -82,20 +80,17 @@ def rewind(task: Task) -> bool:
     if issubclass(task.body, Feed):
         raise Refused(f"{task.name} is a feed, whose cursor never rewinds. To read it all again, give it a new name.")
     state = runner.reap(task, jobs.read(task.name))
-    # The pass stays open, and so due, but its cursor no longer belongs to any ordering.
-    place = replace(state.place, order="", after=None, end=None, done=0, failed=0, deaths=0, careful=0, suspect="")
-    if state.running or not jobs.update(
-        task.name, {"place": place}, "revision = %s AND lease_until IS NULL", [state.revision]
-    ):
+    free = {"revision": state.revision, "lease_until": None}
+    if state.running or not jobs.update(task.name, {"progress": state.progress.rewound()}, free):
         raise Held(f"{task.name} is running. Pause it, and rewind once the run has stopped.")
-    return state.place.open
+    return state.progress.open
 
 
 def sync() -> list[str]:
     """Bring state rows, the release and Schedule rows in step with the code. Returns the clusters."""
     jobs.read_all(create=registry.tasks())
     facts.put(Kind.RELEASE, conf.get().RELEASE)
-    return cluster.sync_schedules()
+    return queues.get().sync({task.cluster for task in registry.tasks().values()})
 
 
 def _nudge(task: Task) -> None:

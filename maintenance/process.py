@@ -3,7 +3,6 @@
 import logging
 import os
 import socket
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -51,8 +50,3 @@ after_fork(started.get)
 
 def label() -> str:
     return f"{socket.gethostname()}:{os.getpid()}"
-
-
-def under_test() -> bool:
-    """Whether setup_test_environment() is in force, as under Django's runner and pytest-django."""
-    return hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")

@@ -4,18 +4,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
+from unittest.mock import patch
 
 from django.core.signals import request_finished
 from django.http import HttpRequest
 
-from maintenance import operations, runner
+from maintenance import operations, process, runner
 from maintenance.declare import registry
 from maintenance.models import Alert
 from maintenance.rules import admission, values
+from maintenance.rules.admission import Ask, Trigger
 from maintenance.rules.result import Result
-from maintenance.run.request import RunRequest, Trigger
+from maintenance.run.pace import Pace
+from maintenance.run.request import RunRequest
 from maintenance.signals import alert_raised
 from maintenance.store import clock, jobs
+from maintenance.store.redis_lock import NoLock
 from maintenance.watch import delivery
 from maintenance.web import dispatcher
 
@@ -24,20 +28,20 @@ __all__ = ["collect_alerts", "dice", "run_due", "run_task", "travel"]
 
 def run_task(name: str, *, interrupt_after: int | None = None) -> Result:
     """Force a run. With `interrupt_after`, a batch stops after that many items, as on a shutdown."""
-    task = registry.get(name)
-    if interrupt_after is not None and not task.is_batch:
-        raise ValueError(f"{name} is a function, which has no items. Leave interrupt_after out.")
-    return operations.run_here(
-        task, RunRequest(trigger=Trigger.MANUAL, forced=True, past_pause=True, stop_after=interrupt_after, redis=False)
-    )
+    task, pace = registry.get(name), Pace()
+    if interrupt_after is not None:
+        if not task.is_batch:
+            raise ValueError(f"{name} is a function, which has no items. Leave interrupt_after out.")
+        pace.most_items = interrupt_after
+    return operations.run_here(task, RunRequest(Trigger.MANUAL, Ask.FORCED, pace=pace, lock=NoLock))
 
 
 def run_due() -> dict[str, Result]:
     """Run each task that is due, as a sweep would, and return the results by name."""
     tasks = registry.tasks()
     known = jobs.read_all(create=tasks)
-    ready = [task for name, task in tasks.items() if admission.may_start(task, runner.localise(task, known[name]))]
-    return {task.name: operations.run_here(task, RunRequest(trigger=Trigger.SCHEDULE, redis=False)) for task in ready}
+    due = [task for name, task in tasks.items() if admission.decide(task, runner.reap(task, known[name])).starts]
+    return {task.name: operations.run_here(task, RunRequest(Trigger.SCHEDULE, lock=NoLock)) for task in due}
 
 
 @contextmanager
@@ -48,12 +52,17 @@ def travel(by: timedelta | float) -> Iterator[None]:
     except ValueError as error:
         raise ValueError(f"travel({by!r}) {error}.") from None
     jobs.read_all(create=registry.tasks())  # a task counts from when it was first seen
-    before, clock.travelled = clock.travelled, clock.travelled + seconds
-    try:
-        yield
-    finally:
-        clock.travelled = before
-        runner.local_rest.reset()
+    now, sql, learn = clock.now, clock.sql, clock.learn
+    with patch.multiple(
+        clock,
+        now=lambda: now() + seconds,
+        sql=lambda vendor: f"({sql(vendor)} + {seconds!r})",
+        learn=lambda asked, answer: learn(asked, answer - seconds),
+    ):
+        try:
+            yield
+        finally:
+            runner.local_cooldowns.reset()
 
 
 @contextmanager
@@ -68,17 +77,16 @@ def dice(*, win: bool | str | list[str]) -> Iterator[list[Result]]:
         names = [registry.get(name).name for name in ([win] if isinstance(win, str) else win)]
         if hopeless := [name for name in names if not registry.get(name).probability]:
             raise ValueError(f"{hopeless[0]} has no probability, so it never wins. Use run_due() or run_task().")
-    rigged, before = _FixedDice(names), dispatcher.rigged
-    dispatcher.rigged = rigged
-    dispatcher.gate.close()
-    request_finished.connect(rigged.run_winners)
+    fixed = _FixedDice(names)
+    request_finished.connect(fixed.run_winners)
     try:
-        yield rigged.results
+        with patch.object(dispatcher, "current", process.PerProcess(lambda: fixed)):
+            dispatcher.countdown.clear()
+            yield fixed.results
     finally:
-        request_finished.disconnect(rigged.run_winners)
-        dispatcher.rigged = before
-        dispatcher.gate.close()
-        runner.local_rest.reset()
+        request_finished.disconnect(fixed.run_winners)
+        dispatcher.countdown.clear()
+        runner.local_cooldowns.reset()
 
 
 @contextmanager
@@ -89,13 +97,12 @@ def collect_alerts() -> Iterator[list[Alert]]:
     def collect(alert: Alert, **kwargs: Any) -> None:
         alerts.append(alert)
 
-    before, delivery.muted = delivery.muted, True
     alert_raised.connect(collect)
     try:
-        yield alerts
+        with patch.multiple(delivery, channels=list, ping=lambda: None):
+            yield alerts
     finally:
         alert_raised.disconnect(collect)
-        delivery.muted = before
 
 
 class _FixedDice(dispatcher.Dispatcher):
@@ -105,14 +112,17 @@ class _FixedDice(dispatcher.Dispatcher):
         self._winners: list[str] = []
         self.results: list[Result] = []
 
-    def arrive(self) -> list[str]:
+    def before_view(self) -> list[str]:
         return self._names
 
-    def depart(self, request: HttpRequest, winners: list[str]) -> None:
+    def after_view(self, request: HttpRequest, winners: list[str]) -> None:
         if not dispatcher.is_excluded(request):
             self._winners += [name for name in winners if registry.get(name).rolls_on(request.path_info)]
 
+    def ask(self, name: str, *, forced: bool) -> None:
+        """A nudge or a forced request waits for run_due(), so that nothing runs on another thread."""
+
     def run_winners(self, **kwargs: Any) -> None:
         while self._winners:
-            knock = RunRequest(trigger=Trigger.REQUEST, won=True, redis=False)
-            self.results.append(runner.attempt(registry.get(self._winners.pop(0)), knock).result)
+            request = RunRequest(Trigger.REQUEST, Ask.WON, lock=NoLock)
+            self.results.append(runner.attempt(registry.get(self._winners.pop(0)), request).result)

@@ -1,5 +1,6 @@
 """Makes text from tasks, items and exceptions safe to store, log and print."""
 
+import hashlib
 import re
 import traceback
 from urllib.parse import urlsplit
@@ -45,3 +46,7 @@ def _secrets() -> list[str]:
     # HTTP libraries often quote the path alone, and that is where the key is.
     parts = [part for url in urls for part in urlsplit(url)[2:4]]
     return urls + [secret for secret in (*parts, given.PROBE_TOKEN) if len(secret) >= 8]
+
+
+def digest(key: str) -> str:
+    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()

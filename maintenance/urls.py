@@ -9,7 +9,7 @@ from django.urls import path
 from django.utils.crypto import constant_time_compare
 from django.views.decorators.cache import never_cache
 
-from maintenance import conf
+from maintenance import compat, conf
 from maintenance.watch import metrics, report
 
 View = Callable[[HttpRequest], HttpResponse]
@@ -30,7 +30,7 @@ def _probe(view: View) -> View:
         except Error:
             response = JsonResponse({"healthy": False, "tasks": {}, "site": ["database_down"]}, status=503)
         # Django mails ADMINS about each 5xx that it logs, and a monitor asks every few seconds.
-        response._has_been_logged = True  # type: ignore[attr-defined]
+        compat.skip_error_log(response)
         return response
 
     guarded.never_triggers_maintenance = True  # type: ignore[attr-defined]
@@ -42,10 +42,10 @@ def _probe(view: View) -> View:
 
 @_probe
 def _health(request: HttpRequest) -> HttpResponse:
-    now = report.build(probe=True)
-    tasks = {name: each.health for name, each in now.tasks.items() if each.unwell}
-    body = {"healthy": now.well, "tasks": tasks, "site": [problem.kind for problem in now.site_problems]}
-    return JsonResponse(body, status=200 if now.well else 503)
+    snapshot = report.build(probe=True)
+    tasks = {name: each.health for name, each in snapshot.tasks.items() if each.unwell}
+    body = {"healthy": snapshot.well, "tasks": tasks, "site": [problem.kind for problem in snapshot.site_problems]}
+    return JsonResponse(body, status=200 if snapshot.well else 503)
 
 
 @_probe

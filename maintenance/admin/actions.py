@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy
 
 from maintenance import operations
 from maintenance.declare.batch import Feed
-from maintenance.declare.registry import Task
+from maintenance.rules.options import Task
 from maintenance.rules.state import State
 from maintenance.store import controls
 
@@ -68,7 +68,7 @@ ACTIONS = {
         gettext_lazy("Unlock"),
         "unlock_task",
         _unlock,
-        lambda task, state: state.holder is not None,
+        lambda task, state: state.owner is not None,
         gettext_lazy(
             "The run that holds the lock is recorded as failed, and another may start at once. Its process is not "
             "killed, so work outside a transaction can overlap with the next run. A dead run's lock expires by itself."
@@ -78,7 +78,7 @@ ACTIONS = {
         gettext_lazy("Rewind"),
         "rewind_task",
         _rewind,
-        lambda task, state: task.is_batch and state.place.open and not issubclass(task.body, Feed),
+        lambda task, state: task.is_batch and state.progress.open and not issubclass(task.body, Feed),
         gettext_lazy("The pass restarts from the top. Items that it has done are processed again if they still match."),
     ),
 }

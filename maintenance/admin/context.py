@@ -9,11 +9,10 @@ from django.utils.translation import gettext as _
 
 from maintenance.admin import charts, display
 from maintenance.declare import validate
-from maintenance.declare.registry import Task
 from maintenance.rules import admission, words
 from maintenance.rules.expect import Expect
 from maintenance.rules.health import Health
-from maintenance.rules.options import WATCHDOG
+from maintenance.rules.options import OPTIONS, WATCHDOG, Task
 from maintenance.rules.state import State
 from maintenance.store import history, ledger, prune
 from maintenance.watch.report import Report, TaskReport
@@ -40,7 +39,7 @@ def row(state: State, each: TaskReport | None) -> dict[str, Any]:
         "last_run": display.relative(state.last_run),
         "last_status": display.label(state.last_status),
         "last_success": display.relative(state.last_success),
-        "next_due": display.due(admission.start_at(each.task, state) if each and not state.running else math.inf),
+        "next_due": display.due(admission.decide(each.task, state).at if each and not state.running else math.inf),
         "day": charts.last_day(state),
     }
 
@@ -61,7 +60,7 @@ def services(report: Report) -> list[tuple[str, str, str]]:
 
 def options(task: Task) -> list[tuple[str, str]]:
     """The options in force, under the names by which they are declared."""
-    given = {name: getattr(task, name) for name in validate.OPTIONS}
+    given = {name: getattr(task, name) for name in OPTIONS}
     if task.is_batch:
         given |= vars(validate.limits(task.body, task.limits))
     return [

@@ -58,7 +58,7 @@ class FailedItemAdmin(ReadOnlyAdmin):
 
     @admin.action(description=_("Retry selected items"), permissions=["retry"])
     def retry(self, request: HttpRequest, chosen: QuerySet[FailedItem]) -> HttpResponse:
-        return self._apply(request, [chosen], ledger.release, CHANGE, "Retry", _RETRIED)
+        return self._apply(request, [chosen], ledger.retry_now, CHANGE, "Retry", _RETRIED)
 
     @admin.action(description=_("Dismiss selected items"), permissions=["dismiss"])
     def dismiss(self, request: HttpRequest, chosen: QuerySet[FailedItem]) -> HttpResponse:

@@ -12,8 +12,8 @@ from maintenance.admin import display, filters
 from maintenance.admin.base import ReadOnlyAdmin
 from maintenance.models import Alert, Run
 from maintenance.rules import words
+from maintenance.rules.admission import Trigger
 from maintenance.rules.health import Health
-from maintenance.run.request import Trigger
 
 _PROBLEMS = [each for each in Health if each not in (Health.PAUSED, Health.NEW, Health.OK)]
 _KINDS = [*_PROBLEMS, "redis_down", "cluster_down", "misconfigured", "unverified", "recovered", "changed", "notice"]

@@ -36,24 +36,24 @@ class TaskAdmin(ReadOnlyAdmin):
         return stored or (TaskState(name=object_id) if object_id in registry.tasks() else None)
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        now = self._report(request)
+        snapshot = self._report(request)
         return self.render(
             request,
             "tasks",
             title=capfirst(self.opts.verbose_name_plural),
             cl={"opts": self.opts},  # for the breadcrumbs of Django's list template
             actions_on_top=True,  # without which that template adds an inline style
-            rows=context.rows(now),
-            services=context.services(now),
-            site_problems=[display.prose(problem.why) for problem in now.site_problems],
+            rows=context.rows(snapshot),
+            services=context.services(snapshot),
+            site_problems=[display.prose(problem.why) for problem in snapshot.site_problems],
         )
 
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
-        name, now = unquote(object_id), self._report(request)
-        each = now.tasks.get(name)
-        state = each.state if each else next((state for state in now.removed if state.name == name), None)
+        name, snapshot = unquote(object_id), self._report(request)
+        each = snapshot.tasks.get(name)
+        state = each.state if each else next((state for state in snapshot.removed if state.name == name), None)
         if state is None:
             raise Http404
         of_runs, of_items = self.may(request, "view_run"), self.may(request, "view_faileditem")
@@ -62,7 +62,7 @@ class TaskAdmin(ReadOnlyAdmin):
             "hourly": charts.by_hour(state),
             "by_trigger": [(display.label(trigger), runs) for trigger, runs in sorted(state.tallies.triggers.items())],
             "counters": sorted(state.tallies.counters.items()),
-            "settled": state.place.done + state.place.failed,
+            "settled": state.progress.counts.done + state.progress.counts.failed,
             "runs": context.runs(name) if of_runs else None,
             "failed": context.items(name) if of_items else None,
             "traceback": context.last_traceback(name, of_runs=of_runs, of_items=of_items),

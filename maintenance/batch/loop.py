@@ -2,218 +2,182 @@
 
 import math
 import time
-from dataclasses import replace
+from collections.abc import Sized
 from typing import Any
 
 from maintenance import text
-from maintenance.batch.commit import Steps
-from maintenance.batch.sources.base import GONE, Source
-from maintenance.batch.sources.feed import FeedSource
-from maintenance.batch.sources.purge import Span
-from maintenance.batch.sources.queryset import QuerySetSource
+from maintenance.batch import sources
+from maintenance.batch.commit import Committer
+from maintenance.batch.retries import Retries
 from maintenance.declare import validate
-from maintenance.declare.batch import Batch, Feed
+from maintenance.declare.batch import Batch
 from maintenance.rules import admission
+from maintenance.rules.admission import Ask
+from maintenance.rules.progress import Position
 from maintenance.rules.result import Reason
 from maintenance.run.active import ActiveRun
 from maintenance.run.context import RunContext
-from maintenance.run.endings import RunFailed
-from maintenance.store import clock, ledger
+from maintenance.run.endings import Ending, RunFailed, reason_for
+from maintenance.run.transaction import fenced, unfenced
+from maintenance.store import clock
 
-_FRESH_FOR = 1.0
-_TIDY_PAGE = 500
+_STAYED = (
+    "rows are still in items() after being deleted, as with a soft-delete model. Have items() use a manager that "
+    "really deletes, or define process_page() to call the model's hard delete."
+)
 
 
-def run_batch(work: ActiveRun, run: RunContext, *, asked: bool) -> Reason:
-    """`asked` is true of a forced run or a win, which open a pass whether or not one is due."""
-    batch: Batch = work.task.body()
-    batch.run = run
-    work.mid_pass = work.claim.state.place.open and validate.limits(batch, work.task.limits).resume
+def run_batch(run: ActiveRun, context: RunContext) -> Ending:
+    batch: Batch = run.task.body()
+    batch.run = context
+    run.outputs.mid_pass = run.claim.state.progress.open and validate.limits(batch, run.task.limits).resume
+    # A forced run or a win opens a pass whether or not one is due.
+    scan = run.request.ask is not Ask.IF_DUE or not admission.only_retries(run.task, run.claim.state)
     failure = None
-    with work.unwrapped(), batch.around_run():
+    with unfenced(run), batch.around_run():
         try:
-            loop = _Loop(work, batch)
-            reason = loop.work_through(scan=asked or not admission.only_retries(work.task, work.claim.state))
+            loop = _Loop(run, batch)
+            stop, drained = loop.work(scan=scan)
         except BaseException as error:
             failure = error
             raise
     if failure:  # around_run() swallowed it, but the run did not finish
         raise failure
-    return loop.conclude(reason)
+    return loop.ending(stop, drained=drained)
 
 
 class _Loop:
-    def __init__(self, work: ActiveRun, batch: Batch) -> None:
-        self._work, self._batch = work, batch
-        self._limits = validate.limits(batch, work.task.limits)
-        self._source: Source = FeedSource(batch) if isinstance(batch, Feed) else QuerySetSource(batch)
-        self._steps = Steps(work, batch, self._limits, self._source)
-        self._had_ledger = work.claim.state.retry_at is not None or work.claim.state.quarantined > 0
+    def __init__(self, run: ActiveRun, batch: Batch) -> None:
+        self._run, self._batch = run, batch
+        self._limits = validate.limits(batch, run.task.limits)
+        self._source = sources.of(batch)
+        self._commits = Committer(run, batch, self._source)
+        self._retries = Retries(run, batch, self._limits, self._source, self._commits)
         # Where a page's duration matters it is unknown at first, so pages start small and grow.
-        self._size = 1 if work.knock.pace.page_seconds and self._steps.paged else self._limits.page_size
+        self._size = 1 if run.request.pace.page_seconds and self._commits.paged else self._limits.page_size
         self._moved = False
-        self._drained = False
 
-    def work_through(self, *, scan: bool) -> Reason | None:
-        """Returns the limit that ended the run, or None if nothing is left to do now."""
-        retry_at = self._work.claim.state.retry_at
-        retries = retry_at is not None and retry_at <= clock.now()
-        scanning = scan and self._open_pass()
+    def work(self, *, scan: bool) -> tuple[Reason | None, bool]:
+        """Returns the limit that ended the run, if any, and whether the pass drained."""
+        retry_at = self._run.claim.state.retry_at
+        retrying = retry_at is not None and retry_at <= clock.now()
         # New items and retries each get half of a limited run, so that neither starves the other.
-        stop = self._scan(share=0.5 if retries else 1.0) if scanning else None
-        unfinished = None
-        if retries:
-            stop_retrying = self._retry()
-            if stop:
-                stop = self._scan(share=1.0)
-            else:
-                unfinished = stop_retrying
-        self._drained = scan and stop is None  # retries never hold a pass open
-        stop = stop or unfinished
-        if self._drained and self._steps.place.open:
-            self._steps.close_streak(self._steps.place.streak)
-            self._work.mid_pass = False
-            self._work.heartbeat.check_in(finishing=True)
+        stop = self._scan(share=0.5 if retrying else 1.0) if scan and self._open_pass() else None
+        stop_retrying = self._retry() if retrying else None
+        if stop and retrying:
+            stop = self._scan(share=1.0)
+        drained = scan and stop is None  # retries never hold a pass open
+        if drained and self._commits.progress.open:
+            self._retries.quarantine_spent(self._commits.progress.breaker.failed_in_a_row)
+            self._run.outputs.mid_pass = False
+            self._run.heartbeat.check_in(finishing=True)
             self._batch.on_pass_end()
-        if self._had_ledger and stop is None:
-            self._tidy()
-        return stop
+        if not (stop := stop or stop_retrying):
+            self._retries.drop_departed()
+        return stop, drained
 
-    def conclude(self, stop: Reason | None) -> Reason:
-        work, steps = self._work, self._steps
-        place = steps.place
-        done, failed = work.processed, work.failed
-        if place.open:  # add what earlier runs of the pass did
-            done, failed = done + place.done - place.run_done, failed + place.failed - place.run_failed
-        reason = stop or (Reason.DRAINED if done or failed or work.counters else Reason.NOTHING_TO_DO)
-        if self._drained:
-            work.closed_place = replace(
-                place, open=False, done=0, failed=0, last_size=done + failed or place.last_size, careful=0
-            )
-        if steps.settled and not steps.finished and work.last_error:
-            # The ledger has the rest. Owing the pass again would repeat the items that earlier runs did.
-            work.served = self._drained and done > 0
-            message = f"No item succeeded, out of {steps.settled} tried. Last: {text.describe(work.last_error)}"
-            raise RunFailed(Reason.TOO_MANY_ERRORS, message)
-        if steps.stayed:
-            raise RunFailed(
-                Reason.EXCEPTION,
-                f"{steps.stayed} rows are still in items() after being deleted, as with a soft-delete model. Have "
-                "items() use a manager that really deletes, or define process_page() to call the model's hard delete.",
-            )
-        if self._drained:
-            work.judge(reason, done, failed)
-            if not (done or failed) and self._had_ledger:
-                work.error_rate = None  # passing over failed items says nothing new about the code
-        if work.notices or (self._drained and work.outputs):
-            with work.transaction(publish=self._drained):
-                pass
-        work.served = self._drained
-        return reason
+    def ending(self, stop: Reason | None, *, drained: bool) -> Ending:
+        run, commits = self._run, self._commits
+        progress = commits.progress.counted(run.effects.processed, run.effects.failed)
+        done, failed = progress.counts[:2] if progress.open else (run.effects.processed, run.effects.failed)
+        reason = stop or (Reason.DRAINED if done or failed or run.counters else Reason.NOTHING_TO_DO)
+        closed = progress.closed() if drained else None
+        if commits.settled and not commits.finished and run.last_error:
+            message = f"No item succeeded, out of {commits.settled} tried. Last: {text.describe(run.last_error)}"
+            # The ledger has the rest. If earlier runs of the pass did some items, a new pass would repeat those.
+            return Ending(Reason.TOO_MANY_ERRORS, RunFailed(message), served=drained and done > 0, progress=closed)
+        try:
+            if commits.stayed:
+                raise RunFailed(f"{commits.stayed} {_STAYED}")
+            rate = run.judge(reason, done, failed) if drained else None
+            if run.effects.notices or (drained and run.outputs):
+                with fenced(run, publish=drained):
+                    pass
+        except BaseException as error:
+            return Ending(reason_for(error, run.request.interrupts), error, progress=closed)
+        no_news = self._retries.had_entries and not (done or failed)  # it only passed over failed items
+        return Ending(reason, served=drained, progress=closed, error_rate=None if no_news else rate)
 
     def _open_pass(self) -> bool:
-        place, holder = self._steps.place, self._work.claim.holder
-        careful = self._limits.page_size if place.deaths >= 2 else place.careful
-        if place.open and self._limits.resume and self._source.can_resume(place):
-            if careful != place.careful:
-                self._steps.save(careful=careful)
-            return True
-        if (bounds := self._source.begin(place)) is None:
-            return False
-        self._steps.save(**bounds, open=True, started=holder.opened, nudges=holder.nudges, careful=careful)
+        """Resume the open pass from its cursor, or open a new one. False if there are no items."""
+        stored, owner = self._commits.progress, self._run.claim.owner
+        progress = stored.probing_if_needed(self._limits.page_size)
+        if not (stored.open and self._limits.resume and stored.cursor.order == self._source.order):
+            if (cursor := self._source.begin(stored.cursor)) is None:
+                return False
+            progress = progress.opened(cursor, owner.opened, owner.nudges)
+        if progress != stored:
+            self._commits.save(progress)
         return True
 
     def _scan(self, share: float) -> Reason | None:
-        steps, source = self._steps, self._source
-        while not source.is_at_end(steps.place):
+        commits, source = self._commits, self._source
+        while not source.is_at_end(cursor := commits.progress.cursor):
             if stop := self._limit(share):
                 return stop
-            size = int(min(1 if steps.place.careful and steps.paged else self._size, self._room(share)))
-            if span := self._span(size):
+            probing = commits.progress.probe.items_left and commits.paged
+            size = int(min(1 if probing else self._size, self._room(share)))
+            if not self._retries.may_have_entries and (span := source.span(cursor, size)):
                 self._by_page(span, span.last)
                 continue
             read_at = time.monotonic()
-            if not (items := source.page(steps.place, max(size, 1))):
+            if not (items := source.page(cursor, size)):
                 break
-            last = source.cursor(items[-1])
-            fresh = self._unledgered(items)
-            if not fresh:
-                steps.save(after=last)
+            last = source.position(items[-1])
+            if not (fresh := self._retries.without_entries(items)):
+                commits.save(commits.progress.advanced(last))
                 self._moved = self._moved or self._limits.resume
-            elif steps.paged:
+            elif commits.paged:
                 self._by_page(fresh, last)
             else:
                 self._by_item(fresh, share, read_at)
         return None
 
-    def _span(self, size: int) -> Span | None:
-        """A plain purge need not load its rows, which is most of its cost, unless it has some to leave out."""
-        purger = self._steps.purger
-        return purger.span(self._steps.place, size) if purger and not (self._had_ledger or self._work.failed) else None
-
-    def _by_page(self, items: list[Any] | Span, last: Any) -> None:
-        target, began = self._work.knock.pace.page_seconds, time.monotonic() - self._steps.rested
-        settled = self._steps.finished
+    def _by_page(self, items: Sized, last: Position) -> None:
+        """A page that fails or meets a locked row charges nobody: it is halved until the bad items stand alone."""
+        commits = self._commits
+        began, finished = time.monotonic() - commits.rested, commits.finished
         if isinstance(items, list) and len(items) == 1:
-            self._steps.new_item(items[0], self._source.cursor(items[0]))
+            self._retries.try_new(items[0])
         else:
-            self._steps.page(items, last)
-        if self._steps.finished == settled:
+            self._retries.try_page(items, last)
+        if commits.finished == finished:
             self._size = max(len(items) // 2, 1)
             return
-        took = max(time.monotonic() - self._steps.rested - began, 1e-6)
+        took, target = max(time.monotonic() - commits.rested - began, 1e-6), self._run.request.pace.page_seconds
         fitting = int(len(items) * target / took) if target else math.inf
         self._size = int(max(1, min(self._size * 2, fitting, self._limits.page_size)))
 
     def _by_item(self, items: list[Any], share: float, read_at: float) -> None:
-        perishable = isinstance(self._source, QuerySetSource)
         for index, item in enumerate(items):
-            if index and perishable and time.monotonic() - read_at > _FRESH_FOR:
+            if index and time.monotonic() - read_at > self._source.fresh_for:
                 self._size = min(2 * index, self._limits.page_size)
                 return
             if index and self._limit(share):
                 return
-            self._steps.new_item(item, self._source.cursor(item))
+            self._retries.try_new(item)
         self._size = min(2 * self._size, self._limits.page_size)
 
     def _retry(self) -> Reason | None:
         in_a_row, limit = 0, self._limits.max_consecutive_errors or math.inf
-        while entry := ledger.next_retry(self._work.task.name, self._work.claim.fence):
+        while entry := self._retries.next_due():
             if stop := self._limit(1.0):
                 return stop
-            in_a_row = 0 if self._steps.retry(entry) else in_a_row + 1
+            in_a_row = 0 if self._retries.try_again(entry) else in_a_row + 1
             self._moved = True
-            if self._steps.place.outage and in_a_row >= limit:
+            if self._commits.progress.breaker.outage and in_a_row >= limit:
                 break  # still down: the others can wait
         return None
 
-    def _tidy(self) -> None:
-        """Drop entries whose items have left, a page of the ledger in each run."""
-        entries = ledger.entries(self._work.task.name).exclude(model="").exclude(fence=self._work.claim.fence)
-        page = list(entries.filter(pk__gt=self._steps.place.tidied).order_by("pk")[:_TIDY_PAGE])
-        gone = [entry for entry, item in zip(page, self._source.load(page), strict=True) if item is GONE]
-        tidied = page[-1].pk if len(page) == _TIDY_PAGE else 0
-        if gone or tidied != self._steps.place.tidied:
-            self._steps.drop(gone, tidied=tidied)
-
-    def _unledgered(self, items: list[Any]) -> list[Any]:
-        # Within a run, a ledgered row comes round again only if its ordering column has changed.
-        if not self._had_ledger and not self._work.failed:
-            return items
-        digests = [ledger.digest(self._source.key(self._source.cursor(item))) for item in items]
-        ledgered = ledger.among(self._work.task.name, self._source.model, digests)
-        return [item for item, digest in zip(items, digests, strict=True) if digest not in ledgered]
-
     def _room(self, share: float) -> float:
         most = math.ceil(self._limits.max_items * share) if self._limits.max_items else math.inf
-        stop_after = self._work.knock.stop_after
-        return min(most, math.inf if stop_after is None else stop_after) - self._steps.settled
+        return min(most, self._run.request.pace.most_items) - self._commits.settled
 
     def _limit(self, share: float) -> Reason | None:
         """The exit that has come, if any. The budget waits for one item's progress."""
-        work = self._work
-        work.heartbeat.check_in()
+        run, settled = self._run, self._commits.settled
+        run.heartbeat.check_in()
         if self._room(share) <= 0:
-            return Reason.SHUTDOWN if self._steps.settled == work.knock.stop_after else Reason.MAX_ITEMS
-        spent = work.knock.budget is not None and time.monotonic() - work.began >= work.knock.budget * share
-        return Reason.BUDGET if spent and (self._steps.settled or self._moved) else None
+            return Reason.SHUTDOWN if settled == run.request.pace.most_items else Reason.MAX_ITEMS
+        spent = run.request.budget is not None and time.monotonic() - run.began >= run.request.budget * share
+        return Reason.BUDGET if spent and (settled or self._moved) else None

@@ -1,14 +1,14 @@
 """What a batch would do, found without taking its lock or calling a handler."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import cast
 
 from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.declare import validate
 from maintenance.declare.batch import Feed
-from maintenance.declare.registry import Task
 from maintenance.rules import admission
+from maintenance.rules.options import Task
 from maintenance.rules.state import State
 from maintenance.run.context import RunContext
 from maintenance.store import clock
@@ -29,14 +29,11 @@ def preview(task: Task, state: State) -> Preview:
     facts = {"last_success": state.watermark, "scheduled_for": slot}
     times = {name: clock.to_datetime(moment) if moment else None for name, moment in facts.items()}
     batch.run = cast(RunContext, SimpleNamespace(trigger="command", check_in=lambda: None, **times))
-    limits, rows, place = validate.limits(batch, task.limits), QuerySetSource(batch), state.place
-    if not (place.open and limits.resume and rows.can_resume(place)):
-        if (bounds := rows.begin(place)) is None:
-            return Preview(0)
-        place = replace(place, **bounds)
-        place.after = None
-    ranges = rows.ranges(place)
-    column = rows.ordering.unindexed()
+    limits, source, cursor = validate.limits(batch, task.limits), QuerySetSource(batch), state.progress.cursor
+    resumes = state.progress.open and limits.resume and cursor.order == source.order
+    if (start := cursor if resumes else source.begin(cursor)) is None:
+        return Preview(0)
+    ranges, column = source.ranges(start), source.keyset.unindexed()
     return Preview(
         items=sum(each.count() for each in ranges),
         plan=ranges[-1][: limits.page_size].explain(),

@@ -9,9 +9,9 @@ from django.core.management import call_command, get_commands
 
 from maintenance.contrib.console import Console, capturing
 from maintenance.contrib.defaults import with_defaults
-from maintenance.declare.decorator import TaskOptions, task
+from maintenance.declare.decorator import task
 from maintenance.rules import values
-from maintenance.rules.result import Reason
+from maintenance.rules.options import TaskOptions
 from maintenance.run.context import RunContext
 from maintenance.run.endings import RunFailed
 
@@ -33,14 +33,14 @@ def run_command(command: str, *arguments: object, **options: Unpack[TaskOptions]
                 call_command(name, *words, stdout=printed, stderr=printed, no_color=True)
         except SystemExit as stop:
             if stop.code:
-                raise RunFailed(Reason.EXCEPTION, f"{name} exited with {stop.code}. {printed.last}".strip()) from None
+                raise RunFailed(f"{name} exited with {stop.code}. {printed.last}".strip()) from None
         except EOFError as error:
             if not printed.was_read:
                 raise
             message = f"{name} asked {printed.last!r}, which nobody can answer. Pass its --no-input option."
-            raise RunFailed(Reason.EXCEPTION, message) from error
+            raise RunFailed(message) from error
         finally:
-            run._work.printed = printed.text
+            run._active.printed = printed.text
 
     body.__doc__ = f"Runs `manage.py {shlex.join([name, *words])}`."
     task(**with_defaults(options, f"command.{name}", _DAILY))(body)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from maintenance.declare.decorator import TaskOptions
+from maintenance.rules.options import TaskOptions
 
 
 def with_defaults(options: TaskOptions, name: str, every: float) -> Any:

@@ -13,8 +13,9 @@ from django.utils import timezone
 
 from maintenance.contrib.defaults import with_defaults
 from maintenance.declare.batch import Purge
-from maintenance.declare.decorator import TaskOptions, task
+from maintenance.declare.decorator import task
 from maintenance.rules import values, words
+from maintenance.rules.options import TaskOptions
 from maintenance.store import clock
 
 _HOURLY = 3600

@@ -1,36 +1,21 @@
-"""The classes that a batch extends, and the exceptions that end its run."""
+"""The classes that a batch extends."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
+from maintenance.rules.options import Limits
+
+if TYPE_CHECKING:  # models cannot be imported while Django is still listing its apps
     from django.db.models import QuerySet
 
     from maintenance.run.context import RunContext
 
 
-class StopBatch(Exception):
-    """Ends the run quietly, to go on in 30 seconds or more. The item is not charged."""
-
-
-class RetryLater(Exception):
-    """A known outage: the run fails and backs off. The item is not charged."""
-
-
-class Batch:
+class Batch(Limits):
     """Work on many rows. Define `items` and one of `process` and `process_page`."""
 
     order_by: str | Sequence[str] | None = None
-    page_size: int = 500
-    resume: bool = True
-    max_items: int | None = None
-    max_consecutive_errors: int | None = 10
-    max_attempts: int | None = 5
-    retry_delay: timedelta | float = timedelta(minutes=1)
-    quarantine_after: timedelta | float | None = None
-
     run: "RunContext"
 
     def items(self) -> "QuerySet[Any]":

@@ -3,39 +3,18 @@
 import hashlib
 import re
 import sys
-from collections.abc import Callable, Sequence
-from datetime import timedelta
+from collections.abc import Callable
 from pathlib import Path
 from types import CodeType
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypeVar, Unpack, overload
 
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 
 from maintenance.declare import registry, validate
-from maintenance.rules.expect import Expect
+from maintenance.rules.options import OPTIONS, TaskOptions
 
 Body = TypeVar("Body", bound=Callable[..., Any])
-
-
-class TaskOptions(TypedDict, total=False):
-    name: str
-    probability: float
-    paths: str | Sequence[str | re.Pattern[str]] | None
-    cooldown: timedelta | float | None
-    at_least_every: timedelta | float | None
-    cron: str | None
-    timezone: str | None
-    heavy: bool
-    cluster: str | None
-    when: Callable[..., object] | None
-    budget: timedelta | float
-    lease: timedelta | float
-    timeout: timedelta | float | None
-    lock: bool
-    atomic: bool
-    expect: Expect | None
-    alert_after: int
 
 
 @overload
@@ -56,7 +35,7 @@ def task(body: Any = None, /, **options: Unpack[TaskOptions]) -> Any:
         try:
             validate.name(name)
             validate.body(body)
-            parsed = validate.parsed(given, validate.OPTIONS)
+            parsed = validate.parsed(given, OPTIONS)
             registry.add(
                 registry.Declaration(name=name, body=body, options=parsed, origin=origin, line=line, code=code_of(file))
             )

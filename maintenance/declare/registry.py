@@ -1,7 +1,7 @@
 """Every declared task, with the TASKS setting applied."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from types import CodeType
 from typing import Any
@@ -11,10 +11,10 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 
-from maintenance import conf
+from maintenance import conf, queues
 from maintenance.declare import validate
 from maintenance.rules import values
-from maintenance.rules.options import WATCHDOG, Options
+from maintenance.rules.options import LIMITS, OPTIONS, WATCHDOG, Task
 
 
 class UnknownTask(LookupError):
@@ -33,13 +33,6 @@ class Declaration:
     @property
     def file(self) -> str:
         return self.origin.co_filename
-
-
-@dataclass(frozen=True, kw_only=True)
-class Task(Options):
-    body: Any
-    file: str
-    limits: Mapping[str, Any] = field(default_factory=dict)  # batch attributes set through TASKS
 
 
 declared: dict[str, Declaration] = {}
@@ -102,20 +95,19 @@ def _resolve() -> tuple[dict[str, Task], list[str]]:
 
 def _build(each: Declaration, overrides: Mapping[str, Any]) -> Task:
     is_batch = isinstance(each.body, type)
-    parsers = validate.OPTIONS | (validate.LIMITS if is_batch else {})
+    parsers = OPTIONS | (LIMITS if is_batch else {})
     given = {"atomic": is_batch, **each.options, **validate.parsed(overrides, parsers, from_text=True)}
     given["timezone"] = given.get("timezone") or settings.TIME_ZONE or "UTC"
-    given["cluster"] = given.get("cluster") or conf.default_cluster()
-    limits = {key: given.pop(key) for key in validate.LIMITS if key in given}
+    given["cluster"] = given.get("cluster") or queues.get().default_cluster()
+    limits = {key: given.pop(key) for key in LIMITS if key in given}
     task = Task(
         name=each.name,
         body=each.body,
         file=each.file,
         code=each.code,
         release=conf.get().RELEASE,
-        is_batch=is_batch,
         limits=limits,
         **given,
     )
-    validate.together(task, each.body)
+    validate.together(task)
     return task

@@ -6,56 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from maintenance.declare.batch import Batch, Feed, defines
-from maintenance.rules import calendar, values
-from maintenance.rules.expect import Expect, accepts
-from maintenance.rules.options import Limits, Options
-
-
-def _expect(value: Any) -> Expect:
-    if not isinstance(value, Expect):
-        raise ValueError("must be an Expect, such as Expect(at_least=1)")
-    return value
-
-
-def _predicate(value: Any) -> Any:
-    if inspect.iscoroutinefunction(values.function(value)) or not _takes_run_or_nothing(value):
-        raise ValueError("must be a plain function that takes nothing or a run")
-    return value
-
-
-def _paths(value: Any) -> Any:
-    if not (compiled := values.patterns(value)):
-        raise ValueError("would match no request: leave it out to match them all")
-    return compiled
-
-
-OPTIONS: dict[str, values.Parser] = {
-    "probability": values.fraction,
-    "paths": values.optional(_paths),
-    "cooldown": values.optional(values.seconds),
-    "at_least_every": values.optional(values.positive_seconds),
-    "cron": values.optional(calendar.expression),
-    "timezone": values.optional(calendar.zone),
-    "heavy": values.flag,
-    "cluster": values.optional(values.word),
-    "when": values.optional(_predicate),
-    "budget": values.positive_seconds,
-    "lease": values.positive_seconds,
-    "timeout": values.optional(values.positive_seconds),
-    "lock": values.flag,
-    "atomic": values.flag,
-    "expect": values.optional(_expect),
-    "alert_after": values.positive_count,
-}
-LIMITS: dict[str, values.Parser] = {
-    "page_size": values.positive_count,
-    "resume": values.flag,
-    "max_items": values.optional(values.positive_count),
-    "max_consecutive_errors": values.optional(values.positive_count),
-    "max_attempts": values.optional(values.positive_count),
-    "retry_delay": values.seconds,
-    "quarantine_after": values.optional(values.positive_seconds),
-}
+from maintenance.rules import values
+from maintenance.rules.expect import accepts, takes_run_or_nothing
+from maintenance.rules.options import LIMITS, Limits, Task
 
 
 def parsed(
@@ -74,7 +27,9 @@ def parsed(
 
 
 def limits(batch: Batch | type[Batch], overrides: Mapping[str, Any]) -> Limits:
-    return Limits(**{**parsed({key: getattr(batch, key) for key in LIMITS}, LIMITS), **overrides})
+    checked = Limits()
+    vars(checked).update(parsed({key: getattr(batch, key) for key in LIMITS}, LIMITS), **overrides)
+    return checked
 
 
 def name(value: object) -> None:
@@ -87,14 +42,14 @@ def body(value: Any) -> None:
         _batch(value)
     elif inspect.isgeneratorfunction(value) or inspect.isasyncgenfunction(value):
         raise ValueError("a generator's code would never run. Return a count, or write a Batch.")
-    elif not _takes_run_or_nothing(value):
+    elif not takes_run_or_nothing(value):
         raise ValueError("a task's function takes nothing, or one argument for the run. Remove the others.")
 
 
-def together(task: Options, value: Any) -> None:
+def together(task: Task) -> None:
     if task.is_batch and not task.lock:
         raise ValueError("a batch needs its lock to guard its cursor. Remove lock=False.")
-    if task.atomic and inspect.iscoroutinefunction(value):
+    if task.atomic and inspect.iscoroutinefunction(task.body):
         raise ValueError("Django has no async transactions. Remove atomic=True, or make the function sync.")
 
 
@@ -116,7 +71,3 @@ def _batch(batch: type) -> None:
         raise ValueError("its __init__ must take no arguments.")
     if not limits(batch, {}).resume and issubclass(batch, Feed):
         raise ValueError("a feed's cursor never rewinds. Remove resume = False.")
-
-
-def _takes_run_or_nothing(function: Any) -> bool:
-    return accepts(function) or accepts(function, None)

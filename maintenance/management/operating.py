@@ -37,7 +37,7 @@ def retry(terminal: Terminal, options: dict[str, Any]) -> Exit:
     if keys := options["keys"]:
         # By digest for the exact key, or by the escaped form that `status` prints.
         found = {
-            key: [entry.pk for entry in entries.filter(digest=ledger.digest(key)) or entries.filter(key=text.line(key))]
+            key: [entry.pk for entry in entries.filter(digest=text.digest(key)) or entries.filter(key=text.line(key))]
             for key in keys
         }
         if missing := [key for key, ids in found.items() if not ids]:
@@ -45,7 +45,7 @@ def retry(terminal: Terminal, options: dict[str, Any]) -> Exit:
         entries = entries.filter(pk__in=[pk for ids in found.values() for pk in ids])
     else:
         entries = entries.filter(retry_at__isnull=True)
-    released = ledger.release(entries)
+    released = ledger.retry_now(entries)
     terminal.data([{"name": name, "released": released}])
     terminal.say(f"{name}: {released} released, to be tried in its next run")
     return Exit.FINE

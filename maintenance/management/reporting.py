@@ -20,22 +20,24 @@ _LINES_SHOWN = 20
 
 def status(terminal: Terminal, options: dict[str, Any]) -> Exit:
     task = registry.get(options["name"]) if options["name"] else None
-    now = report.build()
+    snapshot = report.build()
     if task:
-        terminal.data([_one_task(terminal, now.tasks[task.name])])
+        terminal.data([_one_task(terminal, snapshot.tasks[task.name])])
         return Exit.FINE
-    terminal.data([_summary(each) for each in now.tasks.values()])
+    terminal.data([_summary(each) for each in snapshot.tasks.values()])
     header = ("TASK", "HEALTH", "LAST RUN", "RESULT", "LAST SUCCESS", "RUNS", "FAILURES", "PROCESSED")
     rows = []
-    for name, each in now.tasks.items():
+    for name, each in snapshot.tasks.items():
         state = each.state
         result = "running" if state.running else state.last_status or "-"
-        last_run, last_success = (words.relative(moment, now.now) for moment in (state.last_run, state.last_success))
+        last_run, last_success = (
+            words.relative(moment, snapshot.now) for moment in (state.last_run, state.last_success)
+        )
         rows.append((name, each.health, last_run, result, last_success, state.runs, state.failures, state.processed))
     terminal.table(header, rows)
-    notes = [problem.why for problem in now.site_problems]
-    notes += [f"{name}: {each.why}" for name, each in now.tasks.items() if each.unwell or each.no_worker]
-    if list(now.tasks) == [WATCHDOG]:
+    notes = [problem.why for problem in snapshot.site_problems]
+    notes += [f"{name}: {each.why}" for name, each in snapshot.tasks.items() if each.unwell or each.no_worker]
+    if list(snapshot.tasks) == [WATCHDOG]:
         notes.append("This site declares no task. Tasks go in the maintenance_tasks.py of an app in INSTALLED_APPS.")
     for line in ["", *notes] if notes else []:
         terminal.say(line)
@@ -43,9 +45,11 @@ def status(terminal: Terminal, options: dict[str, Any]) -> Exit:
 
 
 def check(terminal: Terminal, options: dict[str, Any]) -> Exit:
-    now = report.build(probe=True, create=True)
-    found = [{"name": "", "health": problem.kind, "why": problem.why} for problem in now.site_problems]
-    found += [{"name": name, "health": each.health, "why": each.why} for name, each in now.tasks.items() if each.unwell]
+    snapshot = report.build(probe=True, create=True)
+    found = [{"name": "", "health": problem.kind, "why": problem.why} for problem in snapshot.site_problems]
+    found += [
+        {"name": name, "health": each.health, "why": each.why} for name, each in snapshot.tasks.items() if each.unwell
+    ]
     terminal.data(found)
     for problem in found:
         terminal.say(f"{problem['name'] or 'site'}: {problem['health']}. {problem['why']}")
@@ -72,12 +76,12 @@ def verify(terminal: Terminal, options: dict[str, Any]) -> Exit:
 
 
 def simulate(terminal: Terminal, options: dict[str, Any]) -> Exit:
-    now, data, rows = report.build(), [], []
-    for name, each in now.tasks.items():
+    snapshot, data, rows = report.build(), [], []
+    for name, each in snapshot.tasks.items():
         hours = each.state.tallies.hours.values()
         runs = sum(hour[0] for hour in hours)
         duration = sum(hour[3] for hour in hours) / runs if runs else each.state.last_duration
-        seen = forecast(each.task, options["rps"], duration, now.now, Random(0))
+        seen = forecast(each.task, options["rps"], duration, snapshot.now, Random(0))
         data.append({"name": name, "duration": duration, **asdict(seen)})
         gaps = (words.span(gap) if gap else "-" for gap in (seen.usual_gap, seen.p99_gap))
         measured = words.span(duration) if each.state.runs else "never run"
@@ -126,7 +130,9 @@ def _one_task(terminal: Terminal, each: TaskReport) -> dict[str, Any]:
         "Last success": ago(state.last_success),
         "Last error": state.last_error,
         "Totals": f"{state.runs} run{'s' * (state.runs != 1)}, {state.failures} failed, {state.processed} processed",
-        "Open pass": f"{state.place.done} done, {state.place.failed} failed" if state.place.open else "",
+        "Open pass": f"{state.progress.counts.done} done, {state.progress.counts.failed} failed"
+        if state.progress.open
+        else "",
         "Code": task.version,
     }
     for label, value in lines.items():

@@ -9,27 +9,31 @@ from typing import Any
 
 from tqdm import tqdm
 
-from maintenance import conf, operations, runner, text
+from maintenance import compat, operations, queues, runner, text
 from maintenance.batch.preview import Preview, preview
-from maintenance.declare.registry import Task
 from maintenance.management.terminal import Exit, Terminal, chosen, usage
 from maintenance.rules import admission
+from maintenance.rules.admission import Ask, Trigger, Wait
+from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result, Status
-from maintenance.run.request import RunRequest, Trigger
+from maintenance.run.request import RunRequest
 from maintenance.store import controls, jobs
 from maintenance.triggers import cluster
+
+_OBSTACLES: dict[Wait | None, str] = {Wait.PAUSED: "paused", Wait.RUNNING: "locked"}
 
 
 def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
     named, only_due = bool(options["names"]), options["due"]
     tasks = chosen(options["names"], options["all"] or (only_due and not named), "--all or --due")
+    ask = Ask.IF_DUE if only_due else Ask.FORCED if named else Ask.FORCED_UNLESS_PAUSED
     if only_due:
         known = jobs.read_all(create=[task.name for task in tasks])
         if not options["dry_run"]:
             known = {task.name: runner.reap(task, known[task.name]) for task in tasks}
-        tasks = [task for task in tasks if admission.may_start(task, known[task.name])]
+        tasks = [task for task in tasks if admission.decide(task, known[task.name]).starts]
     if options["dry_run"]:
-        return _dry_run(terminal, tasks, named)
+        return _dry_run(terminal, tasks, ask)
     if options["queue"]:
         if options["budget"] is not None:
             raise usage("--budget does not apply with --queue: a worker's slices follow the cluster's timeout.")
@@ -40,15 +44,8 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
         with _terminate_as_interrupt():
             for task in tasks:
                 with _progress(terminal, task) as advance:
-                    forced = not only_due
-                    knock = RunRequest(
-                        trigger=Trigger.COMMAND,
-                        forced=forced,
-                        past_pause=forced and named,
-                        budget=options["budget"],
-                        on_progress=advance,
-                    )
-                    results[task.name] = operations.run_here(task, knock)
+                    request = RunRequest(Trigger.COMMAND, ask, budget=options["budget"], on_progress=advance)
+                    results[task.name] = operations.run_here(task, request)
                 _summarise(terminal, task.name, results[task.name], only_due)
     except KeyboardInterrupt:
         terminal.warn("Interrupted. The lock is free, and a batch will go on from where it stopped.")
@@ -78,10 +75,9 @@ def _summarise(terminal: Terminal, name: str, result: Result, only_due: bool) ->
 
 
 def _queue(terminal: Terminal, tasks: list[Task], *, named: bool, force: bool) -> Exit:
-    if unqueueable := [task.name for task in tasks if conf.cluster(task.cluster) is None]:
-        raise usage(
-            f'{unqueueable[0]} cannot be queued. Add "django_q" to INSTALLED_APPS, and set Q_CLUSTER without sync.'
-        )
+    for task in tasks:
+        if why := queues.get().why_unusable(task.cluster):
+            raise usage(f"{task.name} cannot be queued: {why}")
     rows = []
     for task in tasks:
         if not named and jobs.read(task.name).paused:
@@ -99,11 +95,11 @@ def _queue(terminal: Terminal, tasks: list[Task], *, named: bool, force: bool) -
     return Exit.FINE
 
 
-def _dry_run(terminal: Terminal, tasks: list[Task], named: bool) -> Exit:
+def _dry_run(terminal: Terminal, tasks: list[Task], ask: Ask) -> Exit:
     rows, code = [], Exit.FINE
     for task in tasks:
         state = jobs.read(task.name)
-        obstacle = "paused" if state.paused and not named else "locked" if state.running else ""
+        obstacle = _OBSTACLES.get(admission.decide(task, state, ask).wait)
         seen, error = Preview(), ""
         try:
             seen = preview(task, state)
@@ -128,7 +124,7 @@ def _progress(terminal: Terminal, task: Task) -> Iterator[Callable[[int], object
     total = None
     with suppress(Exception):  # the run itself will report it
         total = preview(task, jobs.read(task.name)).items
-    with tqdm(total=total, desc=task.name, unit=" items", leave=False, file=terminal.stdout._out) as bar:
+    with tqdm(total=total, desc=task.name, unit=" items", leave=False, file=compat.raw_stream(terminal.stdout)) as bar:
         yield bar.update
 
 

@@ -10,7 +10,7 @@ from django.core.management.base import BaseCommand, CommandError
 
 from maintenance import text
 from maintenance.declare import registry
-from maintenance.declare.registry import Task
+from maintenance.rules.options import Task
 
 
 class Exit(IntEnum):

@@ -1,12 +1,75 @@
-"""When a task is due, and when it may start."""
+"""Whether a task may start now, or until when it waits and why. Everything that needs to know asks `decide`."""
 
 import math
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
+from typing import NamedTuple
 
 from maintenance.rules import calendar
-from maintenance.rules.options import Options
+from maintenance.rules.options import Task
 from maintenance.rules.result import Reason
 from maintenance.rules.state import State
+
+RECHECK_RUNNING = 1.0
+
+
+class Trigger(StrEnum):
+    REQUEST = "request"
+    SCHEDULE = "schedule"  # a worker
+    COMMAND = "command"
+    MANUAL = "manual"  # run_now(), or a forced run that was stored for later
+
+
+class Ask(Enum):
+    """Why a run is asked for."""
+
+    IF_DUE = auto()
+    WON = auto()  # a request won the dice, so it need not be due
+    FORCED_UNLESS_PAUSED = auto()  # as by `run --all`
+    FORCED = auto()
+
+    @property
+    def forced(self) -> bool:
+        return self in (Ask.FORCED_UNLESS_PAUSED, Ask.FORCED)
+
+
+class Wait(Enum):
+    PAUSED = auto()
+    RUNNING = auto()
+    BACKOFF = auto()
+    QUEUED = auto()
+    COOLDOWN = auto()
+    NOT_DUE = auto()
+
+
+class Decision(NamedTuple):
+    wait: Wait | None  # None: start
+    at: float  # from when it may start, which is in the past if it may now
+
+    @property
+    def starts(self) -> bool:
+        return self.wait is None
+
+
+def decide(task: Task, state: State, ask: Ask = Ask.IF_DUE, trigger: Trigger | None = None) -> Decision:
+    now, found = state.now, causes(task, state)
+    if state.paused and ask is not Ask.FORCED and not state.forced:
+        return Decision(Wait.PAUSED, math.inf)
+    # A back-off binds only code that has itself failed, so a fix runs at once.
+    backoff = state.backoff_until if state.tallies.versions.get(task.version, {}).get("waits") else 0.0
+    if ask.forced or state.forced:
+        at, backoff = found.get(Cause.FORCED, now), 0.0
+    else:
+        starts = [_after_cooldown(state, cause, found, trigger) for cause in found]
+        at = max(backoff, min([*starts, state.cooldown_until if ask is Ask.WON else math.inf]))
+    # A request leaves the task to the worker that its message is for.
+    queued = state.queued_until if trigger is Trigger.REQUEST and not ask.forced else 0.0
+    if state.running:
+        return Decision(Wait.RUNNING, max(at, queued, now + RECHECK_RUNNING))
+    if (at := max(at, queued)) <= now:
+        return Decision(None, at)
+    wanted = ask is Ask.WON or min(found.values(), default=math.inf) <= now
+    holds = {Wait.BACKOFF: backoff, Wait.QUEUED: queued, Wait.COOLDOWN: state.cooldown_until if wanted else 0.0}
+    return Decision(next((wait for wait, until in holds.items() if until > now), Wait.NOT_DUE), at)
 
 
 class Cause(StrEnum):
@@ -18,15 +81,15 @@ class Cause(StrEnum):
     INTERVAL = "interval"
 
 
-def causes(task: Options, state: State) -> dict[Cause, float]:
+def causes(task: Task, state: State) -> dict[Cause, float]:
     """Everything that makes the task due, each with its time, which may lie ahead."""
     found: dict[Cause, float] = {}
     if state.forced:
         found[Cause.FORCED] = min(state.forced_at, state.now)
     if state.nudges > state.nudges_served:
         found[Cause.NUDGE] = min(state.nudged_at, state.now)
-    if task.is_batch and state.place.open:
-        found[Cause.PASS] = min(state.place.started, state.now)
+    if task.is_batch and state.progress.open:
+        found[Cause.PASS] = min(state.progress.started, state.now)
     if task.is_batch and state.retry_at is not None:
         found[Cause.RETRY] = state.retry_at
     if task.cron:
@@ -37,53 +100,27 @@ def causes(task: Options, state: State) -> dict[Cause, float]:
     return found
 
 
-def due_at(task: Options, state: State) -> float:
+def due_at(task: Task, state: State) -> float:
     return min(causes(task, state).values(), default=math.inf)
 
 
-def waits_until(task: Options, state: State) -> float:
-    """The end of the back-off. It binds only code that has itself failed, so a fix runs at once."""
-    binds = state.tallies.versions.get(task.version, {}).get("waits")
-    return state.wait_until if binds else 0.0
+def _after_cooldown(state: State, cause: Cause, found: dict[Cause, float], trigger: Trigger | None) -> float:
+    """The cooldown holds back repeats. A new slot or interval, and a worker's next slice, do not wait for it."""
+    next_slice = trigger is Trigger.SCHEDULE and state.last_reason == Reason.BUDGET
+    new_slot = cause is Cause.CRON and state.slot is None and Cause.PASS not in found
+    new_interval = cause is Cause.INTERVAL and (state.last_run or 0.0) < found[cause]
+    return found[cause] if next_slice or new_slot or new_interval else max(found[cause], state.cooldown_until)
 
 
-def win_at(task: Options, state: State) -> float:
-    """From when a win of the dice may start the task."""
-    return math.inf if state.paused else max(state.rest_until, waits_until(task, state))
-
-
-def start_at(task: Options, state: State, *, worker: bool = False) -> float:
-    """From when an automatic trigger starts the task without a win."""
-    found = causes(task, state)
-    if Cause.FORCED in found:
-        return found[Cause.FORCED]
-    if state.paused:
-        return math.inf
-    next_slice = worker and state.last_reason == Reason.BUDGET
-    starts = [math.inf]
-    for cause, at in found.items():
-        first_for_slot = cause is Cause.CRON and state.slot is None and Cause.PASS not in found
-        first_for_interval = cause is Cause.INTERVAL and (state.last_run or 0.0) < at
-        rested = 0.0 if next_slice or first_for_slot or first_for_interval else state.rest_until
-        starts.append(max(at, rested, waits_until(task, state)))
-    return min(starts)
-
-
-def may_start(task: Options, state: State, *, won: bool = False, worker: bool = False) -> bool:
-    if state.running:
-        return False
-    return start_at(task, state, worker=worker) <= state.now or (won and win_at(task, state) <= state.now)
-
-
-def only_retries(task: Options, state: State) -> bool:
+def only_retries(task: Task, state: State) -> bool:
     """Whether nothing but an item's retry is due. That alone must not open a pass over every row."""
     return [cause for cause, at in causes(task, state).items() if at <= state.now] == [Cause.RETRY]
 
 
-def owed_slot(task: Options, state: State) -> float | None:
+def owed_slot(task: Task, state: State) -> float | None:
     """The cron slot that a run starting now serves: the same one until it succeeds."""
     if not task.cron:
         return None
-    if state.slot or (task.is_batch and state.place.open):
+    if state.slot or (task.is_batch and state.progress.open):
         return state.slot
     return calendar.latest_slot(task.cron, task.timezone, state.calendar_at or state.first_seen, state.now)

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -75,6 +76,10 @@ def accepts(function: Callable[..., object], *arguments: object) -> bool:
     except (TypeError, ValueError):
         return False
     return True
+
+
+def takes_run_or_nothing(function: Any) -> bool:
+    return accepts(function) or accepts(function, None)
 
 
 def parameters(function: Callable[..., object]) -> list[inspect.Parameter]:

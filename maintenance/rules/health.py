@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from maintenance.rules import admission, expect
-from maintenance.rules.options import Options
+from maintenance.rules.options import Task
 from maintenance.rules.result import Reason
 from maintenance.rules.state import State
 from maintenance.rules.words import span
@@ -39,7 +39,7 @@ class HealthContext:
     stale: str = ""  # a process that runs old code
 
 
-def problems(task: Options, state: State, around: HealthContext) -> dict[Health, str]:
+def problems(task: Task, state: State, around: HealthContext) -> dict[Health, str]:
     """Every problem that holds, in order of precedence, each with its sentence."""
     found = {
         Health.STUCK: _stuck(task, state),
@@ -52,15 +52,15 @@ def problems(task: Options, state: State, around: HealthContext) -> dict[Health,
     return {health: why for health, why in found.items() if why}
 
 
-def verdict(task: Options, state: State) -> str:
+def verdict(task: Task, state: State) -> str:
     """How the code that this process has loaded has fared: passed, pending or failed."""
     stored = str(state.tallies.versions.get(task.version, {}).get("verdict", "pending"))
-    held_back = state.place.open and state.last_reason == Reason.CONDITION
+    held_back = state.progress.open and state.last_reason == Reason.CONDITION
     unfinished = task.is_batch and (held_back or state.retry_at is not None or state.quarantined)
     return "pending" if stored == "passed" and unfinished else stored
 
 
-def _stuck(task: Options, state: State) -> str:
+def _stuck(task: Task, state: State) -> str:
     if not state.hung and not (state.running and state.beat_hung):
         return ""
     message = _(
@@ -69,20 +69,20 @@ def _stuck(task: Options, state: State) -> str:
     return message % {"span": span(task.timeout or 0)}
 
 
-def _failing(task: Options, state: State) -> str:
-    if state.streak < task.alert_after:
+def _failing(task: Task, state: State) -> str:
+    if state.failures_in_a_row < task.alert_after:
         return ""
     message = ngettext(
         "The last run failed: %(error)s. Fix the cause, then run it to clear this.",
         "%(n)d runs in a row have failed, the last with: %(error)s. Fix the cause, then run it to clear this.",
-        state.streak,
+        state.failures_in_a_row,
     )
-    return message % {"n": state.streak, "error": state.last_error.rstrip(".")}
+    return message % {"n": state.failures_in_a_row, "error": state.last_error.rstrip(".")}
 
 
-def _overdue(task: Options, state: State, around: HealthContext) -> str:
+def _overdue(task: Task, state: State, around: HealthContext) -> str:
     only_dice = task.probability and not (task.at_least_every or task.cron or around.no_worker)
-    since = max(admission.start_at(task, state), state.last_end, state.resumed_at)
+    since = max(admission.decide(task, state).at, state.last_end, state.resumed_at)
     if only_dice or state.running or math.isinf(since) or state.now - since < GRACE:
         return ""
     late = {"span": span(state.now - since), "why": around.no_worker}
@@ -95,7 +95,7 @@ def _overdue(task: Options, state: State, around: HealthContext) -> str:
     )
 
 
-def _no_output(task: Options, state: State) -> str:
+def _no_output(task: Task, state: State) -> str:
     window = expect.window(task.expect)
     # A window counts only if it was watched throughout: not paused, and with `within` already declared.
     watched_since = max(state.first_seen, state.resumed_at, state.tallies.unwatched_until)
@@ -110,7 +110,7 @@ def _no_output(task: Options, state: State) -> str:
     return message % {"total": total, "span": span(window), "least": task.expect.at_least}
 
 
-def _quarantined(task: Options, state: State) -> str:
+def _quarantined(task: Task, state: State) -> str:
     if not state.quarantined:
         return ""
     message = ngettext(

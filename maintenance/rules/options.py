@@ -1,16 +1,84 @@
-"""A task's options, as the rules see them. Durations are seconds."""
+"""A task's options and a batch's limits. Each is declared once, with the parser that checks it."""
 
+import inspect
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Annotated, Any, TypedDict
 
-from maintenance.rules.expect import Expect
+from maintenance.rules import calendar, values
+from maintenance.rules.expect import Expect, takes_run_or_nothing
+from maintenance.rules.values import optional
 
 WATCHDOG = "maintenance.watchdog"
 
+Duration = timedelta | float
+
+
+def _expect(value: Any) -> Expect:
+    if not isinstance(value, Expect):
+        raise ValueError("must be an Expect, such as Expect(at_least=1)")
+    return value
+
+
+def _predicate(value: Any) -> Any:
+    if inspect.iscoroutinefunction(values.function(value)) or not takes_run_or_nothing(value):
+        raise ValueError("must be a plain function that takes nothing or a run")
+    return value
+
+
+def _paths(value: Any) -> Any:
+    if not (compiled := values.patterns(value)):
+        raise ValueError("would match no request: leave it out to match them all")
+    return compiled
+
+
+class TaskOptions(TypedDict, total=False):
+    """What @task takes."""
+
+    name: str
+    probability: Annotated[float, values.fraction]
+    paths: Annotated[str | Sequence[str | re.Pattern[str]] | None, optional(_paths)]
+    cooldown: Annotated[Duration | None, optional(values.seconds)]
+    at_least_every: Annotated[Duration | None, optional(values.positive_seconds)]
+    cron: Annotated[str | None, optional(calendar.expression)]
+    timezone: Annotated[str | None, optional(calendar.zone)]
+    heavy: Annotated[bool, values.flag]
+    cluster: Annotated[str | None, optional(values.word)]
+    when: Annotated[Callable[..., object] | None, optional(_predicate)]
+    budget: Annotated[Duration, values.positive_seconds]
+    lease: Annotated[Duration, values.positive_seconds]
+    timeout: Annotated[Duration | None, optional(values.positive_seconds)]
+    lock: Annotated[bool, values.flag]
+    atomic: Annotated[bool, values.flag]
+    expect: Annotated[Expect | None, optional(_expect)]
+    alert_after: Annotated[int, values.positive_count]
+
+
+class Limits:
+    """The attributes of a Batch."""
+
+    page_size: Annotated[int, values.positive_count] = 500
+    resume: Annotated[bool, values.flag] = True
+    max_items: Annotated[int | None, optional(values.positive_count)] = None
+    max_consecutive_errors: Annotated[int | None, optional(values.positive_count)] = 10
+    max_attempts: Annotated[int | None, optional(values.positive_count)] = 5
+    retry_delay: Annotated[Duration, values.seconds] = timedelta(minutes=1)
+    quarantine_after: Annotated[Duration | None, optional(values.positive_seconds)] = None
+
+
+def _parsers(declaration: type) -> dict[str, values.Parser]:
+    return {name: hint.__metadata__[0] for name, hint in declaration.__annotations__.items() if name != "name"}
+
+
+OPTIONS, LIMITS = _parsers(TaskOptions), _parsers(Limits)
+
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Task:
+    """A declared task, with its options parsed and TASKS applied. Durations are seconds."""
+
     name: str
     probability: float = 0.0
     paths: tuple[re.Pattern[str], ...] | None = None
@@ -29,9 +97,15 @@ class Options:
     expect: Expect | None = None
     alert_after: int = 3
 
-    is_batch: bool = False
-    code: str = ""  # a hash of the task's module as it was loaded
+    body: Any = None  # the function, or the Batch class
+    limits: Mapping[str, Any] = field(default_factory=dict)  # batch attributes set through TASKS
+    file: str = ""
+    code: str = ""  # a hash of that file as it was loaded
     release: str = ""
+
+    @property
+    def is_batch(self) -> bool:
+        return isinstance(self.body, type)
 
     @property
     def version(self) -> str:
@@ -39,16 +113,3 @@ class Options:
 
     def rolls_on(self, path: str) -> bool:
         return self.paths is None or any(pattern.search(path) for pattern in self.paths)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Limits:
-    """A batch's attributes, parsed."""
-
-    page_size: int
-    resume: bool
-    max_items: int | None
-    max_consecutive_errors: int | None
-    max_attempts: int | None
-    retry_delay: float
-    quarantine_after: float | None

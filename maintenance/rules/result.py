@@ -55,3 +55,11 @@ def status_of(reason: Reason) -> Status:
             return Status.PARTIAL
         case _:
             return Status.FAILED
+
+
+class StopBatch(Exception):
+    """Ends the run quietly, to go on in 30 seconds or more. The item is not charged."""
+
+
+class RetryLater(Exception):
+    """A known outage: the run fails and backs off. The item is not charged."""

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from maintenance.rules import expect, waits
-from maintenance.rules.options import Options
+from maintenance.rules.options import Task
+from maintenance.rules.progress import Progress
 from maintenance.rules.result import Reason, Result, Status
-from maintenance.rules.state import Place, RunOwner, State, Tallies
+from maintenance.rules.state import RunOwner, State, Tallies
 
 HOURS_KEPT = 48
 COUNTERS_KEPT = 50
@@ -23,91 +24,84 @@ class Outcome:
     output: str = ""
     counters: dict[str, float] = field(default_factory=dict)
     served: bool = False  # the work that was asked for is done: the slot, the nudges, the interval
-    place: Place | None = None  # set when a pass closes
+    progress: Progress | None = None  # set when a pass closes
     error_rate: float | None = None  # of the whole function run or pass, once that is finished
     hung: bool = False  # its thread is still inside the body
 
 
-def served(holder: RunOwner, now: float) -> dict[str, Any]:
-    return {"slot": None, "calendar_at": holder.slot or holder.opened, "nudges_served": holder.nudges, "served_at": now}
+def served(owner: RunOwner, now: float) -> dict[str, Any]:
+    return {"slot": None, "calendar_at": owner.slot or owner.opened, "nudges_served": owner.nudges, "served_at": now}
 
 
-def settle(task: Options, state: State, holder: RunOwner, outcome: Outcome, now: float, jitter: float) -> State:
+def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: float, jitter: float) -> State:
     """The state after this run. The fencing number rises, so nothing more of the run can land."""
     result = outcome.result
     failed = result.status is Status.FAILED
+    died = task.is_batch and result.reason in (Reason.ABANDONED, Reason.TIMEOUT)
     new = replace(
         state,
         now=now,
         fence=state.fence + 1,
         lease_until=None,
-        holder=None,
+        owner=None,
         hung=outcome.hung,
-        place=_place_after(task, state, outcome),
-        last_run=holder.started,
+        progress=(outcome.progress or state.progress).run_ended(died=died),
+        last_run=owner.started,
         last_duration=outcome.duration,
         last_status=result.status.value,
         last_reason=result.reason.value,
         last_error=result.error or state.last_error,
-        streak=_streak_after(state, result),
+        failures_in_a_row=_failures_in_a_row(state, result),
         runs=state.runs + 1,
         failures=state.failures + failed,
         processed=state.processed + result.processed,
         items_failed=state.items_failed + result.items_failed,
         tallies=deepcopy(state.tallies),
-        **(served(holder, now) if outcome.served else {}),
+        **(served(owner, now) if outcome.served else {}),
     )
     # A run that `when` turned away looked at nothing, so it is no success.
     if result.status in (Status.SUCCEEDED, Status.IDLE) and result.reason is not Reason.CONDITION:
-        new.last_success = holder.started
+        new.last_success = owner.started
         if outcome.served:
-            new.watermark = holder.opened
-    if holder.trigger == "request" and not task.is_batch and result.status is not Status.IDLE:
+            new.watermark = owner.opened
+    if owner.trigger == "request" and not task.is_batch and result.status is not Status.IDLE:
         new.overruns = state.overruns + 1 if outcome.duration > task.budget else 0
     cut_off = result.reason in (Reason.ABANDONED, Reason.LOCK_LOST)
-    new.rest_until = now + waits.cooldown(task.cooldown, outcome.duration) if task.lock and not cut_off else 0.0
+    new.cooldown_until = now + waits.cooldown(task.cooldown, outcome.duration) if task.lock and not cut_off else 0.0
     wait = _wait_after(new, result, jitter)
-    new.wait_until = now + wait if wait else 0.0
-    _count(new.tallies, task, holder, outcome, now)
-    _judge_version(new.tallies, holder, outcome, waiting=bool(wait))
+    new.backoff_until = now + wait if wait else 0.0
+    _count(new.tallies, task, owner, outcome, now)
+    _judge_version(new.tallies, owner, outcome, waiting=bool(wait))
     return new
 
 
-def _place_after(task: Options, state: State, outcome: Outcome) -> Place:
-    place = replace(outcome.place or state.place, run_done=0, run_failed=0, trying="")
-    if task.is_batch and outcome.result.reason in (Reason.ABANDONED, Reason.TIMEOUT):
-        place.deaths += 1
-        place.suspect = state.place.trying or place.suspect
-    return place
-
-
-def _streak_after(state: State, result: Result) -> int:
+def _failures_in_a_row(state: State, result: Result) -> int:
     if result.status is Status.FAILED:
-        return state.streak + 1
+        return state.failures_in_a_row + 1
     # Finding nothing while failed items wait for their retry is no recovery. Nor is being stopped at once.
     no_news = not result.processed and (result.status is Status.PARTIAL or state.retry_at is not None)
-    return state.streak if no_news or result.reason is Reason.CONDITION else 0
+    return state.failures_in_a_row if no_news or result.reason is Reason.CONDITION else 0
 
 
 def _wait_after(new: State, result: Result, jitter: float) -> float:
     # A person who unlocks wants it to run, and one death is what any restart of a server causes.
-    if result.reason is Reason.LOCK_LOST or (result.reason is Reason.ABANDONED and new.streak == 1):
+    if result.reason is Reason.LOCK_LOST or (result.reason is Reason.ABANDONED and new.failures_in_a_row == 1):
         return 0.0
     if result.status is Status.FAILED:
-        return waits.back_off(new.streak, jitter)
-    still_due = new.place.open or (new.retry_at is not None and new.retry_at <= new.now)
+        return waits.back_off(new.failures_in_a_row, jitter)
+    still_due = new.progress.open or (new.retry_at is not None and new.retry_at <= new.now)
     if result.reason is Reason.STOPPED or (result.reason is Reason.CONDITION and still_due):
         return waits.AFTER_STOP
     return 0.0
 
 
-def _count(tallies: Tallies, task: Options, holder: RunOwner, outcome: Outcome, now: float) -> None:
+def _count(tallies: Tallies, task: Task, owner: RunOwner, outcome: Outcome, now: float) -> None:
     result, hour = outcome.result, int(now // 3600)
     added = (1, int(result.status is Status.FAILED), result.processed, outcome.duration)
     before = tallies.hours.get(str(hour), [0, 0, 0, 0])
     tallies.hours[str(hour)] = [round(old + more, 4) for old, more in zip(before, added, strict=True)]
     tallies.hours = {key: counts for key, counts in tallies.hours.items() if int(key) > hour - HOURS_KEPT}
-    tallies.triggers[holder.trigger] = tallies.triggers.get(holder.trigger, 0) + 1
+    tallies.triggers[owner.trigger] = tallies.triggers.get(owner.trigger, 0) + 1
     for name, amount in outcome.counters.items():
         if name in tallies.counters or len(tallies.counters) < COUNTERS_KEPT:
             tallies.counters[name] = tallies.counters.get(name, 0) + amount
@@ -122,18 +116,18 @@ def _count(tallies: Tallies, task: Options, holder: RunOwner, outcome: Outcome, 
         tallies.output.append([now, result.processed + (tallies.output.pop()[1] if same_step else 0)])
 
 
-def _judge_version(tallies: Tallies, holder: RunOwner, outcome: Outcome, *, waiting: bool) -> None:
-    entry = tallies.versions.pop(f"{holder.code} {holder.release}", {})
+def _judge_version(tallies: Tallies, owner: RunOwner, outcome: Outcome, *, waiting: bool) -> None:
+    entry = tallies.versions.pop(f"{owner.code} {owner.release}", {})
     if not waiting:
         for other in tallies.versions.values():
             other["waits"] = False
     entry["waits"] = waiting
     if outcome.result.reason is not Reason.CONDITION:
-        entry.setdefault("first_run", holder.started)
+        entry.setdefault("first_run", owner.started)
     if outcome.result.status is Status.FAILED:
         entry["verdict"] = "failed"
     elif outcome.error_rate is not None:
         entry["verdict"] = "passed" if outcome.error_rate < 0.1 else "failed"
     entry["passed"] = entry.get("passed", False) or entry.get("verdict") == "passed"
     recent = list(tallies.versions.items())[1 - _VERSIONS_KEPT :]
-    tallies.versions = {**dict(recent), f"{holder.code} {holder.release}": entry}
+    tallies.versions = {**dict(recent), f"{owner.code} {owner.release}": entry}

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from random import Random
 
-from maintenance.rules import calendar, waits
-from maintenance.rules.options import Options
+from maintenance.rules import waits
+from maintenance.rules.admission import Ask, decide
+from maintenance.rules.options import Task
+from maintenance.rules.state import State
 
 _RUNS = 5000
 _CRON_RUNS = 1000
@@ -20,17 +22,18 @@ class Forecast:
     share_running: float = 0.0
 
 
-def forecast(task: Options, rps: float, duration: float, now: float, random: Random) -> Forecast:
+def forecast(task: Task, rps: float, duration: float, now: float, random: Random) -> Forecast:
     """Plays out successful runs of this duration, taking it that due work starts at once."""
     rate, rest = rps * task.probability, waits.cooldown(task.cooldown, duration)
     if not (rate or task.at_least_every or task.cron):
         return Forecast()
-    starts = [now]
+    starts, state = [now], State(name=task.name, first_seen=now, now=now)
     for _ in range((_CRON_RUNS if task.cron else _RUNS) + 1):
-        end = starts[-1] + duration
-        won = end + rest + random.expovariate(rate) if rate else math.inf
-        slot = calendar.next_slot(task.cron, task.timezone, starts[-1]) if task.cron else math.inf
-        start = max(end, min(won, end + (task.at_least_every or math.inf), slot))
+        state.last_run = state.calendar_at = starts[-1]
+        state.now = state.served_at = starts[-1] + duration
+        state.cooldown_until = state.now + rest
+        won = decide(task, state, Ask.WON).at + random.expovariate(rate) if rate else math.inf
+        start = max(state.now, min(won, decide(task, state).at))
         if start - now > 1000 * 365 * 86400:  # dates run out soon after
             break
         starts.append(start)

@@ -1,42 +1,9 @@
 """What is known about a task. Times are seconds since the epoch, on the database's clock."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-
-class Position(NamedTuple):
-    """An item's place in its source's order."""
-
-    key: Any  # a feed's key, or a row's ordering values as Python reads them
-    exact: list[Any] | None = None  # those values as the database holds them
-
-
-@dataclass(kw_only=True)
-class Place:
-    """Where a batch stands. It is saved in the same transaction as each item."""
-
-    open: bool = False
-    order: str = ""  # the ordering that `after` and `end` belong to
-    after: Any = None  # the cursor
-    end: Any = None
-    # Release 0.1 erases these two whenever it moves the cursor, so they are never out of date.
-    after_exact: list[Any] | None = None
-    end_exact: list[Any] | None = None
-    top: int | None = None  # the highest integer primary key when the pass began
-    started: float = 0.0
-    nudges: int = 0  # how many nudges had come when the pass began
-    done: int = 0
-    failed: int = 0
-    last_size: int = 0  # items in the pass before, as a yardstick for progress
-    run_done: int = 0  # kept here so that a run that dies is still counted
-    run_failed: int = 0
-    streak: list[str] = field(default_factory=list)  # new items that failed in a row
-    outage: bool = False  # a streak tripped the limit, and nothing has succeeded since
-    deaths: int = 0  # runs that died at this cursor
-    careful: int = 0  # for how many more items each attempt is recorded before it is made
-    trying: str = ""
-    suspect: str = ""  # what was being tried when the last run died
-    tidied: int = 0  # the last ledger entry that was checked against items()
+from maintenance.rules.progress import Progress
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,16 +44,16 @@ class Record:
     revision: int = 0
     fence: int = 0
     lease_until: float | None = None
-    holder: RunOwner | None = None
+    owner: RunOwner | None = None
     hung: bool = False
-    place: Place = field(default_factory=Place)
+    progress: Progress = field(default_factory=Progress)
     slot: float | None = None  # the cron slot that has been started and is still owed
     calendar_at: float | None = None  # no slot up to here is owed
     served_at: float | None = None  # at_least_every counts from here
     nudges_served: int = 0
     force_served: float = 0.0
-    rest_until: float = 0.0
-    wait_until: float = 0.0
+    cooldown_until: float = 0.0
+    backoff_until: float = 0.0
     watermark: float | None = None  # run.last_success
     last_run: float | None = None
     last_duration: float = 0.0
@@ -94,7 +61,7 @@ class Record:
     last_status: str = ""
     last_reason: str = ""
     last_error: str = ""
-    streak: int = 0
+    failures_in_a_row: int = 0
     overruns: int = 0
     runs: int = 0
     failures: int = 0

@@ -6,7 +6,8 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from maintenance.rules import admission
-from maintenance.rules.options import Options
+from maintenance.rules.admission import Ask, Trigger, Wait
+from maintenance.rules.options import Task
 from maintenance.rules.state import State
 
 
@@ -31,7 +32,7 @@ def relative(moment: float | None, now: float) -> str:
     return (_("%(span)s ago") if moment < now else _("in %(span)s")) % {"span": span(round(abs(now - moment)))}
 
 
-def triggers(task: Options) -> str:
+def triggers(task: Task) -> str:
     parts = []
     if task.probability:
         share = {"share": f"{task.probability * 100:.3g}"}
@@ -47,42 +48,46 @@ def triggers(task: Options) -> str:
     return ", ".join([*parts, _("on a worker")] if task.heavy else parts)
 
 
-def activity(task: Options, state: State, *, no_worker: str = "") -> str:
+def activity(task: Task, state: State, *, no_worker: str = "") -> str:
     """Why the task is or isn't running. `no_worker` says why one that needs a cluster has none."""
-    now, holder = state.now, state.holder
-    if state.running and holder:
-        who = {"host": holder.host, "pid": holder.pid, "span": span(now - holder.started)}
+    now, owner = state.now, state.owner
+    wait = admission.decide(task, state, Ask.WON if task.probability else Ask.IF_DUE, Trigger.REQUEST).wait
+    if state.running and owner:
+        who = {"host": owner.host, "pid": owner.pid, "span": span(now - owner.started)}
         return _("Running on %(host)s (process %(pid)d) for %(span)s.") % who
     if state.lapsed:
         return _("Its last run died. The next trigger records that and takes over.")
-    if state.paused and not state.forced:
+    if wait is Wait.PAUSED:
         return _("Paused. Resume it to let it run.")
-    due_at, start_at = admission.due_at(task, state), admission.start_at(task, state)
-    if not state.forced and (wait := admission.waits_until(task, state)) > now:
-        if state.last_status != "failed":
-            return _("It chose to wait, and may go on %(when)s.") % {"when": relative(wait, now)}
-        message = ngettext(
-            "Backing off after %(n)d failure. It may run again %(when)s.",
-            "Backing off after %(n)d failures in a row. It may run again %(when)s.",
-            state.streak,
-        )
-        return message % {"n": state.streak, "when": relative(wait, now)}
+    if wait is Wait.BACKOFF:
+        return _backing_off(state)
     if no_worker:
-        return (_("Waiting for a cluster: %(why)s") if due_at <= now else _("It needs a cluster: %(why)s")) % {
-            "why": no_worker
-        }
-    if state.queued:
+        due = admission.due_at(task, state) <= now
+        return (_("Waiting for a cluster: %(why)s") if due else _("It needs a cluster: %(why)s")) % {"why": no_worker}
+    if wait is Wait.QUEUED:
         return _("Queued, and waiting for a django-q2 worker.")
+    if wait is Wait.COOLDOWN:
+        left = span(math.ceil(state.cooldown_until - now))
+        return _("Resting after its last run, for another %(span)s.") % {"span": left}
+    start_at = admission.decide(task, state).at
     if start_at <= now:
         waited = now - max(start_at, state.last_end)
         if waited < 90:
             return _("Due. The next request or sweep runs it.")
         return _("Due for %(span)s, but there is no traffic or cluster to run it.") % {"span": span(waited)}
-    if state.rest_until > now and (task.probability or due_at <= now):
-        return _("Resting after its last run, for another %(span)s.") % {
-            "span": span(math.ceil(state.rest_until - now))
-        }
     upcoming = "" if math.isinf(start_at) else _("Next due %(when)s.") % {"when": relative(start_at, now)}
     if task.probability:
         return f"{_('Waiting for traffic: it runs when a request wins its dice.')} {upcoming}".strip()
     return upcoming or _("It runs only when asked.")
+
+
+def _backing_off(state: State) -> str:
+    details = {"n": state.failures_in_a_row, "when": relative(state.backoff_until, state.now)}
+    if state.last_status != "failed":
+        return _("It chose to wait, and may go on %(when)s.") % details
+    message = ngettext(
+        "Backing off after %(n)d failure. It may run again %(when)s.",
+        "Backing off after %(n)d failures in a row. It may run again %(when)s.",
+        state.failures_in_a_row,
+    )
+    return message % details

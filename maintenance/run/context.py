@@ -3,8 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
@@ -19,74 +18,51 @@ from maintenance.rules.settle import COUNTERS_KEPT
 from maintenance.run.active import ActiveRun
 from maintenance.store import clock, outbox
 
-_LONG_AGO = 2 * 86400.0
-
 
 class RunContext:
     """One run, as its task sees it."""
 
-    def __init__(self, work: ActiveRun) -> None:
-        self._work = work
-        holder, watermark = work.claim.holder, work.claim.state.watermark
-        self.trigger: str = holder.trigger
-        self._last_success = clock.to_datetime(watermark) if watermark else None
-        self._reads: list[bool] = []
+    def __init__(self, active: ActiveRun) -> None:
+        self._active = active
+        owner, watermark = active.claim.owner, active.claim.state.watermark
+        self.trigger: str = owner.trigger
+        self.last_success: datetime | None = clock.to_datetime(watermark) if watermark else None
         self.scheduled_for: datetime | None = None
-        if holder.slot:
-            self.scheduled_for = clock.to_datetime(holder.slot)
+        if owner.slot:
+            self.scheduled_for = clock.to_datetime(owner.slot)
             if settings.USE_TZ:
-                self.scheduled_for = self.scheduled_for.astimezone(ZoneInfo(work.task.timezone))
-
-    @property
-    def last_success(self) -> datetime | None:
-        """When the last successful run or pass began."""
-        self._reads[:] = [True]
-        return self._last_success
-
-    @contextmanager
-    def _last_success_long_ago(self) -> Iterator[list[bool]]:
-        """Yields a list that is not empty if `last_success` was read meanwhile."""
-        real, self._reads = self._last_success, []
-        self._last_success = real and clock.to_datetime(_LONG_AGO)
-        try:
-            yield self._reads
-        finally:
-            self._last_success = real
+                self.scheduled_for = self.scheduled_for.astimezone(ZoneInfo(active.task.timezone))
 
     def check_in(self) -> None:
         """Give way to visitors, restart the timeout clock, and raise once the run must stop."""
-        self._work.knock.pace.yield_to_requests()
-        self._work.heartbeat.check_in()
+        self._active.request.pace.yield_to_requests()
+        self._active.heartbeat.check_in()
 
     def report(self, processed: int = 0, failed: int = 0, **counters: float | Decimal) -> None:
         """Add to the run's counts."""
-        work = self._work
+        active = self._active
         _check("processed", processed, values.count)
         _check("failed", failed, values.count)
         for name, amount in counters.items():
             _check(name, amount, _amount)
-        work.processed += processed
-        work.failed += failed
+        active.effects.processed += processed
+        active.effects.failed += failed
         for name, amount in counters.items():
             name = text.line(name, 100)
-            if name in work.counters or len(work.counters) < COUNTERS_KEPT:
-                work.counters[name] = work.counters.get(name, 0) + _amount(amount)
+            if name in active.counters or len(active.counters) < COUNTERS_KEPT:
+                active.counters[name] = active.counters.get(name, 0) + _amount(amount)
 
     def observe(self, key: object, state: object) -> None:
         """Alert if `state` differs from the last one seen under `key`. The first sight is the baseline."""
-        self._work.notices.append(partial(outbox.observe, self._work.task.name, str(key), _stable(state)))
+        self._active.effects.notices.append(partial(outbox.observe, self._active.task.name, str(key), _stable(state)))
 
     def notify(self, key: object, text: str) -> None:
         """Alert once for `key`."""
-        self._work.notices.append(partial(outbox.notify, self._work.task.name, str(key), str(text)))
+        self._active.effects.notices.append(partial(outbox.notify, self._active.task.name, str(key), str(text)))
 
     def output(self, path: str | os.PathLike[str], mode: str = "w") -> IO[Any]:
         """An open temporary file, which becomes `path` only if the run succeeds and meets its expectation."""
-        if self._work.mid_pass:
-            raise RuntimeError(
-                "This run resumes a pass, so the file would lack earlier items. Write it in on_pass_end()."
-            )
-        return self._work.outputs.open(path, mode)
+        return self._active.outputs.open(path, mode)
 
 
 def _amount(value: Any) -> float:

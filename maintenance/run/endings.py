@@ -1,14 +1,22 @@
 """Turns whatever ends a run into a named reason."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from maintenance.declare.batch import RetryLater, StopBatch
-from maintenance.rules.options import Options
-from maintenance.rules.result import Reason, Result, Status
-from maintenance.rules.settle import Outcome
-from maintenance.rules.state import State
-from maintenance.store import clock, database
-from maintenance.store.claim import LockLost, end
+from maintenance.rules.options import Task
+from maintenance.rules.progress import Progress
+from maintenance.rules.result import Reason, RetryLater, StopBatch
+from maintenance.store.claim import LockLost
+
+
+class Ending(NamedTuple):
+    """What a function or a batch returns to the runner."""
+
+    reason: Reason
+    error: BaseException | None = None
+    served: bool = False  # the work that was asked for is done: the slot, the nudges, the interval
+    progress: Progress | None = None  # set when a pass closes
+    error_rate: float | None = None  # of the whole function run or pass, once that is finished
 
 
 class RunStopped(BaseException):
@@ -22,7 +30,7 @@ class RunStopped(BaseException):
 class RunFailed(Exception):
     """A failure that the framework found, so a traceback would add nothing."""
 
-    def __init__(self, reason: Reason, message: str) -> None:
+    def __init__(self, message: str, reason: Reason = Reason.EXCEPTION) -> None:
         super().__init__(message)
         self.reason = reason
 
@@ -30,30 +38,9 @@ class RunFailed(Exception):
 def reason_for(error: BaseException, interrupts: Mapping[type[BaseException], Reason]) -> Reason:
     if isinstance(error, RunStopped | RunFailed):
         return error.reason
-    named: dict[type[BaseException], Reason] = {
-        LockLost: Reason.LOCK_LOST,
-        StopBatch: Reason.STOPPED,
-        RetryLater: Reason.RETRY_LATER,
-        **interrupts,
-    }
-    return next((reason for kind, reason in named.items() if isinstance(error, kind)), Reason.EXCEPTION)
+    named = [(LockLost, Reason.LOCK_LOST), (StopBatch, Reason.STOPPED), (RetryLater, Reason.RETRY_LATER)]
+    return next((reason for kind, reason in (*named, *interrupts.items()) if isinstance(error, kind)), Reason.EXCEPTION)
 
 
-def ends_the_run(error: BaseException, interrupts: Mapping[type[BaseException], Reason]) -> bool:
-    """Whether an exception from an item's handler is about the run, and so is not charged to the item."""
-    return reason_for(error, interrupts) is not Reason.EXCEPTION or database.is_outage(error)
-
-
-def too_long(task: Options) -> str:
+def too_long(task: Task) -> str:
     return f"One call lasted longer than the timeout of {task.timeout:g} s."
-
-
-def cut_off(task: Options, state: State, reason: Reason, message: str) -> State | None:
-    """End someone else's run. None if the state has changed since it was read."""
-    if state.holder is None:
-        return None
-    last_alive = state.held_until - task.lease if state.lapsed else clock.now()
-    outcome = Outcome(
-        result=Result(Status.FAILED, reason, error=message), duration=max(0.0, last_alive - state.holder.started)
-    )
-    return end(task, state, state.holder, outcome, impatient=True)

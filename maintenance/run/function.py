@@ -11,48 +11,42 @@ from django.db import DEFAULT_DB_ALIAS
 from maintenance.rules.expect import call_with
 from maintenance.rules.result import Reason
 from maintenance.rules.settle import served
-from maintenance.run.active import ActiveRun
+from maintenance.run.active import ActiveRun, Effects
 from maintenance.run.context import RunContext
-from maintenance.run.endings import RunFailed
+from maintenance.run.endings import Ending, RunFailed
+from maintenance.run.transaction import fenced, unfenced
 from maintenance.store import clock
 
 _LAZY = (GeneratorType, AsyncGeneratorType, CoroutineType, map, filter)
 
 
-def run_function(work: ActiveRun, run: RunContext) -> Reason:
-    def settled() -> dict[str, Any]:
+def run_function(run: ActiveRun, context: RunContext) -> Ending:
+    def settled(totals: Effects) -> dict[str, Any]:
         # Saved with the function's writes, so that a crash just after them cannot repeat the slot.
-        return served(work.claim.holder, clock.now())
+        return served(run.claim.owner, clock.now())
 
-    if work.task.atomic:
-        try:
-            with work.transaction(settled, also=DEFAULT_DB_ALIAS, publish=True):
-                reason = _call(work, run)
-        except BaseException:
-            work.processed = 0  # it was all rolled back
-            raise
-    else:
-        with work.unwrapped():
-            reason = _call(work, run)
-        if work.notices or work.outputs:
-            with work.transaction(settled, publish=True):
-                pass
-    work.served = True
-    return reason
+    if run.task.atomic:
+        with fenced(run, settled, also=DEFAULT_DB_ALIAS, publish=True, keep_failures=True):
+            return _call(run, context)
+    with unfenced(run):
+        ending = _call(run, context)
+    if run.effects.notices or run.outputs:
+        with fenced(run, settled, publish=True):
+            pass
+    return ending
 
 
-def _call(work: ActiveRun, run: RunContext) -> Reason:
-    returned = call_with(work.task.body, run)
+def _call(run: ActiveRun, context: RunContext) -> Ending:
+    returned = call_with(run.task.body, context)
     while inspect.isawaitable(returned):
         returned = async_to_sync(_wait_for)(returned)
     require_ran(returned)
-    count = _count(returned)
-    work.processed = count or work.processed
-    if work.failed and not work.processed:
-        raise RunFailed(Reason.TOO_MANY_ERRORS, f"The task reported {work.failed} failed and none processed.")
-    reason = Reason.NOTHING_TO_DO if count == 0 and not work.processed else Reason.FINISHED
-    work.judge(reason, work.processed, work.failed)
-    return reason
+    count, effects = _count(returned), run.effects
+    effects.processed = count or effects.processed
+    if effects.failed and not effects.processed:
+        raise RunFailed(f"The task reported {effects.failed} failed and none processed.", Reason.TOO_MANY_ERRORS)
+    reason = Reason.NOTHING_TO_DO if count == 0 and not effects.processed else Reason.FINISHED
+    return Ending(reason, served=True, error_rate=run.judge(reason, effects.processed, effects.failed))
 
 
 def require_ran(returned: object) -> None:
@@ -61,7 +55,7 @@ def require_ran(returned: object) -> None:
         if isinstance(returned, CoroutineType):
             returned.close()
         message = f"The task returned a {type(returned).__name__}, whose code never ran. Do the work before returning."
-        raise RunFailed(Reason.EXCEPTION, message)
+        raise RunFailed(message)
 
 
 def _count(returned: object) -> int | None:

@@ -15,24 +15,24 @@ from maintenance.rules.settle import Outcome
 from maintenance.run.endings import RunStopped, too_long
 from maintenance.store import clock, database, heartbeats, jobs
 from maintenance.store.claim import Claim, LockLost
-from maintenance.store.redis_lock import RedisLock
+from maintenance.store.redis_lock import NoLock
 
-_PATIENCE = 5.0
+_LONGEST_WAIT = 5.0
 _CUT_OFF = "The database was out of reach for longer than the lease, so another run may have taken over."
 
 
 class Heartbeat:
-    def __init__(self, claim: Claim, lock: RedisLock, *, past_pause: bool) -> None:
+    def __init__(self, claim: Claim, lock: NoLock, *, stops_on_pause: bool) -> None:
         self._claim, self._task, self._lock = claim, claim.task, lock
-        self._past_pause = past_pause
+        self._stops_on_pause = stops_on_pause
         self._period = min(self._task.lease / 3, 1.0)
         self._shutdown = process.shutdown.get()
         self._body_thread = threading.get_ident()
-        self._turn = threading.Condition()
+        self._changed = threading.Condition()
         self._ended = False
-        self._began = self._looked = time.monotonic()
+        self._began = self._last_read = time.monotonic()
         self._deadline = math.inf
-        self._renewed = self._began - (clock.now() - claim.holder.started)  # it may have been frozen since it claimed
+        self._renewed = self._began - (clock.now() - claim.owner.started)  # it may have been frozen since it claimed
         self._sure_until = self._renewed + self._task.lease  # nobody can take over before then
         self._stop: Reason | None = None
         self.recorded_timeout = False
@@ -49,21 +49,23 @@ class Heartbeat:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        with self._turn:
+        with self._changed:
             self._ended = True
-            self._turn.notify_all()
+            self._changed.notify_all()
 
     def check_in(self, *, finishing: bool = False) -> None:
         """Restart the timeout clock, or raise if the run must stop. Work that is done may outlast a pause."""
         now = time.monotonic()
         if now > self._deadline:
             self._stop = Reason.TIMEOUT
-        elif self._thread and (now - self._looked > 2 * self._period or (not finishing and self._in_doubt())):
+        elif self._thread and (now - self._last_read > 2 * self._period or (not finishing and self._in_doubt())):
             # The process was frozen or cut off: find out whose lock it is before going on.
-            with self._turn:
-                self._turn.wait_for(
-                    lambda: self._stop or (self._looked > now - self._period and (finishing or not self._in_doubt())),
-                    _PATIENCE,
+            with self._changed:
+                self._changed.wait_for(
+                    lambda: (
+                        self._stop or (self._last_read > now - self._period and (finishing or not self._in_doubt()))
+                    ),
+                    _LONGEST_WAIT,
                 )
             if not (self._stop or finishing) and self._in_doubt():
                 raise RunStopped(Reason.RETRY_LATER, _CUT_OFF)
@@ -83,11 +85,11 @@ class Heartbeat:
 
     def disarm(self) -> bool:
         """The body has returned. Says whether it had overrun its timeout by then."""
-        with self._turn:
+        with self._changed:
             late = self._stop is Reason.TIMEOUT or time.monotonic() > self._deadline
             self._deadline = math.inf
             self._ended = self._ended or late
-            self._turn.notify_all()
+            self._changed.notify_all()
         if late and self._thread:
             self._thread.join()
         return late
@@ -101,21 +103,21 @@ class Heartbeat:
                     if self._stop is Reason.TIMEOUT:
                         self._give_up()
                     else:
-                        self._look()
+                        self._read_state()
                 except Exception as error:
                     log.debug("A heartbeat of %s failed: %s", self._task.name, text.describe(error))
                     database.reset()
-                with self._turn:
-                    self._looked = began
-                    self._turn.notify_all()
+                with self._changed:
+                    self._last_read = began
+                    self._changed.notify_all()
         finally:
             heartbeats.remove_file(self._task.name, self._claim.fence)
             connections.close_all()
 
     def _sleep(self) -> bool:
-        with self._turn:
+        with self._changed:
             until_deadline = math.inf if self._stop is Reason.TIMEOUT else self._deadline - time.monotonic()
-            self._turn.wait_for(lambda: self._ended, min(self._period, until_deadline))
+            self._changed.wait_for(lambda: self._ended, min(self._period, until_deadline))
             if time.monotonic() >= self._deadline:
                 self._stop = Reason.TIMEOUT
             return not (self._ended or self.recorded_timeout or self._stop is Reason.LOCK_LOST)
@@ -129,16 +131,16 @@ class Heartbeat:
             finally:
                 self._lock.renew()
 
-    def _look(self) -> None:
+    def _read_state(self) -> None:
         fence, paused = jobs.read_fence_and_pause(self._task.name) or (None, False)
-        with self._turn:
+        with self._changed:
             if self._stop is Reason.TIMEOUT:
                 return
             if self._task.lock and fence != self._claim.fence:
                 self._stop = Reason.LOCK_LOST
             else:
                 self.renewed(self._renewed)
-                self._stop = Reason.PAUSED if paused and not self._past_pause else None
+                self._stop = Reason.PAUSED if paused and self._stops_on_pause else None
 
     def _give_up(self) -> None:
         """Record the hung run from here, since its own thread cannot, and free the lock."""

@@ -16,12 +16,17 @@ class Outputs:
     def __init__(self, *, exclusive: bool) -> None:
         # Without the lock, a fresh draft may be another run's work in progress.
         self._leftover_age = 0.0 if exclusive else 86400.0
+        self.mid_pass = False  # whether earlier runs did some of the items
         self._drafts: dict[Path, tuple[Path, IO[Any]]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._drafts)
 
     def open(self, path: str | os.PathLike[str], mode: str) -> IO[Any]:
+        if self.mid_pass:
+            raise RuntimeError(
+                "This run resumes a pass, so the file would lack earlier items. Write it in on_pass_end()."
+            )
         if mode not in ("w", "wb"):
             raise ValueError(f'run.output() replaces the whole file: use mode "w" or "wb", not {mode!r}.')
         target = Path(path).resolve()

@@ -1,49 +1,24 @@
-"""How hard a run may work: flat out, or as a guest among visitors."""
+"""How hard a run may work. Whoever starts the run chooses."""
 
-import threading
+import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-_INSTANT = 1e-4  # long enough for the server to accept a request and bring it to the middleware
-_LONGEST_WAIT = 0.05
-_TAIL = 5e-4  # after the middleware, the server has yet to send the response
-_WAIT_PER_WORK = 9  # even in a process that is never idle, a guest works a tenth of the time
-_SQLITE_BURST = 0.1
-_SQLITE_REST = 0.11  # a blocked SQLite writer looks again every 100 ms
-
-
-class Traffic:
-    """The requests in flight in this process."""
-
-    def __init__(self) -> None:
-        self._changed = threading.Condition(threading.Lock())
-        self.count = 0
-
-    def enter(self) -> None:
-        with self._changed:
-            self.count += 1
-
-    def leave(self) -> None:
-        with self._changed:
-            self.count -= 1
-            if not self.count:
-                self._changed.notify_all()
-
-    def wait_for_lull(self, timeout: float) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: not self.count, timeout)
+_BURST = 0.1
+_REST = 0.11  # a blocked SQLite writer looks again every 100 ms
 
 
 class Pace:
     """Flat out: for a command, which has the process and its operator's attention to itself."""
 
     page_seconds: float | None = None  # how long a page should take, where that matters
+    most_items: float = math.inf  # after this many, the run stops as it does on a shutdown
 
     def yield_to_requests(self) -> None:
         """Called between items and at each check-in."""
 
-    def between_transactions(self, vendor: str) -> None:
+    def between_transactions(self, *, one_writer: bool) -> None:
         """Called before each of a batch's transactions."""
 
     def page(self, items: list[Any]) -> Sequence[Any]:
@@ -57,61 +32,7 @@ class SharedPace(Pace):
         self.page_seconds = page_seconds
         self._rested = time.monotonic()
 
-    def between_transactions(self, vendor: str) -> None:
-        if vendor == "sqlite" and time.monotonic() - self._rested >= _SQLITE_BURST:
-            time.sleep(_SQLITE_REST)
+    def between_transactions(self, *, one_writer: bool) -> None:
+        if one_writer and time.monotonic() - self._rested >= _BURST:
+            time.sleep(_REST)
             self._rested = time.monotonic()
-
-
-class WebPace(SharedPace):
-    """For a run that shares the GIL with visitors too."""
-
-    def __init__(self, traffic: Traffic) -> None:
-        super().__init__()
-        self._traffic = traffic
-        self._credit = 0.0
-        self._allowance = float("inf")
-        self._resumed = time.monotonic()
-
-    def yield_to_requests(self) -> None:
-        if time.monotonic() - self._resumed >= _INSTANT:  # or tiny items would do nothing but sleep
-            self._give_way(_INSTANT)
-
-    def _give_way(self, instant: float) -> None:
-        self._credit = min(self._credit + _WAIT_PER_WORK * (time.monotonic() - self._resumed), _LONGEST_WAIT)
-        if instant:
-            time.sleep(instant)
-        if self._traffic.count and (limit := min(self._credit, self._allowance)) > 0:
-            began = time.monotonic()
-            self._traffic.wait_for_lull(limit)
-            time.sleep(_TAIL)
-            waited = time.monotonic() - began
-            self._credit -= waited
-            self._allowance -= waited
-        self._resumed = time.monotonic()
-
-    def between_transactions(self, vendor: str) -> None:
-        super().between_transactions(vendor)
-        self._allowance = float("inf")
-        self._give_way(0)  # the transaction's own statements hand over the GIL
-        # Inside the transaction, the request in flight may be waiting for our row locks.
-        self._allowance = _LONGEST_WAIT
-
-    def page(self, items: list[Any]) -> Sequence[Any]:
-        page = _YieldingPage(items)
-        page.pace = self
-        return page
-
-
-class _YieldingPage(list[Any]):
-    """A list in every other way: Django rebuilds one as `type(page)(items)` for an `__in` lookup."""
-
-    pace = Pace()
-
-    def __iter__(self) -> Iterator[Any]:
-        for item in super().__iter__():
-            self.pace.yield_to_requests()
-            yield item
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return list, (self[:],)

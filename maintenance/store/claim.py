@@ -3,17 +3,14 @@
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
-from django.db import OperationalError
-
 from maintenance import process
-from maintenance.rules.options import Options
-from maintenance.rules.result import Reason, Status
+from maintenance.rules.options import Task
+from maintenance.rules.result import Reason, Result, Status
 from maintenance.rules.settle import Outcome, settle
 from maintenance.rules.state import RunOwner, State
-from maintenance.store import clock, database, heartbeats, history, jobs, patience
+from maintenance.store import clock, codec, database, heartbeats, history, jobs
 
 
 class LockLost(BaseException):
@@ -27,52 +24,38 @@ class _Changed(Exception):
 class Claim:
     """The right to write as a task's one run. With lock=False nothing is held and nothing is fenced."""
 
-    def __init__(self, task: Options, state: State, holder: RunOwner) -> None:
+    def __init__(self, task: Task, state: State, owner: RunOwner) -> None:
         self.task = task
-        self.holder = holder
+        self.owner = owner
         self.fence = state.fence
         self.state = state  # as last committed
 
     @classmethod
-    def take(cls, task: Options, state: State, holder: RunOwner, *, past_pause: bool) -> "Claim | None":
+    def take(cls, task: Task, state: State, owner: RunOwner, *, unless_paused: bool) -> "Claim | None":
         """Claim the task, provided that the state which the runner judged is still the state."""
-        changes: dict[str, Any] = {"slot": holder.slot, "force_served": state.forced_at}
+        changes: dict[str, Any] = {"slot": owner.slot, "force_served": state.forced_at}
         if not task.lock:
-            if state.forced or holder.slot != state.slot:
-                if not jobs.update(task.name, changes, "revision = %s", [state.revision]):
+            if state.forced or owner.slot != state.slot:
+                if not jobs.update(task.name, changes, {"revision": state.revision}):
                     return None
                 state = replace(state, revision=state.revision + 1, **changes)
-            return cls(task, state, holder)
+            return cls(task, state, owner)
 
-        changes |= {"fence": state.fence + 1, "holder": holder}
-        where = "revision = %s AND lease_until IS NULL"
-        if not past_pause:
-            where += f" AND NOT EXISTS (SELECT 1 FROM {jobs.CONTROLS} c WHERE c.name = {jobs.STATES}.name AND c.paused)"
-        try:
-            with patience.impatient() as condition:
-                taken = jobs.update(task.name, changes, where + condition, [state.revision], lease=task.lease)
-        except OperationalError as error:
-            if not database.is_busy(error):
-                raise
-            taken = False
-        if not taken:
-            return None
-        return cls(
-            task, replace(state, revision=state.revision + 1, lease_until=clock.now() + task.lease, **changes), holder
-        )
+        changes |= {"fence": state.fence + 1, "owner": owner}
+        free, taken = {"revision": state.revision, "lease_until": None}, False
+        with database.unless_busy(), database.vendor().short_lock_timeout():
+            taken = jobs.update(
+                task.name, changes, free, lease=task.lease, unless_paused=unless_paused, short_wait=True
+            )
+        held = replace(state, revision=state.revision + 1, lease_until=clock.now() + task.lease, **changes)
+        return cls(task, held, owner) if taken else None
 
     def confirm(self, changes: Mapping[str, Any]) -> None:
         """The last statement of each of the run's transactions: save `changes` and renew, or roll back."""
-        if not self.task.lock:
-            return
-        expected = [self.fence, self.state.revision]
-        if not jobs.update(self.task.name, changes, self._still_ours, expected, lease=self.task.lease):
-            raise LockLost
-
-    @cached_property
-    def _still_ours(self) -> str:
         # The revision too: after a commit whose answer was lost, the cursor in memory is behind the stored one.
-        return "fence = %s AND revision = %s" + _idle_limit(self.task)
+        ours, lease = {"fence": self.fence, "revision": self.state.revision}, self.task.lease
+        if self.task.lock and not jobs.update(self.task.name, changes, ours, lease=lease, idle_seconds=lease):
+            raise LockLost
 
     def committed(self, changes: Mapping[str, Any]) -> None:
         """Keep `state` in step. If this is missed, the stale revision makes `finish` read afresh."""
@@ -84,36 +67,44 @@ class Claim:
         """Record the run and free the claim."""
         state = jobs.read(self.task.name) if fresh else self.state
         while not self.task.lock or state.fence == self.fence:
-            if ended := end(self.task, state, self.holder, outcome):
+            if ended := _end(self.task, state, self.owner, outcome):
                 return ended
             state = jobs.read(self.task.name)
         raise LockLost
 
     def no_longer_hung(self) -> None:
-        where, params = ("fence = %s", [self.fence + 1]) if self.task.lock else ("hung", [])
-        jobs.update(self.task.name, {"hung": False}, where, params)
+        jobs.update(self.task.name, {"hung": False}, {"fence": self.fence + 1} if self.task.lock else {"hung": True})
 
 
-def end(task: Options, state: State, holder: RunOwner, outcome: Outcome, *, impatient: bool = False) -> State | None:
+def cut_off(task: Task, state: State, reason: Reason, message: str) -> State | None:
+    """End someone else's run. None if the state has changed since it was read."""
+    if state.owner is None:
+        return None
+    last_alive = state.held_until - task.lease if state.lapsed else clock.now()
+    duration = max(0.0, last_alive - state.owner.started)
+    outcome = Outcome(result=Result(Status.FAILED, reason, error=message), duration=duration)
+    return _end(task, state, state.owner, outcome, short_wait=True)
+
+
+def _end(task: Task, state: State, owner: RunOwner, outcome: Outcome, *, short_wait: bool = False) -> State | None:
     """Write the end of a run, unless the row has changed since `state` was read."""
     if outcome.hung or outcome.result.reason in (Reason.ABANDONED, Reason.LOCK_LOST):
         # The run cannot speak for itself, so it is credited with what it last committed.
-        counted = replace(outcome.result, processed=state.place.run_done, items_failed=state.place.run_failed)
+        counts = state.progress.counts
+        counted = replace(outcome.result, processed=counts.run_done, items_failed=counts.run_failed)
         outcome = replace(outcome, result=counted)
-    new = settle(task, state, holder, outcome, clock.now(), process.random.get().random())
-    changes = {
-        column: getattr(new, column) for column in jobs.COLUMNS if getattr(new, column) != getattr(state, column)
-    }
+    new = settle(task, state, owner, outcome, clock.now(), process.random.get().random())
+    changes = {name: getattr(new, name) for name in codec.COLUMNS if getattr(new, name) != getattr(state, name)}
     stored = outcome.result.status is not Status.IDLE
     try:
         with (
-            patience.impatient() if impatient else nullcontext("") as condition,
+            database.vendor().short_lock_timeout() if short_wait else nullcontext(),
             database.writing() if stored else nullcontext(),
         ):
             if stored:
-                history.add(task.name, holder, outcome)
-                condition += _idle_limit(task)
-            if not jobs.update(task.name, changes, "revision = %s" + condition, [state.revision]):
+                history.add(task.name, owner, outcome)
+            same, idle = {"revision": state.revision}, task.lease if stored else None
+            if not jobs.update(task.name, changes, same, short_wait=short_wait, idle_seconds=idle):
                 raise _Changed
             # A beat does not raise the revision.
             if outcome.result.reason is Reason.ABANDONED and not heartbeats.reject_heartbeats(task.name, state.fence):
@@ -123,12 +114,3 @@ def end(task: Options, state: State, holder: RunOwner, outcome: Outcome, *, impa
     heartbeats.remove_file(task.name, state.fence)
     new.revision += 1
     return new
-
-
-def _idle_limit(task: Options) -> str:
-    """Frozen between its UPDATE and its commit, a process would keep the row from its successor."""
-    connection = database.connection()
-    if connection.vendor != "postgresql" or len(connection.atomic_blocks) > 1:
-        return ""
-    limit = min(int(max(task.lease, 1) * 1000), 2**31 - 1)
-    return f" AND set_config('idle_in_transaction_session_timeout', '{limit}', true) IS NOT NULL"

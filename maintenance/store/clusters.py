@@ -1,8 +1,8 @@
-"""Which django-q2 clusters are alive, by our own stamps."""
+"""Which clusters are alive, by our own stamps."""
 
 from collections.abc import Iterable
 
-from maintenance import conf
+from maintenance import queues
 from maintenance.rules.state import State
 from maintenance.store import clock, facts, jobs
 from maintenance.store.facts import Kind
@@ -16,14 +16,14 @@ def stamp(name: str) -> None:
 
 def live(name: str, stamped: float | None, known: Iterable[State]) -> bool:
     """A cluster whose workers are all busy cannot stamp, so a live run counts too."""
-    if conf.cluster(name) is None or stamped is None:
+    if queues.get().why_unusable(name) or stamped is None:
         return False
     if clock.now() - stamped < LIVE_FOR:
         return True
-    return any(state.running and state.holder and state.holder.cluster == name for state in known)
+    return any(state.running and state.owner and state.owner.cluster == name for state in known)
 
 
 def is_live(name: str) -> bool:
-    if conf.cluster(name) is None or not (stamped := facts.get(Kind.CLUSTER, name)):
+    if queues.get().why_unusable(name) or not (stamped := facts.get(Kind.CLUSTER, name)):
         return False
     return live(name, stamped.seen, []) or live(name, stamped.seen, jobs.read_all().values())

@@ -10,6 +10,7 @@ from django.db.models import Case, F, QuerySet, Value, When
 from maintenance.models import Control, TaskState
 from maintenance.rules.state import State
 from maintenance.store import clock, database, jobs
+from maintenance.store.vendors.base import Fault
 
 # A message can be lost, so the mark that one is on its way must expire.
 QUEUED_FOR = 180.0
@@ -26,9 +27,7 @@ def retry_on_conflict(write: Callable[P, T]) -> Callable[P, T]:
         try:
             return write(*args, **kwargs)
         except OperationalError as error:
-            code = getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "pgcode", None)
-            conflict = code == "40001" or error.args[:1] in ((1020,), (1213,))  # MySQL: row changed, deadlock
-            if not conflict or not database.connection().get_autocommit():
+            if database.fault(error) is not Fault.CONFLICT or not database.connection().get_autocommit():
                 raise
         with transaction.atomic(using=database.alias()), database.connection().cursor() as cursor:
             cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")

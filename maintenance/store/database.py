@@ -1,33 +1,15 @@
-"""The differences between databases: transactions, connections, and what counts as an outage."""
+"""This thread's connections and transactions, and what counts as an outage."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
-from django.db import (
-    DatabaseError,
-    Error,
-    InterfaceError,
-    OperationalError,
-    ProgrammingError,
-    connections,
-    router,
-    transaction,
-)
+from django.db import Error, InterfaceError, connections, router
 
+from maintenance import compat
 from maintenance.models import TaskState
-
-# PostgreSQL: connection, rollback, resources, lock, shutdown, idle timeout, read-only standby.
-_SQLSTATES = ("08", "40", "53", "55P03", "57P0", "25P03", "25006")
-_BUSY = re.compile(
-    r"is locked|lock wait timeout|lock timeout|deadlock|could not serialize|changed since last read", re.I
-)
-_LOST = re.compile(
-    r"(lost|closed the|many) connection|can't connect|connection was killed|gone away"
-    r"|closed database|disk is full|disk i/o|unable to open database",
-    re.I,
-)
+from maintenance.store import vendors
+from maintenance.store.vendors.base import Fault, Vendor
 
 
 def alias() -> str:
@@ -43,64 +25,49 @@ def in_transaction() -> bool:
     return any(each.in_atomic_block for each in connections.all(initialized_only=True))
 
 
+def vendor() -> Vendor:
+    return vendors.of(alias())
+
+
 def is_migrated(model: Any = TaskState) -> bool:
     return model._meta.db_table in connections[router.db_for_write(model)].introspection.table_names()
 
 
 def writing(*aliases: str) -> AbstractContextManager[object]:
     """One transaction on each database. The last one named commits first."""
-    names = aliases or [alias()]
-    if len(names) == 1 and connections[names[0]].vendor != "sqlite":
-        return transaction.atomic(using=names[0])  # the usual case, which each item pays for
-    return _writing_to_all(dict.fromkeys(names))
+    names = list(dict.fromkeys(aliases or [alias()]))
+    return vendors.of(names[0]).atomic() if len(names) == 1 else _writing_to_all(names)
 
 
 @contextmanager
 def _writing_to_all(aliases: Iterable[str]) -> Iterator[None]:
     with ExitStack() as stack:
         for name in aliases:
-            each: Any = connections[name]
-            if each.vendor != "sqlite":
-                stack.enter_context(transaction.atomic(using=name))
-                continue
-            # A deferred transaction that reads and then writes fails at once if anyone wrote between.
-            each.ensure_connection()
-            mode, each.transaction_mode = each.transaction_mode, "IMMEDIATE"
-            try:
-                stack.enter_context(transaction.atomic(using=name))
-            finally:
-                each.transaction_mode = mode
+            stack.enter_context(vendors.of(name).atomic())
         yield
 
 
-def is_row_locked(error: BaseException) -> bool:
-    """Whether a statement was refused a row that another transaction holds."""
-    if not isinstance(error, OperationalError):
-        return False
-    return _sqlstate(error) in ("55P03", "40P01") or error.args[:1] in ((1205,), (1213,))  # timeout, deadlock
+def fault(error: BaseException) -> Fault | None:
+    """Whether the database was locked or lost, as opposed to refusing what it was given."""
+    if not isinstance(error, Error):
+        return None
+    if isinstance(error, InterfaceError) or type(error) is Error:
+        return Fault.LOST
+    return next(filter(None, (each.fault(error) for each in vendors.ALL.values())), None)
 
 
 def is_busy(error: BaseException) -> bool:
-    return isinstance(error, OperationalError) and bool(_BUSY.search(str(error)))
+    return fault(error) not in (None, Fault.LOST)
 
 
-def is_outage(error: BaseException) -> bool:
-    """Whether the database was locked or lost, as opposed to refusing what it was given."""
-    if isinstance(error, InterfaceError) or type(error) is Error:
-        return True
-    if not isinstance(error, DatabaseError):
-        return False
-    code = _sqlstate(error)
-    if code.startswith(_SQLSTATES):
-        return True
-    # psycopg's own errors have no code, and their words vary: "SSL SYSCALL error: EOF detected".
-    if isinstance(error, OperationalError) and not code and type(error.__cause__).__module__.startswith("psycopg"):
-        return True
-    return is_busy(error) or (isinstance(error, OperationalError | ProgrammingError) and bool(_LOST.search(str(error))))
-
-
-def _sqlstate(error: BaseException) -> str:
-    return str(getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "pgcode", None) or "")
+@contextmanager
+def unless_busy() -> Iterator[None]:
+    """Leave the block quietly if the database is busy, for writes that someone else is making or can make later."""
+    try:
+        yield
+    except Error as error:
+        if not is_busy(error):
+            raise
 
 
 def left_open() -> bool:
@@ -124,14 +91,7 @@ def drop_dead() -> None:
 
 def reset() -> None:
     """Drop this thread's connections, whatever state they were left in."""
-    each: Any
     for each in connections.all(initialized_only=True):
-        each.in_atomic_block = each.needs_rollback = each.closed_in_transaction = False
-        each.atomic_blocks, each.savepoint_ids = [], []
-        # Closing would do, except that an in-memory SQLite database is never closed.
-        if each.vendor == "sqlite" and each.is_in_memory_db() and each.connection is not None:
-            with suppress(Error):
-                each.rollback()
-                each.set_autocommit(True)
+        compat.forget_transaction(each)
         with suppress(Error):
-            each.close()
+            vendors.of(each.alias).close()

@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 
 from maintenance.models import Fact
 from maintenance.store import clock, database
-from maintenance.store.ledger import digest
+from maintenance.text import digest
 
 
 class Kind(StrEnum):

@@ -6,8 +6,6 @@ of the run, and the run's transaction blocks every write, so the beat is a file 
 
 import hashlib
 import json
-import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -50,11 +48,5 @@ def remove_file(name: str, fence: int) -> None:
 
 
 def _path(name: str, fence: int) -> Path | None:
-    connection = database.connection()
-    if connection.vendor != "sqlite":
-        return None
-    if connection.is_in_memory_db():
-        base = os.path.join(tempfile.gettempdir(), f"maintenance-{os.getpid()}")
-    else:
-        base = os.path.realpath(str(connection.settings_dict["NAME"]).removeprefix("file:").partition("?")[0])
-    return Path(f"{base}-{hashlib.sha256(name.encode()).hexdigest()[:12]}-{fence}.beat")
+    prefix = database.vendor().heartbeat_prefix()
+    return Path(f"{prefix}-{hashlib.sha256(name.encode()).hexdigest()[:12]}-{fence}.beat") if prefix else None

@@ -12,24 +12,24 @@ def runs() -> QuerySet[Run]:
     return Run.objects.using(database.alias())
 
 
-def add(name: str, holder: RunOwner, outcome: Outcome) -> None:
+def add(name: str, owner: RunOwner, outcome: Outcome) -> None:
     result = outcome.result
     runs().create(
         task=name,
-        started=holder.started,
+        started=owner.started,
         duration=outcome.duration,
         status=result.status.value,
         reason=result.reason.value,
-        trigger=holder.trigger,
+        trigger=owner.trigger,
         processed=result.processed,
         items_failed=result.items_failed,
         counters=outcome.counters,
         error=result.error,
         traceback=outcome.traceback,
         output=outcome.output,
-        host=holder.host,
-        pid=holder.pid,
-        process_started=holder.process_started,
-        release=holder.release,
-        code=holder.code,
+        host=owner.host,
+        pid=owner.pid,
+        process_started=owner.process_started,
+        release=owner.release,
+        code=owner.code,
     )

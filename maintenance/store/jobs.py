@@ -4,29 +4,25 @@ This is plain SQL because it runs for every run and every item, and the ORM take
 these statements than the database takes to answer them.
 """
 
-import json
 import time
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from maintenance.models import Control, FailedItem, TaskState
-from maintenance.rules.state import Place, Record, RunOwner, State, Tallies
-from maintenance.store import clock, database, heartbeats
+from maintenance.rules.state import State
+from maintenance.store import clock, codec, database, heartbeats
 
-STATES, CONTROLS, _LEDGER = (model._meta.db_table for model in (TaskState, Control, FailedItem))
-COLUMNS = [field.name for field in fields(Record)]
-_JSON = {"holder": RunOwner, "place": Place, "tallies": Tallies}
-_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+_STATES, _CONTROLS, _LEDGER = (model._meta.db_table for model in (TaskState, Control, FailedItem))
 _SELECTED = {
-    **{name: f"s.{name}" for name in COLUMNS},
+    **{name: f"s.{column}" for name, column in codec.COLUMNS.items()},
     **{name: f"c.{name}" for name in ("paused", "resumed_at", "nudges", "nudged_at", "forced_at", "queued_until")},
     "beat_until": "CASE WHEN c.beat_fence = s.fence THEN c.beat_until ELSE 0 END",
     "beat_hung": "(c.beat_fence = s.fence AND c.beat_hung)",
     "retry_at": f"(SELECT MIN(retry_at) FROM {_LEDGER} WHERE task = s.name)",
     "quarantined": f"(SELECT COUNT(*) FROM {_LEDGER} WHERE task = s.name AND retry_at IS NULL)",
 }
-_FROM = f"FROM {STATES} s JOIN {CONTROLS} c ON c.name = s.name"
+_FROM = f"FROM {_STATES} s JOIN {_CONTROLS} c ON c.name = s.name"
+_NOT_PAUSED = f" AND NOT EXISTS (SELECT 1 FROM {_CONTROLS} c WHERE c.name = {_STATES}.name AND c.paused)"
 
 
 def read(name: str) -> State:
@@ -57,50 +53,51 @@ def read_fence_and_pause(name: str) -> tuple[int, bool] | None:
 
 
 def update(
-    name: str, changes: Mapping[str, Any], where: str, params: Sequence[Any], *, lease: float | None = None
+    name: str,
+    changes: Mapping[str, Any],
+    expected: Mapping[str, Any],
+    *,
+    lease: float | None = None,
+    unless_paused: bool = False,
+    short_wait: bool = False,
+    idle_seconds: float | None = None,
 ) -> bool:
-    """Change a state row if `where` holds, and raise its revision. `lease` restarts the lease."""
-    connection = database.connection()
-    sets = "".join(f", {column} = %s" for column in changes)
-    values = [_encode(value) if column in _JSON else value for column, value in changes.items()]
+    """Change a state row if it has the `expected` values, and raise its revision. `lease` restarts the lease.
+
+    Frozen between this UPDATE and its commit, a process would keep the row from its successor: `idle_seconds` has
+    the server end such a transaction.
+    """
+    vendor = database.vendor()
+    sets = "".join(f", {codec.COLUMNS[attribute]} = %s" for attribute in changes)
     if lease is not None:
-        sets += f", lease_until = {clock.sql(connection.vendor)} + {lease!r}"
-    with connection.cursor() as cursor:
-        cursor.execute(
-            f"UPDATE {STATES} SET revision = revision + 1{sets} WHERE name = %s AND {where}", [*values, name, *params]
-        )
+        sets += f", lease_until = {clock.sql(vendor)} + {lease!r}"
+    where = "".join(f" AND {column} {'IS NULL' if value is None else '= %s'}" for column, value in expected.items())
+    where += _NOT_PAUSED * unless_paused + vendor.timeouts_clause(short_wait=short_wait, idle_seconds=idle_seconds)
+    values = [codec.encode(attribute, value) for attribute, value in changes.items()]
+    values += [name, *(value for value in expected.values() if value is not None)]
+    with vendor.connection.cursor() as cursor:
+        cursor.execute(f"UPDATE {_STATES} SET revision = revision + 1{sets} WHERE name = %s{where}", values)
         return bool(cursor.rowcount)
 
 
 def _select(where: str, params: list[str]) -> list[State]:
-    connection = database.connection()
-    with connection.cursor() as cursor:
+    vendor = database.vendor()
+    with vendor.connection.cursor() as cursor:
         asked = time.time()
-        cursor.execute(f"SELECT {clock.sql(connection.vendor)}, {', '.join(_SELECTED.values())} {_FROM}{where}", params)
+        cursor.execute(f"SELECT {clock.sql(vendor)}, {', '.join(_SELECTED.values())} {_FROM}{where}", params)
         rows = cursor.fetchall()
     if rows:
         clock.learn(asked, rows[0][0])
     now = clock.now()
-    return [_decode(dict(zip(_SELECTED, row[1:], strict=True)), now) for row in rows]
+    return [_state(row[1:], now) for row in rows]
 
 
-def _decode(row: dict[str, Any], now: float) -> State:
-    for column, kind in _JSON.items():
-        if stored := row.pop(column):
-            # Keys that a newer release added are passed over, so that two releases can run side by side.
-            row[column] = kind(
-                **{key: value for key, value in json.loads(stored).items() if key in kind.__annotations__}
-            )
-    for flag in ("paused", "hung", "beat_hung"):
-        row[flag] = bool(row[flag])
-    state = State(**row, now=now)
+def _state(row: tuple[Any, ...], now: float) -> State:
+    state = State(**{name: codec.decode(name, value) for name, value in zip(_SELECTED, row, strict=True)}, now=now)
+    state.paused, state.hung, state.beat_hung = bool(state.paused), bool(state.hung), bool(state.beat_hung)
     if state.lease_until is not None and (beat := heartbeats.read_file(state.name, state.fence)):
         state.beat_until, state.beat_hung = beat
     return state
-
-
-def _encode(value: RunOwner | Place | Tallies | None) -> str:
-    return "" if value is None else _ENCODER.encode(vars(value))
 
 
 def _create(names: list[str]) -> None:

@@ -1,6 +1,5 @@
 """The ledger of failed items."""
 
-import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -8,13 +7,13 @@ from django.db.models import QuerySet
 
 from maintenance import text
 from maintenance.models import FailedItem
-from maintenance.rules import waits
+from maintenance.rules import values, waits
 from maintenance.rules.options import Limits
-from maintenance.store import clock, database
+from maintenance.store import clock, database, outbox
+from maintenance.text import digest
 
-
-def digest(key: str) -> str:
-    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
+PAGE = 500
+_KEYS_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,23 @@ def next_retry(name: str, fence: int) -> FailedItem | None:
     return entries(name).filter(retry_at__lte=clock.now()).exclude(fence=fence).order_by("retry_at").first()
 
 
+def page(chosen: QuerySet[FailedItem], after: int) -> list[FailedItem]:
+    return list(chosen.filter(pk__gt=after).order_by("pk")[:PAGE])
+
+
+def drop(name: str, ids: list[int], unfinished: dict[int, str]) -> None:
+    """Remove entries whose items have left, with one notice of the keys of those that had retries to come."""
+    ids = list({*ids, *unfinished})
+    for start in range(0, len(ids), PAGE):
+        chosen = entries(name).filter(pk__in=ids[start : start + PAGE])
+        chosen.filter(model="").update(retry_at=None)  # the only copy of a feed's item is kept for a person
+        chosen.exclude(model="").delete()
+    if count := len(unfinished):
+        named = ", ".join(list(unfinished.values())[:_KEYS_NAMED]) + (", ..." if count > _KEYS_NAMED else "")
+        message = f"{count} failed item{'s' * (count > 1)} left items() before a retry succeeded"
+        outbox.add(name, "notice", f"{message}, and will not be tried again: {named}.")
+
+
 def record(entry: FailedItem, error: BaseException, limits: Limits, fence: int, *, charge: bool) -> None:
     now = clock.now()
     # quarantine_after counts from the first failure that was the item's own.
@@ -55,7 +71,7 @@ def record(entry: FailedItem, error: BaseException, limits: Limits, fence: int, 
     entry.tries += 1
     entry.attempts += charge
     entry.last_failed, entry.fence = now, fence
-    entry.retry_at = now + waits.retry_delay(limits.retry_delay, entry.tries)
+    entry.retry_at = now + waits.retry_delay(values.seconds(limits.retry_delay), entry.tries)
     entry.error, entry.traceback = text.describe(error), text.trace(error)
     if entry.pk is None:  # since items() changed to another model, an entry of the old one may have this key
         same_key = entries(entry.task).filter(digest=entry.digest).exclude(model=entry.model)
@@ -64,11 +80,12 @@ def record(entry: FailedItem, error: BaseException, limits: Limits, fence: int, 
 
 
 def is_exhausted(entry: FailedItem, limits: Limits) -> bool:
+    after = limits.quarantine_after
     too_often = limits.max_attempts is not None and entry.attempts >= limits.max_attempts
-    too_long = limits.quarantine_after is not None and entry.last_failed - entry.first_failed >= limits.quarantine_after
+    too_long = after is not None and entry.last_failed - entry.first_failed >= values.seconds(after)
     return entry.attempts > 0 and (too_often or too_long)
 
 
-def release(chosen: QuerySet[FailedItem]) -> int:
+def retry_now(chosen: QuerySet[FailedItem]) -> int:
     """Make these entries due for a retry, with all their attempts restored."""
     return chosen.update(attempts=0, tries=0, retry_at=clock.now())

@@ -11,7 +11,7 @@ from maintenance import signals, text
 from maintenance.models import Alert
 from maintenance.store import clock, database, facts
 from maintenance.store.facts import Kind
-from maintenance.store.ledger import digest
+from maintenance.text import digest
 
 
 def alerts() -> QuerySet[Alert]:

@@ -12,10 +12,10 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 from redis.exceptions import LockError
 
-from maintenance import conf, process, text
+from maintenance import compat, conf, process, text
 from maintenance.process import log
 
-PATIENCE = 1.0
+TIMEOUT = 1.0
 _LONGEST_PAUSE = 30.0
 
 
@@ -41,7 +41,7 @@ class _Server:
         if hasattr(self.cache, "lock"):
             return self.cache.lock(key, version=1, **options)
         key = self.cache.make_key(key, version=1)
-        return self.cache._cache.get_client(key, write=True).lock(key, **options)
+        return compat.redis_client(self.cache, key).lock(key, **options)
 
     def call(self, action: Callable[[], Any], *, insist: bool = False, undo: Callable[[], Any] | None = None) -> Any:
         """Run `action` on a thread of its own, since the cache's socket timeout is not ours to set."""
@@ -69,8 +69,8 @@ class _Server:
         else:
             # In steps, so that time which this process spent frozen is not blamed on Redis.
             for _ in range(10):
-                thread.join(PATIENCE / 10)
-        value, error = answer.setdefault("first", (None, TimeoutError(f"no answer in {PATIENCE:g} s")))
+                thread.join(TIMEOUT / 10)
+        value, error = answer.setdefault("first", (None, TimeoutError(f"no answer in {TIMEOUT:g} s")))
         self._note(error)
         if error:
             raise _Unreachable from error
@@ -89,8 +89,21 @@ class _Server:
 _server = process.PerProcess(_Server)
 
 
-class RedisLock:
-    """One attempt on a task's key. Without a reachable Redis it lets everyone through to the claim."""
+class NoLock:
+    """Lets everyone through to the claim."""
+
+    def __init__(self, name: str, lease: float) -> None: ...
+
+    def acquire(self) -> bool:
+        return True
+
+    def renew(self) -> None: ...
+
+    def release(self) -> None: ...
+
+
+class RedisLock(NoLock):
+    """One attempt on a task's key. Without a reachable Redis it, too, lets everyone through."""
 
     def __init__(self, name: str, lease: float) -> None:
         self._name = name

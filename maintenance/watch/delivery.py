@@ -24,12 +24,11 @@ _DIGEST_ALERTS = 100
 _DIGEST_CHARACTERS = 30_000  # Slack cuts a message at 40,000
 
 _calls: process.PerProcess[dict[str, threading.Thread]] = process.PerProcess(dict)
-muted = False  # set only by maintenance.testing
 
 
 def channels() -> list[str]:
     given = conf.get()
-    return [] if muted else list(dict.fromkeys([*given.ALERT_CHANNELS, *([WEBHOOK] if given.WEBHOOK_URL else [])]))
+    return list(dict.fromkeys([*given.ALERT_CHANNELS, *([WEBHOOK] if given.WEBHOOK_URL else [])]))
 
 
 def why_unused(channel: str) -> str:
@@ -37,6 +36,14 @@ def why_unused(channel: str) -> str:
     if channel == MAIL and not settings.ADMINS:
         return "ADMINS is empty"
     return "WEBHOOK_URL is not set" if channel == WEBHOOK and not conf.get().WEBHOOK_URL else ""
+
+
+def ping() -> None:
+    try:
+        http.call(conf.get().PING_URL)
+    except http.DeliveryError as error:
+        # The service behind the URL raises the alarm when pings stop.
+        log.info("PING_URL was not reached: %s", text.describe(error))
 
 
 def deliver(*, forced: bool, check_in: Callable[[], None]) -> int:

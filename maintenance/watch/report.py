@@ -4,16 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from django.apps import apps
-from django.conf import settings
 from django.utils.translation import gettext as _
 
-from maintenance import conf
+from maintenance import conf, queues
 from maintenance.declare import registry
-from maintenance.declare.registry import Task
 from maintenance.rules import health, words
 from maintenance.rules.health import GRACE, Health, HealthContext
-from maintenance.rules.options import WATCHDOG
+from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.state import State
 from maintenance.store import clock, clusters, facts, jobs, outbox, redis_lock
 from maintenance.store.facts import Kind
@@ -98,7 +95,7 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
     by_cluster = {
         name: ClusterReport(
             name,
-            conf.cluster(name) is not None,
+            not queues.get().why_unusable(name),
             stamps.get(name),
             clusters.live(name, stamps.get(name), known.values()),
         )
@@ -130,12 +127,8 @@ def needs_worker(task: Task) -> bool:
 def why_no_worker(cluster: ClusterReport) -> str:
     if cluster.live:
         return ""
-    if not apps.is_installed("django_q"):
-        return _('django-q2 is not installed. Add "django_q" to INSTALLED_APPS and start `manage.py qcluster`.')
-    if not getattr(settings, "Q_CLUSTER", None):
-        return _("django-q2 is not configured. Set Q_CLUSTER and start `manage.py qcluster`.")
     if not cluster.configured:
-        return _("Q_CLUSTER has sync=True, which is no cluster. Remove it and start `manage.py qcluster`.")
+        return queues.get().why_unusable(cluster.name)
     if cluster.stamped is None:
         message = _(
             "the cluster %(name)r has never swept. Run `manage.py maintenance sync` and start `manage.py qcluster`."

@@ -5,17 +5,17 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from maintenance import conf, runner, text
+from maintenance import conf, runner
 from maintenance.declare.decorator import task
-from maintenance.process import log
 from maintenance.rules import admission, incidents
 from maintenance.rules.health import GRACE
 from maintenance.rules.options import WATCHDOG
 from maintenance.run.active import ActiveRun
 from maintenance.run.context import RunContext
+from maintenance.run.transaction import fenced
 from maintenance.store import database, facts, outbox, prune
 from maintenance.store.facts import Kind
-from maintenance.watch import delivery, http, report
+from maintenance.watch import delivery, report
 from maintenance.watch.report import Report, TaskReport
 
 _VERIFY_WITHIN = 86400.0
@@ -26,52 +26,48 @@ _PRUNE_FOR = 5.0
 @task(name=WATCHDOG, at_least_every=55, timeout=300)
 def watchdog(run: RunContext) -> int:
     """Raises one alert when a problem begins and one when it ends, delivers them, and prunes the history."""
-    work = run._work
-    now = report.build(create=True)
-    if lapsed := [each for each in now.tasks.values() if each.state.lapsed]:
+    active = run._active
+    snapshot = report.build(create=True)
+    if lapsed := [each for each in snapshot.tasks.values() if each.state.lapsed]:
         for each in lapsed:
             runner.reap(each.task, each.state)
-        now = report.build()
-    done = _raise_alerts(work, now)
-    done += delivery.deliver(forced=work.knock.forced, check_in=run.check_in)
-    if conf.get().PING_URL and now.well and not delivery.muted and not outbox.undelivered().exists():
-        try:
-            http.call(conf.get().PING_URL)
-        except http.DeliveryError as error:
-            # The service behind the URL raises the alarm when pings stop.
-            log.info("PING_URL was not reached: %s", text.describe(error))
-    _prune(work, run)
+        snapshot = report.build()
+    done = _raise_alerts(active, snapshot)
+    done += delivery.deliver(forced=active.request.ask.forced, check_in=run.check_in)
+    if conf.get().PING_URL and snapshot.well and not outbox.undelivered().exists():
+        delivery.ping()
+    _prune(active, run)
     return done
 
 
-def _raise_alerts(work: ActiveRun, now: Report) -> int:
-    automatic = not work.knock.forced
+def _raise_alerts(active: ActiveRun, snapshot: Report) -> int:
+    automatic = not active.request.ask.forced
     unverified = {
         name: entry
-        for name, each in now.tasks.items()
-        if (entry := _first_chance(each, now, work.knock.trigger == "request" and automatic))
+        for name, each in snapshot.tasks.items()
+        if (entry := _first_chance(each, snapshot, active.request.trigger == "request" and automatic))
     }
     # Subjects that are well are listed too: that is how their incidents close.
     sentences: dict[str, dict[str, str]] = {
-        subject: {} for subject in now.memory.get("incidents", {}) if subject.startswith("/")
+        subject: {} for subject in snapshot.memory.get("incidents", {}) if subject.startswith("/")
     }
-    sentences |= {problem.subject: {problem.kind: problem.why} for problem in now.site_problems}
-    paused = [name for name, each in now.tasks.items() if each.state.paused]
-    for name, each in now.tasks.items():
+    sentences |= {problem.subject: {problem.kind: problem.why} for problem in snapshot.site_problems}
+    paused = [name for name, each in snapshot.tasks.items() if each.state.paused]
+    for name, each in snapshot.tasks.items():
         if not each.state.paused:
             sentences[name] = {str(problem): why for problem, why in each.problems.items()}
-            if name in unverified and now.now - max(unverified[name][1], each.state.resumed_at) > _VERIFY_WITHIN:
+            if name in unverified and snapshot.now - max(unverified[name][1], each.state.resumed_at) > _VERIFY_WITHIN:
                 sentences[name]["unverified"] = _(
                     "Its new code has not had a good run in 24 hours. See `manage.py maintenance verify`."
                 )
-    known, changes = incidents.review(now.memory.get("incidents", {}), sentences, paused, now.now)
+    known, changes = incidents.review(snapshot.memory.get("incidents", {}), sentences, paused, snapshot.now)
 
-    chances = [*now.memory.get("chances", []), *([now.now] if automatic else [])]
-    old = [at for at in chances if at <= now.now - GRACE]
+    chances = [*snapshot.memory.get("chances", []), *([snapshot.now] if automatic else [])]
+    old = [at for at in chances if at <= snapshot.now - GRACE]
     memory = {"incidents": known, "unverified": unverified, "chances": old[-1:] + chances[len(old) :]}
-    if memory != now.memory:
+    if memory != snapshot.memory:
         # Fenced, and one transaction with the alerts: no incident is raised twice, or lost.
-        with work.transaction():
+        with fenced(active):
             facts.put(Kind.WATCHDOG, memory)
             for subject, problem, opened in changes:
                 name = "" if subject.startswith("/") else subject
@@ -83,27 +79,27 @@ def _raise_alerts(work: ActiveRun, now: Report) -> int:
     return len(changes)
 
 
-def _first_chance(each: TaskReport, now: Report, traffic: bool) -> list[Any] | None:
+def _first_chance(each: TaskReport, snapshot: Report, traffic: bool) -> list[Any] | None:
     """The task's version and its first chance to run, for as long as that version has never passed."""
     task, state = each.task, each.state
     fared = state.tallies.versions.get(task.version, {})
     if fared.get("passed") or task.name == WATCHDOG or (state.last_reason == "condition" and "first_run" not in fared):
         return None
-    remembered: list[Any] | None = now.memory.get("unverified", {}).get(task.name)
+    remembered: list[Any] | None = snapshot.memory.get("unverified", {}).get(task.name)
     if remembered and remembered[0] == task.version:
         return remembered
     if "first_run" in fared:
         return [task.version, fared["first_run"]]
-    if not state.paused and ((task.probability and traffic) or admission.due_at(task, state) <= now.now):
-        return [task.version, now.now]
+    if not state.paused and ((task.probability and traffic) or admission.due_at(task, state) <= snapshot.now):
+        return [task.version, snapshot.now]
     return None
 
 
-def _prune(work: ActiveRun, run: RunContext) -> None:
+def _prune(active: ActiveRun, run: RunContext) -> None:
     until = time.monotonic() + _PRUNE_FOR
     for page in prune.pages():
         run.check_in()
-        work.knock.pace.between_transactions(database.connection().vendor)
+        active.request.pace.between_transactions(one_writer=database.vendor().one_writer)
         page.delete()
-        if time.monotonic() > until and not work.knock.forced:
+        if time.monotonic() > until and not active.request.ask.forced:
             return

@@ -1,4 +1,4 @@
-"""The request path. Most requests only take a step off `gate.gap`; the rest come to the desk."""
+"""The request path. Most requests only take a step off the countdown; the rest come to the dispatcher."""
 
 import math
 import threading
@@ -11,69 +11,68 @@ from django.http import HttpRequest
 
 from maintenance import conf, process
 from maintenance.declare import registry
+from maintenance.rules.admission import Ask
 from maintenance.rules.dice import LONGEST_GAP, Dice
-from maintenance.run.pace import SharedPace, Traffic, WebPace
+from maintenance.run.pace import SharedPace
 from maintenance.store import clock
 from maintenance.web import runs, schedule
+from maintenance.web.pace import Traffic, WebPace
 from maintenance.web.pool import Pool
 from maintenance.web.schedule import CachedSchedule
 
-_CLOSED: Iterator[None] = iter(())
-_LOOK = ""  # the errand that refreshes the hints
+_NONE: Iterator[None] = iter(())
+_REFRESH = ""  # in the pool, in place of a task's name
 
 
-class Gate:
-    """`gap` has an item for each coming request that needs no attention."""
+class Countdown:
+    """Has an item for each coming request that needs no attention."""
 
-    __slots__ = ("gap",)
+    __slots__ = ("requests_to_skip",)
 
     def __init__(self) -> None:
-        self.gap = _CLOSED
+        self.requests_to_skip = _NONE
 
-    def close(self) -> None:
-        self.gap = _CLOSED
+    def clear(self) -> None:
+        self.requests_to_skip = _NONE
 
 
-gate = Gate()
-process.after_fork(gate.close)
+countdown = Countdown()
+process.after_fork(countdown.clear)
 
 
 class Dispatcher:
     def __init__(self) -> None:
         self.mode = conf.mode()
-        self.traffic = Traffic()
+        self._traffic = Traffic()
         self._lock = threading.Condition()
         self._pool = Pool(self._lock, self._serve, self._review, threaded=self.mode != "inline")
-        self._hints: dict[str, CachedSchedule] = {}
-        self._stale_at = 0.0
+        self._cached: dict[str, CachedSchedule] = {}
         self._tasks = registry.tasks()
         self._dice = Dice({}, process.random.get())
         self._due: list[str] = []
-        self._review_at = 0.0
+        self._stale_at = self._review_at = 0.0
 
-    def arrive(self) -> list[str]:
-        """Roll for one request, before its view, so that slow and fast pages have the same chance."""
-        self.traffic.enter()
+    def before_view(self) -> list[str]:
+        """Roll for one request. It is done first, so that slow and fast pages have the same chance."""
+        self._traffic.enter()
         if self.mode == "off":
-            gate.gap = repeat(None, LONGEST_GAP)
+            countdown.requests_to_skip = repeat(None, LONGEST_GAP)
             return []
         with self._lock:
             if clock.now() >= self._review_at or self._tasks is not registry.tasks():
                 self._review()
             winners = self._dice.roll()
-            self._set_gate()
+            self._set_countdown()
         return winners
 
-    def depart(self, request: HttpRequest, winners: list[str]) -> None:
-        """Line up the request's errands, to start once its response has been sent."""
-        self.traffic.leave()
+    def after_view(self, request: HttpRequest, winners: list[str]) -> None:
+        """Line up what has won or is due, to start once the response has been sent."""
+        self._traffic.leave()
         stale = clock.now() >= self._stale_at
         if self.mode == "off" or not (winners or self._due or stale) or is_excluded(request):
             return
         with self._lock:
-            if stale:
-                self._pool.add(_LOOK)
-            for name in self._due:
+            for name in [_REFRESH, *self._due] if stale else self._due:
                 self._pool.add(name)
             for name in winners:
                 if name in self._tasks and self._tasks[name].rolls_on(request.path_info):
@@ -81,54 +80,52 @@ class Dispatcher:
             self._due = []
 
     def ask(self, name: str, *, forced: bool) -> None:
-        """Act on a nudge or a forced request made in this process, without waiting for the next look."""
+        """Act on a nudge or a forced request made in this process, without waiting for the next refresh."""
         if self.mode == "off":
             return
         with self._lock:
-            hint = self._hints.get(name, CachedSchedule())
-            win_at = 0.0 if forced or hint.sitting_out else hint.win_at
-            self._hints[name] = CachedSchedule(win_at, win_at)
+            cached = self._cached.get(name, CachedSchedule())
+            at = 0.0 if forced or cached.left_to_others else cached.win_at
+            self._cached[name] = CachedSchedule(at, at)
             self._pool.add(name)
             self._review()
 
     def _serve(self, name: str, won: bool) -> None:
-        """Do one errand, on a pool thread or inline."""
-        if name == _LOOK:
-            fresh = runs.look()
+        """Called by the pool, on one of its threads or inline."""
+        if name == _REFRESH:
+            fresh = runs.refresh_schedule()
             with self._lock:
-                fresh = {
-                    key: schedule.refreshed(clock.now(), self._hints.get(key, CachedSchedule()), fresh[key])
-                    for key in fresh
-                }
-                self._hints, self._stale_at = fresh, clock.now() + schedule.GOOD_FOR
-                # The request that asked for this look also starts whatever turns out to be due.
-                for due in schedule.outlook(list(self._tasks.values()), fresh, clock.now()).due:
+                old, now = self._cached, clock.now()
+                self._cached = {key: old.get(key, CachedSchedule()).refreshed(now, new) for key, new in fresh.items()}
+                self._stale_at = now + schedule.GOOD_FOR
+                # The request that asked for this refresh also starts whatever turns out to be due.
+                for due in schedule.outlook(list(self._tasks.values()), self._cached, now).due:
                     self._pool.add(due, hold=False)
             return
-        hint, now = self._hints.get(name, CachedSchedule()), clock.now()
-        if (task := self._tasks.get(name)) and (hint.start_at <= now or (won and hint.win_at <= now)):
-            pace = SharedPace() if self.mode == "inline" else WebPace(self.traffic)
-            hint = runs.knock(task, hint, pace, won=won)
+        cached, now = self._cached.get(name, CachedSchedule()), clock.now()
+        if (task := self._tasks.get(name)) and (cached.start_at <= now or (won and cached.win_at <= now)):
+            pace = SharedPace() if self.mode == "inline" else WebPace(self._traffic)
+            cached = runs.run_or_queue(task, cached, pace, Ask.WON if won else Ask.IF_DUE)
             with self._lock:
-                self._hints[name] = hint
+                self._cached[name] = cached
 
     def _review(self) -> float:
-        """Rebuild the dice from the hints. Returns in how many seconds that is next needed."""
+        """Rebuild the dice from the cached schedule. Returns in how many seconds that is next needed."""
         now, self._tasks = clock.now(), registry.tasks()
         if self._stale_at > now + schedule.GOOD_FOR:  # the clock was set back
             self._stale_at = now
         free = [task for task in self._tasks.values() if not self._pool.is_running(task.name)]
-        outlook = schedule.outlook(free, self._hints, now)
-        self._dice, self._due = Dice(outlook.awake, process.random.get()), outlook.due
-        self._review_at = min(outlook.changes_at, self._stale_at if self._stale_at > now else math.inf)
-        self._set_gate()
+        chances, self._due, changes_at = schedule.outlook(free, self._cached, now)
+        self._dice = Dice(chances, process.random.get())
+        self._review_at = min(changes_at, self._stale_at if self._stale_at > now else math.inf)
+        self._set_countdown()
         return self._review_at - now
 
-    def _set_gate(self) -> None:
-        # Requests are counted while a run is on. Inline there is no thread to close the gate in time.
+    def _set_countdown(self) -> None:
+        # Requests are counted while a run is on. Inline there is no thread to clear the countdown in time.
         attend = self.mode == "inline" or self._pool.busy or self._due or clock.now() >= self._stale_at
-        if current.peek() is self and not rigged:
-            gate.gap = _CLOSED if attend else self._dice.gap
+        if current.peek() is self:
+            countdown.requests_to_skip = _NONE if attend else self._dice.gap
 
 
 def is_excluded(request: HttpRequest) -> bool:
@@ -139,12 +136,11 @@ def is_excluded(request: HttpRequest) -> bool:
 
 
 current: process.PerProcess[Dispatcher] = process.PerProcess(Dispatcher)
-rigged: Dispatcher | None = None  # set only by maintenance.testing
 
 
 @receiver(setting_changed)
 def forget(**kwargs: object) -> None:
-    if desk := current.peek():
-        desk._pool.retire()
+    if dispatcher := current.peek():
+        dispatcher._pool.retire()
     current.reset()
-    gate.close()
+    countdown.clear()

@@ -1,4 +1,4 @@
-"""Errands wait here until their response has been sent, then run on a background thread or inline."""
+"""Calls wait here until their response has been sent, then run on a background thread or inline."""
 
 import atexit
 import math
@@ -18,23 +18,23 @@ from maintenance.process import log
 from maintenance.store import database
 
 MOST_THREADS = 4
-_HOLD = 1.0  # an errand starts after this long even if no request is seen to finish
-_LOOK_BUDGET = 2.0
+_LONGEST_HOLD = 1.0  # a call starts after this long even if no request is seen to finish
+_REFRESH_BUDGET = 2.0
 _SPARE_FOR = 30.0
-_LINGER = 2.0  # on a busy site errands follow closely, and a new connection costs more than a light run
+_KEEP_CONNECTION = 2.0  # on a busy site calls follow closely, and a new connection costs more than a light run
 _JOIN_AT_EXIT = 3.0
 
 
 @dataclass
-class _Errand:
+class _Call:
     won: bool
     not_before: float
 
 
 class Pool:
-    """Runs one errand at a time, and another beside it only when that one has overstayed its budget.
+    """Runs one call at a time, and another beside it only when that one has overrun its budget.
 
-    `serve` does an errand. `review` is called with the lock held whenever the pool starts or ends one,
+    `serve` makes a call. `review` is called with the lock held whenever the pool starts or ends one,
     and again after as many seconds as it returns.
     """
 
@@ -47,8 +47,8 @@ class Pool:
         threaded: bool,
     ) -> None:
         self._lock, self._serve, self._review, self._threaded = lock, serve, review, threaded
-        self._pending: dict[str, _Errand] = {}
-        self._running: dict[str, float] = {}  # when each overstays
+        self._pending: dict[str, _Call] = {}
+        self._running: dict[str, float] = {}  # when each overruns its budget
         self._pid = os.getpid()
         self._threads = 0
         self._listening = False
@@ -62,16 +62,16 @@ class Pool:
         return name in self._running
 
     def add(self, name: str, *, won: bool = False, hold: bool = True) -> None:
-        """Call with the lock held. A task has at most one pending errand, and none while it runs here."""
+        """Call with the lock held. A task has at most one pending call, and none while it runs here."""
         if name in self._running:
             return
-        errand = self._pending.setdefault(name, _Errand(won, time.monotonic() + _HOLD if hold else 0.0))
-        errand.won |= won
+        call = self._pending.setdefault(name, _Call(won, time.monotonic() + _LONGEST_HOLD if hold else 0.0))
+        call.won |= won
         if hold and not self._listening:
-            # Connected only while errands wait, so that other requests pay nothing for it.
+            # Connected only while calls wait, so that other requests pay nothing for it.
             self._listening = True
             request_finished.connect(self._on_request_finished, weak=False)
-        self._staff()
+        self._add_thread()
 
     def retire(self) -> None:
         with self._lock:
@@ -86,8 +86,8 @@ class Pool:
         with self._lock:
             self._listening = False
             request_finished.disconnect(self._on_request_finished)
-            for errand in self._pending.values():
-                errand.not_before = 0.0
+            for call in self._pending.values():
+                call.not_before = 0.0
             self._lock.notify_all()
         while not self._threaded:
             with self._lock:
@@ -95,8 +95,8 @@ class Pool:
                     return
             self._do(*taken)
 
-    def _staff(self) -> None:
-        """Keep one thread free for what is pending, in case those at work overstay."""
+    def _add_thread(self) -> None:
+        """Keep one thread free for what is pending, in case those at work overrun."""
         if not self._threaded:
             return
         if self._pending and len(self._running) == self._threads < MOST_THREADS:
@@ -110,11 +110,11 @@ class Pool:
         while taken := self._wait():
             while taken:
                 self._do(*taken)
-                taken = self._wait(_LINGER) if database.kept() else None
+                taken = self._wait(_KEEP_CONNECTION) if database.kept() else None
             database.reset()
 
     def _wait(self, at_most: float = math.inf) -> tuple[str, bool] | None:
-        """The next errand. With no limit, None means that this thread has been let go."""
+        """The next call. With no limit, None means that this thread has been let go."""
         idle_since = time.monotonic()
         with self._lock:
             while not (taken := self._take()):
@@ -132,22 +132,22 @@ class Pool:
             return taken
 
     def _next_start(self) -> float:
-        soonest = min((errand.not_before for errand in self._pending.values()), default=math.inf)
+        soonest = min((call.not_before for call in self._pending.values()), default=math.inf)
         return max([soonest, *self._running.values()])
 
     def _take(self, *, beside_others: bool = False) -> tuple[str, bool] | None:
         now = time.monotonic()
         if not beside_others and self._next_start() > now:
             return None
-        name = next((name for name, errand in self._pending.items() if errand.not_before <= now), None)
+        name = next((name for name, call in self._pending.items() if call.not_before <= now), None)
         if name is None:
             return None
         task = registry.tasks().get(name)
-        self._running[name] = now + (task.budget if task else _LOOK_BUDGET)
+        self._running[name] = now + (task.budget if task else _REFRESH_BUDGET)
         won = self._pending.pop(name).won
         self._review()
         with suppress(RuntimeError):  # out of threads: the others wait their turn
-            self._staff()
+            self._add_thread()
         return name, won
 
     def _do(self, name: str, won: bool) -> None:
@@ -160,7 +160,7 @@ class Pool:
             elif not database.in_transaction():
                 close_old_connections()  # as after a request: CONN_MAX_AGE says whether it may be used again
         except BaseException as error:
-            log.warning("A maintenance errand failed: %s", text.describe(error))
+            log.warning("A maintenance call failed: %s", text.describe(error))
         with self._lock:
             del self._running[name]
             self._review()

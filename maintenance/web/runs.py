@@ -1,74 +1,74 @@
-"""What a web process does off the request: refresh its hints, and run or queue a task."""
+"""What a web process does off the request: refresh its cached schedule, and run or queue a task."""
 
 from django.db import Error
 
 from maintenance import conf, process, runner, text
 from maintenance.declare import registry
-from maintenance.declare.registry import Task
 from maintenance.process import log
 from maintenance.rules import admission
-from maintenance.rules.options import WATCHDOG
+from maintenance.rules.admission import Ask, Trigger
+from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.result import Reason
 from maintenance.run.pace import Pace
-from maintenance.run.request import RunRequest, Trigger
+from maintenance.run.request import RunRequest
 from maintenance.store import clock, controls, database, jobs
 from maintenance.triggers import cluster
 from maintenance.watch import report, staleness
 from maintenance.web import schedule
 from maintenance.web.schedule import CachedSchedule
 
-_troubles: process.PerProcess[set[str]] = process.PerProcess(set)
+_logged: process.PerProcess[set[str]] = process.PerProcess(set)
 
 
-def look() -> dict[str, CachedSchedule]:
-    """Fresh hints for all tasks, from one query."""
+def refresh_schedule() -> dict[str, CachedSchedule]:
+    """For all tasks, from one query."""
     tasks = registry.tasks()
     try:
         known = jobs.read_all(create=tasks)
         staleness.check_self()
     except BaseException as error:
-        _complain("", error)
-        return dict.fromkeys(tasks, schedule.asleep(clock.now()))
-    _troubles.get().discard("")
+        _log_once("", error)
+        return dict.fromkeys(tasks, schedule.until_refresh(clock.now()))
+    _logged.get().discard("")
     return {name: schedule.of(task, known[name]) for name, task in tasks.items()}
 
 
-def knock(task: Task, hint: CachedSchedule, pace: Pace, *, won: bool) -> CachedSchedule:
-    """Run the task here, or queue it. Returns the new hint for it."""
+def run_or_queue(task: Task, cached: CachedSchedule, pace: Pace, ask: Ask) -> CachedSchedule:
+    """Returns what to cache for the task from now on."""
     try:
-        hint = _knock(task, hint, pace, won)
+        cached = _run_or_queue(task, cached, pace, ask)
     except BaseException as error:
-        _complain(task.name, error)
-        return schedule.asleep(clock.now())
-    _troubles.get().discard(task.name)
-    return hint
+        _log_once(task.name, error)
+        return schedule.until_refresh(clock.now())
+    _logged.get().discard(task.name)
+    return cached
 
 
-def _knock(task: Task, hint: CachedSchedule, pace: Pace, won: bool) -> CachedSchedule:
+def _run_or_queue(task: Task, cached: CachedSchedule, pace: Pace, ask: Ask) -> CachedSchedule:
     if report.needs_worker(task) or conf.mode() == "queue":
-        state = runner.localise(task, runner.reap(task, jobs.read(task.name)))
-        if not admission.may_start(task, state, won=won):
+        state = runner.reap(task, jobs.read(task.name))
+        if not admission.decide(task, state, ask).starts:
             return schedule.of(task, state)
-        if not admission.may_start(task, state) or (won and admission.only_retries(task, state)):
+        if ask is Ask.WON and (not admission.decide(task, state).starts or admission.only_retries(task, state)):
             controls.record_win(state)
         # With no cluster, the watchdog stays here: someone has to say that the cluster has stopped.
         if cluster.offer(task, state) or task.name != WATCHDOG:
-            return schedule.asleep(clock.now())
-    result, after = runner.attempt(task, RunRequest(trigger=Trigger.REQUEST, won=won, budget=task.budget, pace=pace))
+            return schedule.until_refresh(clock.now())
+    result, after = runner.attempt(task, RunRequest(Trigger.REQUEST, ask, budget=task.budget, pace=pace))
     if after is None or result.reason is Reason.LOCKED:
-        return schedule.held(clock.now(), hint)
+        return cached.after_locked(clock.now())
     if result.reason is Reason.BUDGET:
         cluster.offer(task, after)
-    if won and result.reason is Reason.NOT_DUE:
-        return schedule.beaten(clock.now(), hint, schedule.of(task, after))
+    if ask is Ask.WON and result.reason is Reason.NOT_DUE:
+        return cached.after_beaten(clock.now(), schedule.of(task, after))
     return schedule.of(task, after)
 
 
-def _complain(subject: str, error: BaseException) -> None:
-    """Once for each spell of trouble, and not at all while the site waits for `migrate`."""
-    if subject in _troubles.get():
+def _log_once(subject: str, error: BaseException) -> None:
+    """Once until it works again, and not at all while the site waits for `migrate`."""
+    if subject in _logged.get():
         return
-    _troubles.get().add(subject)
+    _logged.get().add(subject)
     try:
         waiting = isinstance(error, Error) and not database.in_transaction() and not database.is_migrated()
     except Error:

@@ -1,77 +1,67 @@
-"""A process's guess at which tasks are resting or due. The runner has the last word."""
+"""A process's cached guess at when each task may start. The runner has the last word."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from maintenance import runner
-from maintenance.declare.registry import Task
 from maintenance.rules import admission
+from maintenance.rules.admission import Ask, Trigger
+from maintenance.rules.options import Task
 from maintenance.rules.state import State
 
 GOOD_FOR = 5.0
-_WHILE_HELD = 1.0
 _CROWDED = 0.5
 
 
 class CachedSchedule(NamedTuple):
     win_at: float = 0.0  # from when a win is worth acting on
-    start_at: float = math.inf  # from when it is worth a knock without one
-    sitting_out: bool = False  # other processes keep the task busy, so wins here are left alone
+    start_at: float = math.inf  # from when it is worth an attempt without one
+    left_to_others: bool = False  # other processes keep the task busy, so wins here are not acted on
+
+    def after_locked(self, now: float) -> "CachedSchedule":
+        """After Redis turned us away, when nothing else is known."""
+        recheck = now + admission.RECHECK_RUNNING
+        return CachedSchedule(max(self.win_at, recheck), max(self.start_at, recheck))
+
+    def after_beaten(self, now: float, new: "CachedSchedule") -> "CachedSchedule":
+        """After a win that another process had acted on first.
+
+        If that happens just as the cooldown ends, wins are plentiful: leave the task to that process.
+        """
+        crowded = now - self.win_at < _CROWDED and new.win_at > self.win_at
+        return new._leave_to_others(now) if crowded else new
+
+    def refreshed(self, now: float, new: "CachedSchedule") -> "CachedSchedule":
+        """A task is left to others until a refresh finds that it could start and nobody runs it."""
+        return new._leave_to_others(now) if self.left_to_others and new.win_at > now else new
+
+    def _leave_to_others(self, now: float) -> "CachedSchedule":
+        return CachedSchedule(max(self.win_at, now + 2 * GOOD_FOR), self.start_at, left_to_others=True)
 
 
-@dataclass(frozen=True)
-class Outlook:
-    awake: dict[str, float]  # the chances of the tasks that may win now
+class Outlook(NamedTuple):
+    chances: dict[str, float]  # of the tasks that may win now
     due: list[str]
     changes_at: float
 
 
 def of(task: Task, state: State) -> CachedSchedule:
-    state = runner.localise(task, state)
-    not_before = max(state.queued_until, state.now + _WHILE_HELD if state.running else 0.0)
-    return CachedSchedule(
-        max(admission.win_at(task, state), not_before), max(admission.start_at(task, state), not_before)
-    )
+    state = runner.with_local_cooldown(task, state)
+    won, due = (admission.decide(task, state, ask, Trigger.REQUEST) for ask in (Ask.WON, Ask.IF_DUE))
+    return CachedSchedule(won.at, due.at)
 
 
-def held(now: float, old: CachedSchedule) -> CachedSchedule:
-    """After Redis turned us away, when nothing else is known."""
-    return CachedSchedule(max(old.win_at, now + _WHILE_HELD), max(old.start_at, now + _WHILE_HELD))
-
-
-def beaten(now: float, old: CachedSchedule, new: CachedSchedule) -> CachedSchedule:
-    """After a win that another process had acted on first.
-
-    If that happens just as the task wakes, wins are plentiful: leave the task to that process.
-    """
-    crowded = now - old.win_at < _CROWDED and new.win_at > old.win_at
-    return _sit_out(now, new) if crowded else new
-
-
-def refreshed(now: float, old: CachedSchedule, new: CachedSchedule) -> CachedSchedule:
-    """A process sits out until a look finds the task awake, with nobody running it."""
-    return _sit_out(now, new) if old.sitting_out and new.win_at > now else new
-
-
-def asleep(now: float) -> CachedSchedule:
+def until_refresh(now: float) -> CachedSchedule:
     return CachedSchedule(now + GOOD_FOR, math.inf)
 
 
-def outlook(tasks: list[Task], hints: dict[str, CachedSchedule], now: float) -> Outlook:
-    awake, due_now, changes_at = {}, [], math.inf
+def outlook(tasks: list[Task], cached: dict[str, CachedSchedule], now: float) -> Outlook:
+    chances, due, changes = {}, [], [math.inf]
     for task in tasks:
-        win_at, start_at, _ = hints.get(task.name) or CachedSchedule()
+        win_at, start_at, _ = cached.get(task.name) or CachedSchedule()
         if start_at <= now:
-            due_now.append(task.name)
-        else:
-            changes_at = min(changes_at, start_at)
+            due.append(task.name)
         if task.probability and win_at <= now:
-            awake[task.name] = task.probability
-        elif task.probability:
-            changes_at = min(changes_at, win_at)
-    return Outlook(awake, due_now, changes_at)
-
-
-def _sit_out(now: float, hint: CachedSchedule) -> CachedSchedule:
-    return CachedSchedule(max(hint.win_at, now + 2 * GOOD_FOR), hint.start_at, sitting_out=True)
+            chances[task.name] = task.probability
+        changes += [start_at, win_at] if task.probability else [start_at]
+    return Outlook(chances, due, min(at for at in changes if at > now))

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from maintenance.rules import admission, calendar
-from maintenance.rules.options import Options
+from maintenance.rules.options import Task
 from maintenance.rules.settle import served
 from maintenance.rules.state import RunOwner, State
 
@@ -27,7 +27,7 @@ def slots_served(task, start, end, step=300):
         state.now += step
         # Forced runs in between restart the calendar from odd moments, such as the repeated hour.
         slot = admission.owed_slot(task, state)
-        assert admission.may_start(task, state) == (slot is not None)
+        assert admission.decide(task, state).starts == (slot is not None)
         slots += [slot] if slot else []
         vars(state).update(served(RunOwner(trigger="", started=state.now, opened=state.now, slot=slot), state.now))
     return slots
@@ -36,7 +36,7 @@ def slots_served(task, start, end, step=300):
 @pytest.mark.parametrize(("zone", "cron", "day"), CHANGES)
 def test_a_daily_task_fires_once_a_day_across_a_clock_change(zone, cron, day):
     start = datetime.combine(day - timedelta(days=2), datetime.min.time(), ZoneInfo(zone)).timestamp() - 60
-    slots = slots_served(Options(name="job", cron=cron, timezone=zone), start, start + 5 * 86400 - 7200)
+    slots = slots_served(Task(name="job", cron=cron, timezone=zone), start, start + 5 * 86400 - 7200)
     days = Counter(datetime.fromtimestamp(slot, ZoneInfo(zone)).date() for slot in slots)
     assert [days[day + timedelta(days=offset)] for offset in (-2, -1, 0, 1)] == [1, 1, 1, 1]
 
@@ -44,7 +44,7 @@ def test_a_daily_task_fires_once_a_day_across_a_clock_change(zone, cron, day):
 @pytest.mark.parametrize(("zone", "_", "day"), CHANGES[:4])
 def test_an_hourly_task_fires_every_real_hour_across_a_clock_change(zone, _, day):
     start = datetime.combine(day - timedelta(days=1), datetime.min.time(), UTC).timestamp()
-    slots = slots_served(Options(name="job", cron="@hourly", timezone=zone), start, start + 48 * 3600)
+    slots = slots_served(Task(name="job", cron="@hourly", timezone=zone), start, start + 48 * 3600)
     assert slots == [start + hour * 3600 for hour in range(1, 49)]
 
 

@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 from maintenance.rules import waits
-from maintenance.rules.options import Options
+from maintenance.rules.options import Task
 from maintenance.rules.simulate import Forecast, forecast
 
 
@@ -22,13 +22,11 @@ def test_a_retry_waits_four_times_longer_each_time_up_to_a_day():
 
 
 def test_the_forecast_matches_the_arithmetic():
-    seen = forecast(Options(name="job", probability=0.01), 1, 2, 0, Random(0))
+    seen = forecast(Task(name="job", probability=0.01), 1, 2, 0, Random(0))
     assert seen.runs_per_day == pytest.approx(86400 / (2 + 18 + 100), rel=0.05)
     assert seen.usual_gap == pytest.approx(20 + 69.3, rel=0.06)
     assert seen.p99_gap == pytest.approx(20 + 460.5, rel=0.12)
-    assert forecast(Options(name="job", probability=1), 1e6, 2, 0, Random(0)).share_running == pytest.approx(
-        0.1, rel=0.01
-    )
-    assert forecast(Options(name="job", cron="@daily"), 0, 2, 0, Random(0)).runs_per_day == 1
-    assert forecast(Options(name="job", cron="@yearly"), 0, 2, 1.8e9, Random(0)).usual_gap == 365 * 86400
-    assert forecast(Options(name="job", probability=0.5), 0, 2, 0, Random(0)) == Forecast()
+    assert forecast(Task(name="job", probability=1), 1e6, 2, 0, Random(0)).share_running == pytest.approx(0.1, rel=0.01)
+    assert forecast(Task(name="job", cron="@daily"), 0, 2, 0, Random(0)).runs_per_day == 1
+    assert forecast(Task(name="job", cron="@yearly"), 0, 2, 1.8e9, Random(0)).usual_gap == 365 * 86400
+    assert forecast(Task(name="job", probability=0.5), 0, 2, 0, Random(0)) == Forecast()

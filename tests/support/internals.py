@@ -7,21 +7,23 @@ import threading
 from contextlib import contextmanager
 
 from maintenance import conf, process, runner
-from maintenance.declare import registry, validate
-from maintenance.run.request import RunRequest, Trigger
+from maintenance.declare import registry
+from maintenance.rules import options
+from maintenance.rules.admission import Ask, Trigger
+from maintenance.run.request import RunRequest
 from maintenance.store import clock
 from maintenance.watch import delivery, staleness
 from maintenance.web import dispatcher, pool, runs
 
 # What the package accepts, for comparison with the manual.
-OPTIONS, LIMITS, SETTINGS, MODES = validate.OPTIONS, validate.LIMITS, conf.PARSERS, conf.MODES
+OPTIONS, LIMITS, SETTINGS, MODES = options.OPTIONS, options.LIMITS, conf.PARSERS, conf.MODES
 
 _CONSTANTS = {
     "schedule_cache_seconds": "maintenance.web.schedule.GOOD_FOR",
-    "keep_connection_seconds": "maintenance.web.pool._LINGER",
+    "keep_connection_seconds": "maintenance.web.pool._KEEP_CONNECTION",
     "most_threads": "maintenance.web.pool.MOST_THREADS",
-    "longest_wait_for_requests": "maintenance.run.pace._LONGEST_WAIT",
-    "wait_per_second_of_work": "maintenance.run.pace._WAIT_PER_WORK",
+    "longest_wait_for_requests": "maintenance.web.pace._LONGEST_WAIT",
+    "wait_per_second_of_work": "maintenance.web.pace._WAIT_PER_WORK",
     "delivery_timeout": "maintenance.watch.http.TIMEOUT",
     "most_facts": "maintenance.store.prune.MOST_FACTS",
     "most_alerts": "maintenance.store.prune.MOST_ALERTS",
@@ -33,9 +35,11 @@ def set_constants(monkeypatch, **values):
         monkeypatch.setattr(_CONSTANTS[name], value)
 
 
-def trigger(name, trigger="request", **how):
+def trigger(name, trigger="request", won=False, **how):
     """An automatic trigger, in this thread. With won=True, the request has won the task's dice."""
-    return runner.attempt(registry.get(name), RunRequest(trigger=Trigger(trigger), **how)).result
+    return runner.attempt(
+        registry.get(name), RunRequest(Trigger(trigger), Ask.WON if won else Ask.IF_DUE, **how)
+    ).result
 
 
 @contextmanager
@@ -51,8 +55,8 @@ def temporary_tasks():
 
 
 def forget_process_memory():
-    clock.travelled = clock._skew = 0.0
-    for memory in (runner.local_rest, process.shutdown, runs._troubles, staleness._watch, delivery._calls):
+    clock._skew = 0.0
+    for memory in (runner.local_cooldowns, process.shutdown, runs._logged, staleness._watch, delivery._calls):
         memory.reset()
 
 
@@ -72,7 +76,7 @@ def dismiss_background_threads():
 
 def make_next_request_check_the_time():
     """As the background thread's timer does when time really passes."""
-    dispatcher.gate.close()
+    dispatcher.countdown.clear()
 
 
 def record_wins_and_run_nothing(monkeypatch, seed):

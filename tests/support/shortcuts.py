@@ -39,7 +39,7 @@ def status(name):
     return command("status", name, "--json").json[0]
 
 
-trigger = knock = internals.trigger
+trigger = internals.trigger
 
 
 def fail():

@@ -5,7 +5,7 @@ from django.core.management import call_command
 from django.core.management.base import SystemCheckError
 from django.urls import reverse
 
-from maintenance import process, task
+from maintenance import task
 from tests.support.traffic import visit
 
 UNREADABLE = [
@@ -18,7 +18,7 @@ UNREADABLE = [
 
 @pytest.fixture
 def ran(database, monkeypatch):
-    monkeypatch.setattr(process, "under_test", lambda: False)
+    monkeypatch.delattr("django.test.utils._TestState.saved_data")
     calls = []
     task(name="job", probability=1)(lambda: calls.append(1))
     return calls

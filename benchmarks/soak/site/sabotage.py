@@ -39,7 +39,7 @@ def fencing():
     """Neither a transaction nor the heartbeat compares the fencing number."""
 
     def confirm(self, changes):
-        jobs.update(self.task.name, changes, "1 = 1", [])
+        jobs.update(self.task.name, changes, {})
 
     patch.object(claim.Claim, "confirm", confirm).start()
     patch.object(jobs, "read_fence_and_pause", lambda name: (ANY, False)).start()
@@ -55,8 +55,8 @@ def the_claim():
     """A live holder in the database stops nobody, which leaves the Redis lock alone."""
     read, update = jobs.read, jobs.update
 
-    def update_anyway(name, changes, where, *arguments, **options):
-        return update(name, changes, where.replace("lease_until IS NULL", "1 = 1"), *arguments, **options)
+    def update_anyway(name, changes, expected, **options):
+        return update(name, changes, {key: expected[key] for key in expected.keys() - {"lease_until"}}, **options)
 
     patch.object(jobs, "read", lambda name: replace(read(name), lease_until=None, beat_until=0.0)).start()
     patch.object(jobs, "update", update_anyway).start()
@@ -66,7 +66,7 @@ def the_rest():
     """Fails some requests, forgets failed items and open incidents, leaks, and backs off for an hour."""
     requests, review, kept = count(1), incidents.review, []
 
-    class Gate:
+    class Failing:
         def __iter__(self):
             if next(requests) % 50 == 0:
                 raise RuntimeError("sabotage")
@@ -76,7 +76,9 @@ def the_rest():
         kept.append((b"x" * 2**21, socket.create_connection(("127.0.0.1", os.environ["SOAK_REDIS"]))))
         threading.Thread(target=threading.Event().wait, daemon=True).start()
 
-    patch.object(dispatcher.Gate, "gap", property(lambda self: Gate(), lambda self, value: None)).start()
+    patch.object(
+        dispatcher.Countdown, "requests_to_skip", property(lambda self: Failing(), lambda self, value: None)
+    ).start()
     patch.object(ledger, "record", lambda *arguments, **options: None).start()
     patch.object(incidents, "review", lambda known, *arguments: review({}, *arguments)).start()
     patch.object(waits, "back_off", lambda *arguments: 3600.0).start()

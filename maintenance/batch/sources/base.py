@@ -1,40 +1,84 @@
 """What the batch loop needs from wherever its items come from."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from django.db import DEFAULT_DB_ALIAS
 
 from maintenance.models import FailedItem
-from maintenance.rules.state import Place, Position
+from maintenance.rules.progress import Cursor, Position
 from maintenance.store.ledger import Ref
 
 GONE = object()
 
+Handler = Callable[[Sequence[Any]], None]
 
-class Source(Protocol):
-    alias: str  # the database that handlers are taken to write to
-    model: str  # as the ledger names it: empty for a feed
-    locks: bool  # whether items are read again under lock
 
-    def can_resume(self, place: Place) -> bool:
-        """Whether the stored cursor means anything to this source."""
+class ItemLeft(Exception):
+    """A failed item is no longer in its source."""
 
-    def begin(self, place: Place) -> dict[str, Any] | None:
-        """The fields of a new pass's place, or None if there are no items."""
 
-    def page(self, place: Place, size: int) -> list[Any]:
-        """Fresh copies of the next items after the cursor. Empty once the pass has drained."""
+class Handled(NamedTuple):
+    done: int
+    stayed: int = 0  # rows that were deleted, and are still in items()
 
-    def is_at_end(self, place: Place) -> bool:
-        """True if it is known, without asking, that no item follows."""
 
-    def cursor(self, item: Any) -> Position:
+@dataclass(frozen=True)
+class Span:
+    """A page that is known by its bounds, with no row loaded."""
+
+    ranges: list[Any]
+    size: int
+    last: Position
+
+    def __len__(self) -> int:
+        return self.size
+
+
+class Source(ABC):
+    order: str  # a stored cursor means something only if it belongs to this ordering
+    alias = DEFAULT_DB_ALIAS  # the database that handlers are taken to write to
+    model = ""  # as the ledger names it
+    fresh_for = math.inf  # seconds after which the rest of a page is read again
+    locks = False  # whether items are read again under lock
+    deletes = False
+
+    @abstractmethod
+    def begin(self, last: Cursor) -> Cursor | None:
+        """The cursor of a new pass, or None if there are no items."""
+
+    @abstractmethod
+    def page(self, cursor: Cursor, size: int) -> list[Any]:
+        """Fresh copies of the next items. Empty once the pass has drained."""
+
+    @abstractmethod
+    def position(self, item: Any) -> Position:
         """Take this before the handler runs: deleting a row clears its key."""
 
-    def key(self, cursor: Position) -> str:
+    @abstractmethod
+    def key(self, position: Position) -> str:
         """What the ledger calls the item."""
 
-    def ref(self, cursor: Position) -> Ref:
+    @abstractmethod
+    def ref(self, position: Position) -> Ref:
         """The ledger's reference to an item of the present page."""
 
+    @abstractmethod
     def load(self, entries: Sequence[FailedItem]) -> list[Any]:
         """The items behind ledger entries, with GONE for each that has left the source."""
+
+    def is_at_end(self, cursor: Cursor) -> bool:
+        """True if it is known, without asking, that no item follows."""
+        return cursor.after is not None and cursor.after == cursor.end
+
+    def span(self, cursor: Cursor, size: int) -> Span | None:
+        """The next page by its bounds, where it need not be loaded."""
+        return None
+
+    def handle(self, items: Any, handler: Handler, *, retry: bool) -> Handled:
+        """Called in the items' transaction."""
+        handler(items)
+        return Handled(len(items))

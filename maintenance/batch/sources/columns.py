@@ -12,6 +12,8 @@ from typing import Any
 
 from django.db.models import AutoField, BigAutoField, ExpressionWrapper, F, Field, Func, Model, Q, lookups
 
+from maintenance.store.vendors.base import Vendor
+
 _COMPARISONS = {
     (True, False): lookups.GreaterThan,
     (True, True): lookups.GreaterThanOrEqual,
@@ -41,16 +43,8 @@ class Column:
         """The attribute that brings the exact value with each row. An automatic key needs none."""
         return "" if type(self.field) in (AutoField, BigAutoField) else f"_exact_{self.name}"
 
-    def select(self, connection: Any) -> Func:
-        if connection.vendor == "postgresql":
-            template = "(%(expressions)s)::text"  # sent back as a literal, it takes the column's type
-        elif connection.vendor == "sqlite":
-            template = "+%(expressions)s"  # hides the declared type, by which the driver would convert it
-        elif str(self.field.db_type(connection)).lower().startswith(("float", "double", "real", "enum")):
-            template = "(%(expressions)s + 0e0)"  # all of a float's digits, and the number that an enum sorts by
-        else:
-            template = "%(expressions)s"
-        return Func(F(self.name), template=template, output_field=Field())
+    def select(self, vendor: Vendor) -> Func:
+        return Func(F(self.name), template=vendor.exact_template(self.field), output_field=Field())
 
     def text(self, row: Model) -> str:
         return str(self.field.value_to_string(SimpleNamespace(**{self.field.attname: getattr(row, self.name)})))

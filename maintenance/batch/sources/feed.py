@@ -6,24 +6,20 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS
-
-from maintenance.batch.sources.base import GONE
+from maintenance.batch.sources.base import GONE, Source
 from maintenance.declare.batch import Feed
 from maintenance.models import FailedItem
-from maintenance.rules.result import Reason
-from maintenance.rules.state import Place, Position
+from maintenance.rules.progress import Cursor, Position
 from maintenance.run.endings import RunFailed
 from maintenance.store.ledger import Ref
 
-_ORDER = "feed"
 _CURSORS_REMEMBERED = 1000
 
 
-class FeedSource:
+class FeedSource(Source):
     """Items are held as JSON, so that neither a handler nor a rolled-back page can change them."""
 
-    alias, model, locks = DEFAULT_DB_ALIAS, "", False
+    order = "feed"
 
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
@@ -31,33 +27,28 @@ class FeedSource:
         self._keys: dict[int, Any] = {}  # the cursors of the copies last handed out
         self._asked: deque[str] = deque(maxlen=_CURSORS_REMEMBERED)
 
-    def can_resume(self, place: Place) -> bool:
-        return place.order == _ORDER
+    def begin(self, last: Cursor) -> Cursor | None:
+        after = last.after if last.order == self.order else None
+        self._fetch(after and after.key)
+        return Cursor(self.order, after) if self._waiting else None
 
-    def begin(self, place: Place) -> dict[str, Any] | None:
-        after = place.after if self.can_resume(place) else None
-        self._fetch(after)
-        return {"order": _ORDER, "after": Position(after), "end": None, "top": None} if self._waiting else None
-
-    def page(self, place: Place, size: int) -> list[Any]:
-        self._drop_through(_json(place.after))
+    def page(self, cursor: Cursor, size: int) -> list[Any]:
+        after = cursor.after and cursor.after.key
+        self._drop_through(_json(after))
         if not self._waiting:
-            self._fetch(place.after)
+            self._fetch(after)
         pairs = [(json.loads(item), json.loads(key)) for key, item in islice(self._waiting.items(), size)]
         self._keys = {id(item): key for item, key in pairs}
         return [item for item, _ in pairs]
 
-    def is_at_end(self, place: Place) -> bool:
-        return False
-
-    def cursor(self, item: Any) -> Position:
+    def position(self, item: Any) -> Position:
         return Position(self._keys[id(item)])
 
-    def key(self, cursor: Position) -> str:
-        return cursor.key if isinstance(cursor.key, str) else _json(cursor.key)
+    def key(self, position: Position) -> str:
+        return position.key if isinstance(position.key, str) else _json(position.key)
 
-    def ref(self, cursor: Position) -> Ref:
-        return Ref(self.key(cursor), self._waiting[_json(cursor.key)])
+    def ref(self, position: Position) -> Ref:
+        return Ref(self.key(position), self._waiting[_json(position.key)])
 
     def load(self, entries: Sequence[FailedItem]) -> list[Any]:
         return [GONE if entry.model else json.loads(entry.payload) for entry in entries]
@@ -67,7 +58,7 @@ class FeedSource:
         page = [(self._feed.key(item), item) for item in self._feed.fetch(after)]
         fetched = len(page)
         if any(key is None for key, _ in page):
-            raise _fault("key() returned None. Return the item's cursor")
+            raise RunFailed("key() returned None. Return the item's cursor.")
         if all(isinstance(key, int | float) for key, _ in page):
             # Numbers have an order that we can enforce. Any other cursor is opaque.
             page = sorted(page, key=lambda pair: pair[0])
@@ -75,12 +66,12 @@ class FeedSource:
         self._waiting = {}
         for key, item in page:
             if self._waiting.setdefault(_json(key), _json(item)) != _json(item):
-                raise _fault(
-                    f"Two items have the key {_json(key)}, so the cursor cannot tell them apart. Make key() unique"
+                raise RunFailed(
+                    f"Two items have the key {_json(key)}, so the cursor cannot tell them apart. Make key() unique."
                 )
         self._drop_through(_json(after))
         if fetched and (not self._waiting or next(reversed(self._waiting)) in self._asked):
-            raise _fault(f"The cursor does not advance: fetch({after!r}) gave nothing new. Return only later items")
+            raise RunFailed(f"The cursor does not advance: fetch({after!r}) gave nothing new. Return only later items.")
 
     def _drop_through(self, cursor: str) -> None:
         if cursor in self._waiting:
@@ -93,8 +84,4 @@ def _json(value: Any) -> str:
     try:
         return json.dumps(value)
     except (TypeError, ValueError) as error:
-        raise _fault(f"A feed's items and keys must be JSON-able ({error}). Convert them in fetch()") from None
-
-
-def _fault(message: str) -> RunFailed:
-    return RunFailed(Reason.EXCEPTION, f"{message}.")
+        raise RunFailed(f"A feed's items and keys must be JSON-able ({error}). Convert them in fetch().") from None

@@ -4,10 +4,10 @@ from typing import Any
 
 from django.core.exceptions import FieldDoesNotExist, ImproperlyConfigured
 from django.db.models import F, JSONField, Model, OrderBy, Q, QuerySet
-from django.db.models.query import ModelIterable
 
+from maintenance import compat
 from maintenance.batch.sources.columns import Column
-from maintenance.rules.state import Position
+from maintenance.rules.progress import Position
 
 
 class Keyset:
@@ -25,8 +25,7 @@ class Keyset:
             columns.setdefault(field.attname, Column.of(field, descending))
         self.columns = list(columns.values())
         self.key = [columns[field.attname] for field in self.meta.pk_fields]
-        self.terms = self._terms(reverse=False)
-        self.reversed_terms = self._terms(reverse=True)
+        self.terms = [f"{'-' * column.descending}{column.name}" for column in self.columns]
         self.signature = " ".join([self.meta.label_lower, *self.terms])
 
     def position(self, row: Model) -> Position:
@@ -70,9 +69,6 @@ class Keyset:
         indexed = field.unique or field.db_index or field in meta.pk_fields or named & {field.name, field.attname}
         return "" if indexed else str(field.name)
 
-    def _terms(self, *, reverse: bool) -> list[str]:
-        return [f"{'-' if column.descending != reverse else ''}{column.name}" for column in self.columns]
-
     def _columns(self, term: Any) -> list[Column]:
         if isinstance(term, OrderBy) and isinstance(term.expression, F):
             term = f"{'-' if term.descending else ''}{term.expression.name}"  # type: ignore[attr-defined]
@@ -107,7 +103,7 @@ def _refuse_unpageable(rows: Any) -> None:
         "it is sliced. Filter on a field instead. To spread the work on all rows over several runs, remove the "
         "slice and set max_items": query.is_sliced,
         "union(), intersection() and difference() cannot be filtered by key. Combine Q objects": query.combinator,
-        "values() and values_list() lose the key. Use only()": not issubclass(rows._iterable_class, ModelIterable),
+        "values() and values_list() lose the key. Use only()": not compat.yields_models(rows),
         "distinct() on fields fixes the ordering. Filter on a subquery": query.distinct_fields,
         "reverse() hides the ordering. Use order_by with a minus sign": not query.standard_ordering,
         "extra(order_by=) gives no key to resume from. Use order_by": query.extra_order_by,

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from django.db import connections
 from django.db.models import Q, QuerySet
 from django.db.models.sql.constants import LOUTER
+
+from maintenance.store import vendors
 
 
 def unlocked(rows: QuerySet[Any]) -> QuerySet[Any]:
@@ -37,7 +38,7 @@ def read(rows: QuerySet[Any], keys: Q) -> list[Any]:
 def _can_lock(rows: QuerySet[Any]) -> bool:
     """PostgreSQL locks neither grouped rows nor the optional side of a join."""
     query = rows.query.clone()
-    if connections[rows.db].vendor != "postgresql":
+    if vendors.of(rows.db).locks_any_query:
         return True
     query.get_compiler(rows.db).pre_sql_setup()  # makes the joins of select_related()
     optional = any(getattr(join, "join_type", None) == LOUTER for join in query.alias_map.values())

@@ -10,7 +10,7 @@ from django.core import checks
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import Error
 
-from maintenance import text
+from maintenance import compat, text
 from maintenance.declare.registry import UnknownTask
 from maintenance.management import operating, reporting, running
 from maintenance.management.terminal import Exit, Terminal, usage
@@ -81,7 +81,7 @@ class Command(BaseCommand):
             raise CommandError(
                 f"{text.describe(error)}. Is the database up, and has `manage.py migrate` run?"
             ) from error
-        if code and self._called_from_command_line:  # type: ignore[attr-defined]
+        if code and compat.from_command_line(self):
             sys.exit(code)  # the verb has said why
         if code:
             raise CommandError(f"maintenance {options['verb']} ended with status {code:d}.", returncode=code)

@@ -1,0 +1,70 @@
+"""Every use of Django's private attributes. Each has a test, so a new Django that changes one is noticed."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+def under_test() -> bool:
+    """Whether setup_test_environment() is in force, as under Django's runner and pytest-django."""
+    return hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")
+
+
+def atomic_depth(connection: Any) -> int:
+    return len(connection.atomic_blocks)
+
+
+def in_own_transaction(connection: Any) -> bool:
+    """Whether an atomic block is open, other than those that TestCase opens."""
+    return not all(getattr(block, "_from_testcase", False) for block in connection.atomic_blocks)
+
+
+def roll_back_to(connection: Any, depth: int) -> bool:
+    """Roll back the atomic blocks that were entered above `depth` and never left. Says whether there were any."""
+    leaked = atomic_depth(connection) > depth
+    while atomic_depth(connection) > depth:
+        connection.atomic_blocks[-1].__exit__(RuntimeError, None, None)
+    return leaked
+
+
+def forget_transaction(connection: Any) -> None:
+    connection.in_atomic_block = connection.needs_rollback = connection.closed_in_transaction = False
+    connection.atomic_blocks, connection.savepoint_ids = [], []
+
+
+def callback_count(connection: Any) -> int:
+    return len(connection.run_on_commit)
+
+
+def take_callbacks(connection: Any, start: int) -> list[Callable[[], object]]:
+    """Remove and return the on_commit callbacks from that position on."""
+    taken, connection.run_on_commit = connection.run_on_commit[start:], connection.run_on_commit[:start]
+    return [entry[1] for entry in taken]
+
+
+def chosen_alias(rows: Any) -> str | None:
+    """The database that using() named, if it was called."""
+    return rows._db  # type: ignore[no-any-return]
+
+
+def yields_models(rows: Any) -> bool:
+    """False after values() or values_list()."""
+    return rows._fields is None
+
+
+def redis_client(cache: Any, key: str) -> Any:
+    """The redis-py client behind Django's own RedisCache, which has no lock()."""
+    return cache._cache.get_client(key, write=True)
+
+
+def skip_error_log(response: Any) -> None:
+    response._has_been_logged = True
+
+
+def from_command_line(command: Any) -> bool:
+    return bool(command._called_from_command_line)
+
+
+def raw_stream(output: Any) -> Any:
+    """The stream inside a command's stdout, which adds no line ends."""
+    return output._out

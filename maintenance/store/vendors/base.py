@@ -1,0 +1,77 @@
+"""What the package asks of a database, with the answers that most give."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from enum import Enum, auto
+from typing import Any
+
+from django.db import transaction
+
+
+class Fault(Enum):
+    """An error that says nothing against the statement which met it."""
+
+    ROW_LOCKED = auto()  # another transaction holds the row
+    CONFLICT = auto()  # another transaction wrote the row after this one began
+    BUSY = auto()  # the whole database is locked
+    LOST = auto()  # it is out of reach, full or read-only
+
+
+class Vendor:
+    now = ""  # SQL for the seconds since the epoch
+    one_writer = False  # whether a transaction blocks every other write
+    locks_any_query = True  # whether FOR UPDATE goes with grouping and outer joins
+
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+
+    @staticmethod
+    def fault(error: BaseException) -> Fault | None:
+        return None
+
+    def atomic(self) -> AbstractContextManager[object]:
+        """A transaction that will write."""
+        return transaction.atomic(using=str(self.connection.alias))
+
+    def short_lock_timeout(self) -> AbstractContextManager[object]:
+        """Wait at most a second for a lock. A database that has `timeouts_clause` does it there."""
+        return nullcontext()
+
+    def timeouts_clause(self, *, short_wait: bool, idle_seconds: float | None) -> str:
+        """A condition for an UPDATE's WHERE that sets timeouts at no extra round trip."""
+        return ""
+
+    def giving_way(self) -> AbstractContextManager[object]:
+        """Inside a transaction that holds many rows: fail soon at a locked one, whose holder may be waiting for ours.
+
+        Left to break that deadlock, the database would often fail the visitor.
+        """
+        return nullcontext()
+
+    def exact_template(self, field: Any) -> str:
+        """SQL that selects a column in a form which, sent back as a parameter, compares equal to it."""
+        return "%(expressions)s"
+
+    def heartbeat_prefix(self) -> str | None:
+        """The start of the path of heartbeat files, where a heartbeat cannot be a row."""
+        return None
+
+    def settings_warning(self) -> tuple[str, str] | None:
+        """A message and a hint, if this connection's settings would let a task fail visitors."""
+        return None
+
+    def close(self) -> None:
+        self.connection.close()
+
+    @contextmanager
+    def _session_setting(self, change: str, restore: str) -> Iterator[None]:
+        """These belong to the driver's connection, so they bypass Django's query log."""
+        self.connection.ensure_connection()
+        with closing(self.connection.connection.cursor()) as cursor:
+            with self.connection.wrap_database_errors:
+                cursor.execute(change)
+            try:
+                yield
+            finally:
+                with suppress(self.connection.Database.Error):
+                    cursor.execute(restore)

@@ -1,0 +1,38 @@
+from contextlib import AbstractContextManager
+from typing import Any
+
+from maintenance.store.vendors.base import Fault, Vendor
+
+_FAULTS = {
+    Fault.ROW_LOCKED: (1205, 1213),  # lock timeout, deadlock
+    Fault.CONFLICT: (1020,),
+    # A full disk, too many connections, a shutdown, a killed connection, and the client's own four.
+    Fault.LOST: (1021, 1040, 1053, 1203, 1927, 2002, 2003, 2006, 2013),
+}
+
+
+class MySQL(Vendor):
+    now = "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6)"
+
+    @staticmethod
+    def fault(error: BaseException) -> Fault | None:
+        code = error.args[0] if error.args else None
+        return next((fault for fault, codes in _FAULTS.items() if code in codes), None)
+
+    def short_lock_timeout(self) -> AbstractContextManager[object]:
+        return self._lock_timeout(1)
+
+    def giving_way(self) -> AbstractContextManager[object]:
+        # InnoDB looks for a deadlock at once, so the only safe wait is none, which only MariaDB offers.
+        return self._lock_timeout(0 if self.connection.mysql_is_mariadb else 1)
+
+    def exact_template(self, field: Any) -> str:
+        # As a double, a float has all its digits, and an enum is the number that it sorts by.
+        numeric = str(field.db_type(self.connection)).lower().startswith(("float", "double", "real", "enum"))
+        return "(%(expressions)s + 0e0)" if numeric else "%(expressions)s"
+
+    def _lock_timeout(self, seconds: int) -> AbstractContextManager[object]:
+        return self._session_setting(
+            f"SET @maintenance_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = {seconds}",
+            "SET innodb_lock_wait_timeout = @maintenance_wait",
+        )

@@ -1,0 +1,48 @@
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from django.db import OperationalError
+
+from maintenance import compat
+from maintenance.store.vendors.base import Fault, Vendor
+
+_FAULTS = {
+    Fault.ROW_LOCKED: ("55P03", "40P01"),  # lock timeout, deadlock
+    Fault.CONFLICT: ("40001",),
+    # Connection, rollback, resources, shutdown, idle timeout, read-only standby.
+    Fault.LOST: ("08", "40", "53", "57P0", "25P03", "25006"),
+}
+
+
+class PostgreSQL(Vendor):
+    now = "date_part('epoch', clock_timestamp())"
+    locks_any_query = False
+
+    @staticmethod
+    def fault(error: BaseException) -> Fault | None:
+        if not type(cause := error.__cause__).__module__.startswith("psycopg"):
+            return None
+        if code := getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None):
+            return next((fault for fault, codes in _FAULTS.items() if code.startswith(codes)), None)
+        # psycopg's own errors have no code, and their words vary: "SSL SYSCALL error: EOF detected".
+        return Fault.LOST if isinstance(error, OperationalError) else None
+
+    def timeouts_clause(self, *, short_wait: bool, idle_seconds: float | None) -> str:
+        depth, limits = compat.atomic_depth(self.connection), {}
+        if depth > 1:  # they would outlast us, in a test's transaction
+            return ""
+        if short_wait and not (depth and idle_seconds is None):
+            limits["lock_timeout"] = 1000
+        if idle_seconds:
+            limits["idle_in_transaction_session_timeout"] = min(int(max(idle_seconds, 1) * 1000), 2**31 - 1)
+        return "".join(f" AND set_config('{name}', '{limit}', true) IS NOT NULL" for name, limit in limits.items())
+
+    def giving_way(self) -> AbstractContextManager[object]:
+        # The server looks for a deadlock after a second of waiting, so ours is over long before.
+        if compat.atomic_depth(self.connection) == 1:  # or it would outlast us, in a test's transaction
+            with self.connection.cursor() as cursor:
+                cursor.execute("SET LOCAL lock_timeout = '100ms'")
+        return nullcontext()
+
+    def exact_template(self, field: Any) -> str:
+        return "(%(expressions)s)::text"  # sent back as a literal, it takes the column's type

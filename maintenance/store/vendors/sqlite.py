@@ -1,0 +1,64 @@
+import os
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+from maintenance.store.vendors.base import Fault, Vendor
+
+_FAULTS = {
+    Fault.BUSY: (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED),
+    Fault.LOST: (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN),
+}
+
+
+class SQLite(Vendor):
+    now = "((julianday('now') - 2440587.5) * 86400.0)"
+    one_writer = True
+
+    @staticmethod
+    def fault(error: BaseException) -> Fault | None:
+        code = getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF  # without the extended part
+        return next((fault for fault, codes in _FAULTS.items() if code in codes), None)
+
+    @contextmanager
+    def atomic(self) -> Iterator[None]:
+        # A deferred transaction that reads and then writes fails at once if anyone wrote between.
+        self.connection.ensure_connection()
+        with ExitStack() as stack:
+            mode, self.connection.transaction_mode = self.connection.transaction_mode, "IMMEDIATE"
+            try:
+                stack.enter_context(super().atomic())
+            finally:
+                self.connection.transaction_mode = mode
+            yield
+
+    def short_lock_timeout(self) -> AbstractContextManager[object]:
+        self.connection.ensure_connection()
+        (before,) = self.connection.connection.execute("PRAGMA busy_timeout").fetchone()
+        return self._session_setting("PRAGMA busy_timeout = 1000", f"PRAGMA busy_timeout = {before}")
+
+    def exact_template(self, field: Any) -> str:
+        return "+%(expressions)s"  # hides the declared type, by which the driver would convert it
+
+    def heartbeat_prefix(self) -> str:
+        if self.connection.is_in_memory_db():
+            return os.path.join(tempfile.gettempdir(), f"maintenance-{os.getpid()}")
+        return os.path.realpath(str(self.connection.settings_dict["NAME"]).removeprefix("file:").partition("?")[0])
+
+    def settings_warning(self) -> tuple[str, str] | None:
+        given = self.connection.settings_dict["OPTIONS"]
+        if str(given.get("transaction_mode")).upper() in ("IMMEDIATE", "EXCLUSIVE") and given.get("timeout", 5) >= 1:
+            return None
+        return (
+            "With these SQLite settings, a visitor can get 'database is locked' when a task writes.",
+            "Set the database's OPTIONS to "
+            '{"transaction_mode": "IMMEDIATE", "timeout": 5, "init_command": "PRAGMA journal_mode=WAL"}.',
+        )
+
+    def close(self) -> None:
+        if self.connection.is_in_memory_db() and self.connection.connection is not None:  # which is never closed
+            self.connection.rollback()
+            self.connection.set_autocommit(True)
+        super().close()
