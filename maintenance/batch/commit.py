@@ -18,7 +18,11 @@ from maintenance.store.vendors.base import Fault
 
 Code = Callable[[], object]
 
-_ROW_TRIES = 50
+_TRY_AGAIN_FOR = 2.0
+
+
+def gave_way(error: BaseException) -> bool:
+    return database.fault(error) in (Fault.ROW_LOCKED, Fault.CONFLICT)
 
 
 class Committer:
@@ -27,6 +31,7 @@ class Committer:
         self._vendor = vendors.of(source.alias)
         self._one_writer = self._vendor.one_writer or database.vendor().one_writer
         self.paged = defines(type(batch), "process_page")
+        self.done = 0
         self.finished = 0  # items that this run has done or passed over
         self.settled = 0  # those, and the items that it has put in the ledger
         self.stayed = 0  # rows that a purge deleted, and that are still in items()
@@ -47,50 +52,45 @@ class Committer:
     def handle(self, items: Sized, progress: Progress, write: Code | None = None) -> BaseException | None:
         """Pass items to the handler. If it succeeds, commit `progress`. `write` removes a retry's ledger entry."""
         source, atomic, handled = self._source, self._run.task.atomic, Handled(0)
-        # A lone row that is deleted takes the locks of its cascade, so it gives way too.
-        gives_way = source.deletes or (len(items) > 1 and (atomic or source.locks))
+        gives_way = not source.waits or (len(items) > 1 and (atomic or source.locks))
 
         def code() -> None:
             nonlocal handled
-            with (
-                database.writing(source.alias) if source.locks and not atomic else nullcontext(),
-                self._vendor.giving_way() if gives_way else nullcontext(),
-            ):
+            with self._vendor.giving_way() if gives_way else nullcontext():
                 handled = source.handle(items, self._handler, retry=write is not None)
             self._run.effects.processed += handled.done
 
         def after() -> Progress:
             return progress.succeeded() if handled.done else progress.passed_over()
 
-        for tries in range(1, _ROW_TRIES + 1):
-            error = self.call(code, after, write, gives_way=gives_way)
-            if not (error and len(items) == 1 and database.fault(error)):
-                break
-            if tries == _ROW_TRIES:
-                raise error
-            time.sleep(0.1)
+        # A lone row that is deleted gives way for the sake of its cascade's locks, but is worth a short wait.
+        until = time.monotonic() + _TRY_AGAIN_FOR * (source.deletes and len(items) == 1)
+        while (error := self.call(code, after, write)) and gave_way(error) and time.monotonic() < until:
+            time.sleep(0.05)
         if error is None:
+            self.done += handled.done
             self.finished += len(items)
             self.stayed += handled.stayed
             self._settle(len(items))
         return error
 
-    def call(
-        self, code: Code, after: Callable[[], Progress], write: Code | None, *, gives_way: bool = False
-    ) -> BaseException | None:
+    def call(self, code: Code, after: Callable[[], Progress], write: Code | None) -> BaseException | None:
         """Call the task's code and commit. Returns an error that is the item's or page's own, and raises any other."""
-        run = self._run
+        run, source, atomic = self._run, self._source, self._run.task.atomic
+
+        def by_itself() -> None:
+            with database.writing(source.alias) if source.locks else nullcontext():
+                code()
+
         run.heartbeat.check_in(finishing=True)
         try:
-            atomic = run.task.atomic
-            with self._transaction(after, first=None if atomic else code, also=self._source.alias if atomic else ""):
+            with self._transaction(after, first=None if atomic else by_itself, also=source.alias if atomic else ""):
                 if atomic:
                     code()
                 if write:
                     write()
         except BaseException as error:
-            fault = database.fault(error)
-            outage = fault and not (gives_way and fault is Fault.ROW_LOCKED)
+            outage = database.fault(error) and not gave_way(error)
             if outage or reason_for(error, run.request.interrupts) is not Reason.EXCEPTION:
                 raise
             return error

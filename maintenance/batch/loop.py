@@ -8,7 +8,7 @@ from typing import Any
 from maintenance import text
 from maintenance.batch import sources
 from maintenance.batch.commit import Committer
-from maintenance.batch.retries import Retries
+from maintenance.batch.retries import LEFT, Retries
 from maintenance.declare import validate
 from maintenance.declare.batch import Batch
 from maintenance.rules import admission
@@ -80,9 +80,9 @@ class _Loop:
         run, commits = self._run, self._commits
         progress = commits.progress.counted(run.effects.processed, run.effects.failed)
         done, failed = progress.counts[:2] if progress.open else (run.effects.processed, run.effects.failed)
-        reason = stop or (Reason.DRAINED if done or failed or run.counters else Reason.NOTHING_TO_DO)
+        reason = stop or (Reason.DRAINED if done or failed or run.counters.keys() - {LEFT} else Reason.NOTHING_TO_DO)
         closed = progress.closed() if drained else None
-        if commits.settled and not commits.finished and run.last_error:
+        if commits.settled and not commits.done and run.last_error:
             message = f"No item succeeded, out of {commits.settled} tried. Last: {text.describe(run.last_error)}"
             # The ledger has the rest. If earlier runs of the pass did some items, a new pass would repeat those.
             return Ending(Reason.TOO_MANY_ERRORS, RunFailed(message), served=drained and done > 0, progress=closed)

@@ -1,21 +1,25 @@
 """What happens when an item fails: the ledger, its retries, its quarantine, and the outage breaker."""
 
 from collections.abc import Collection, Sized
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from maintenance import text
-from maintenance.batch.commit import Code, Committer
+from maintenance.batch.commit import Code, Committer, gave_way
 from maintenance.batch.sources.base import GONE, ItemLeft, Source
-from maintenance.declare.batch import Batch
+from maintenance.declare.batch import Batch, defines
 from maintenance.models import FailedItem
 from maintenance.process import log
-from maintenance.rules.options import Limits
+from maintenance.rules.options import WATCHDOG, Limits
 from maintenance.rules.progress import Position, Progress
 from maintenance.rules.result import Reason, RetryLater, StopBatch
 from maintenance.run.active import ActiveRun
-from maintenance.run.endings import RunFailed
-from maintenance.store import ledger
+from maintenance.run.endings import RunFailed, RunStopped
+from maintenance.store import jobs, ledger
+
+LEFT = "items_left"  # the counter of failed items that left items() with retries to come
+_MOST_POSTPONED = 10
 
 
 class ItemDied(Exception):
@@ -32,17 +36,18 @@ class Retries:
         self._name, self._fence = run.task.name, run.claim.fence
         self._entries = ledger.entries(self._name)
         self._errors: dict[str, BaseException] = {}  # for on_quarantine()
+        self._postponed = 0
         self.had_entries = run.claim.state.retry_at is not None or run.claim.state.quarantined > 0
 
     @property
     def may_have_entries(self) -> bool:
-        return self.had_entries or self._run.effects.failed > 0
+        return self.had_entries or self._run.effects.failed > 0 or self._postponed > 0
 
     def without_entries(self, items: list[Any]) -> list[Any]:
         """The scan leaves failed items to their retries."""
         if not self.may_have_entries:
             return items
-        digests = [text.digest(self._source.key(self._source.position(item))) for item in items]
+        digests = [ref.digest for ref in self._source.refs([*map(self._source.position, items)])]
         ledgered = ledger.among(self._name, self._source.model, digests)
         return [item for item, digest in zip(items, digests, strict=True) if digest not in ledgered]
 
@@ -53,10 +58,14 @@ class Retries:
         """Handle an item from the scan. If it fails, it enters the ledger as the cursor moves past it."""
         commits, position = self._commits, self._source.position(item)
         probing = commits.progress.probe.items_left
-        error = self._record_attempt(text.digest(self._source.key(position))) if probing else None
+        error = self._record_attempt(self._source.refs([position])[0].digest) if probing else None
         if not (error := error or self._handle([item], commits.progress.advanced(position))):
             return
-        entry, limit = ledger.new_entry(self._name, self._source.ref(position)), self._limits.max_consecutive_errors
+        entry = ledger.new_entry(self._name, self._source.refs([position])[0])
+        if gave_way(error):
+            self._postpone(entry, commits.progress.advanced(position))
+            return
+        limit = self._limits.max_consecutive_errors
         in_a_row = (*commits.progress.breaker.failed_in_a_row, entry.digest)
         progress = commits.progress.advanced(position).failed(entry.digest, limit)
         tripped = limit is not None and len(in_a_row) >= limit
@@ -77,6 +86,8 @@ class Retries:
         error = error or self._handle([item], self._commits.progress, self._entries.filter(pk=entry.pk).delete)
         if isinstance(error, ItemLeft):
             self._drop([entry], self._commits.progress)
+        elif error and gave_way(error):
+            self._postpone(entry, self._commits.progress)
         elif error:
             self._fail(entry, error, self._commits.progress.passed_over(entry.digest))
             self._quarantine_if_spent(entry)
@@ -96,7 +107,12 @@ class Retries:
         progress = self._commits.progress
         page = ledger.page(self._entries.exclude(model="").exclude(fence=self._fence), progress.ledger_cursor)
         checked = progress.ledger_checked(page[-1].pk if len(page) == ledger.PAGE else 0)
-        if (gone := self._gone(page)) or checked != progress:
+        gone = self._gone(page)
+        if gone and defines(type(self._batch), "on_quarantine"):
+            # The hook may have removed the item at once. Its entry stays until the watchdog has raised the alert.
+            watched = jobs.read(WATCHDOG).last_success or 0.0
+            gone = [entry for entry in gone if entry.retry_at is not None or entry.last_failed < watched]
+        if gone or checked != progress:
             self._drop(gone, checked)
 
     def _record_attempt(self, digest: str) -> BaseException | None:
@@ -121,6 +137,12 @@ class Retries:
         self._run.last_error = self._errors[entry.digest] = error
         self._commits.save(progress, write, failed=1)
 
+    def _postpone(self, entry: FailedItem, progress: Progress) -> None:
+        self._commits.save(progress.passed_over(), partial(ledger.postpone, entry, self._fence))
+        self._postponed += 1
+        if self._postponed >= _MOST_POSTPONED:  # someone holds a whole stretch of rows, so come back later
+            raise RunStopped(Reason.STOPPED)
+
     def _is_charged(self, error: BaseException) -> bool:
         # An item that kills its process is charged even in an outage, or it would kill for ever.
         return not self._commits.progress.breaker.outage or isinstance(error, ItemDied)
@@ -132,9 +154,14 @@ class Retries:
         # One transaction with the hook, which a crash after the mark would skip for good.
         mark = partial(self._entries.filter(pk=entry.pk).update, retry_at=None, fence=self._fence)
         (item,), progress = self._source.load([entry]), self._commits.progress
+
+        def hook() -> None:
+            with suppress(ItemLeft):
+                for fresh in () if item is GONE else self._source.lock([item], retry=True):
+                    self._batch.on_quarantine(fresh, error)
+
         try:
-            hook = partial(self._batch.on_quarantine, item, error)
-            failure = self._commits.call(lambda: item is GONE or hook(), lambda: progress, mark)
+            failure = self._commits.call(hook, lambda: progress, mark)
         except (StopBatch, RetryLater) as raised:
             failure = raised
         if failure:
@@ -146,12 +173,12 @@ class Retries:
 
     def _drop(self, gone: list[FailedItem], progress: Progress) -> None:
         """If one of these still had retries to come, find all such, so that one notice tells of them."""
-        left = {entry.pk: entry.key for entry in gone if entry.retry_at is not None}
-        waiting, last = self._entries.filter(retry_at__isnull=False), 0
+        left = {entry.pk: entry.key for entry in gone if entry.retry_at and entry.error != ledger.POSTPONED}
+        waiting, last = self._entries.filter(retry_at__isnull=False).exclude(error=ledger.POSTPONED), 0
         while left and (page := ledger.page(waiting, last)):
             self._run.heartbeat.check_in(finishing=True)
             left |= {entry.pk: entry.key for entry in self._gone(page)}
             last = page[-1].pk
         self._commits.save(progress, partial(ledger.drop, self._name, [entry.pk for entry in gone], left))
         if left:
-            self._run.counters["items_left"] = self._run.counters.get("items_left", 0) + len(left)
+            self._run.counters[LEFT] = self._run.counters.get(LEFT, 0) + len(left)

@@ -11,6 +11,7 @@ from django.core.exceptions import FieldError, ImproperlyConfigured
 from django.db.models import DateField, DateTimeField, Manager, Model, Q, QuerySet, Subquery
 from django.utils import timezone
 
+from maintenance import compat
 from maintenance.contrib.defaults import with_defaults
 from maintenance.declare.batch import Purge
 from maintenance.declare.decorator import task
@@ -111,7 +112,7 @@ def keep_newest(
             ranked = rows.all()
             ranked.query.select_for_update = False  # the rows that stay are not ours to lock
             if len(ranked.query.alias_map) > 1 or ranked.query.distinct:  # a join can count a row twice
-                ranked = meta.base_manager.using(rows._db).filter(pk__in=ranked.values("pk"))
+                ranked = meta.base_manager.using(compat.chosen_alias(rows)).filter(pk__in=ranked.values("pk"))
             last_kept = ranked.order_by(*(f"-{column}" for column in columns))[kept - 1 : kept]
             # Subqueries, so that each statement finds the edge anew, whatever visitors have deleted since the last.
             # With too few rows the edge is NULL, and nothing matches.
@@ -146,8 +147,7 @@ def _source(call: str, model: Any, where: Q | None) -> tuple[Any, Callable[[], Q
     if (
         sample.query.is_sliced
         or sample.query.combinator
-        or not sample.query.standard_ordering
-        or sample._fields is not None
+        or not (sample.query.standard_ordering and compat.yields_models(sample))
     ):
         raise ImproperlyConfigured(f"{call}: pass a QuerySet with no slice, union(), reverse() or values().")
     try:

@@ -31,7 +31,8 @@ def run_function(run: ActiveRun, context: RunContext) -> Ending:
     with unfenced(run):
         ending = _call(run, context)
     if run.effects.notices or run.outputs:
-        with fenced(run, settled, publish=True):
+        # A slot is not served until its files are in place.
+        with fenced(run, publish=True) if run.outputs else fenced(run, settled):
             pass
     return ending
 

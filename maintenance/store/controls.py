@@ -1,39 +1,14 @@
 """Requests to a task: pause, nudge, force, and the mark that a message is queued."""
 
-from collections.abc import Callable
-from functools import wraps
-from typing import ParamSpec, TypeVar
-
-from django.db import OperationalError, transaction
 from django.db.models import Case, F, QuerySet, Value, When
 
 from maintenance.models import Control, TaskState
 from maintenance.rules.state import State
 from maintenance.store import clock, database, jobs
-from maintenance.store.vendors.base import Fault
+from maintenance.store.database import retry_on_conflict
 
 # A message can be lost, so the mark that one is on its way must expire.
 QUEUED_FOR = 180.0
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
-
-def retry_on_conflict(write: Callable[P, T]) -> Callable[P, T]:
-    """Above READ COMMITTED, a write fails if it overlaps another to its row. At that level it waits instead."""
-
-    @wraps(write)
-    def retrying(*args: P.args, **kwargs: P.kwargs) -> T:
-        try:
-            return write(*args, **kwargs)
-        except OperationalError as error:
-            if database.fault(error) is not Fault.CONFLICT or not database.connection().get_autocommit():
-                raise
-        with transaction.atomic(using=database.alias()), database.connection().cursor() as cursor:
-            cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-            return write(*args, **kwargs)
-
-    return retrying
 
 
 @retry_on_conflict

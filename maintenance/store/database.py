@@ -1,15 +1,19 @@
 """This thread's connections and transactions, and what counts as an outage."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
-from django.db import Error, InterfaceError, connections, router
+from django.db import Error, InterfaceError, OperationalError, connections, router, transaction
 
 from maintenance import compat
 from maintenance.models import TaskState
 from maintenance.store import vendors
 from maintenance.store.vendors.base import Fault, Vendor
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def alias() -> str:
@@ -68,6 +72,23 @@ def unless_busy() -> Iterator[None]:
     except Error as error:
         if not is_busy(error):
             raise
+
+
+def retry_on_conflict(write: Callable[P, T]) -> Callable[P, T]:
+    """Above READ COMMITTED, a write fails if it overlaps another to its row. At that level it waits instead."""
+
+    @wraps(write)
+    def retrying(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return write(*args, **kwargs)
+        except OperationalError as error:
+            if fault(error) is not Fault.CONFLICT or not connection().get_autocommit():
+                raise
+        with transaction.atomic(using=alias()), connection().cursor() as cursor:
+            cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            return write(*args, **kwargs)
+
+    return retrying
 
 
 def left_open() -> bool:

@@ -11,8 +11,10 @@ from pathlib import Path
 
 from maintenance.models import Control
 from maintenance.store import clock, database
+from maintenance.store.database import retry_on_conflict
 
 
+@retry_on_conflict
 def write(name: str, fence: int, lease: float, *, hung: bool) -> None:
     until = clock.now() + lease
     if path := _path(name, fence):

@@ -14,6 +14,8 @@ from maintenance.text import digest
 
 PAGE = 500
 _KEYS_NAMED = 10
+POSTPONED = "Another transaction held its rows, so it gave way. Nothing is charged."
+_POSTPONED_FOR = 5.0
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,11 @@ class Ref:
     key: str
     payload: str
     model: str = ""
+    by_payload: bool = False  # the key as Python reads it does not single the row out
 
     @property
     def digest(self) -> str:
-        return digest(self.key)
+        return digest(self.payload if self.by_payload else self.key)
 
 
 def entries(name: str) -> QuerySet[FailedItem]:
@@ -73,9 +76,22 @@ def record(entry: FailedItem, error: BaseException, limits: Limits, fence: int, 
     entry.last_failed, entry.fence = now, fence
     entry.retry_at = now + waits.retry_delay(values.seconds(limits.retry_delay), entry.tries)
     entry.error, entry.traceback = text.describe(error), text.trace(error)
+    _save(entry)
+
+
+def postpone(entry: FailedItem, fence: int) -> None:
+    """An item that gave way comes back soon, and then ever less often, for as long as it does."""
+    now = clock.now()
+    if entry.pk is None:
+        entry.first_failed, entry.last_failed, entry.error = now, now, POSTPONED
+    entry.retry_at, entry.fence = now + min(max(_POSTPONED_FOR, now - entry.last_failed), 600), fence
+    _save(entry)
+
+
+def _save(entry: FailedItem) -> None:
     if entry.pk is None:  # since items() changed to another model, an entry of the old one may have this key
         same_key = entries(entry.task).filter(digest=entry.digest).exclude(model=entry.model)
-        same_key.update(digest=digest(f"{entry.digest} {now}"))
+        same_key.update(digest=digest(f"{entry.digest} {clock.now()}"))
     entry.save(using=database.alias())
 
 

@@ -4,7 +4,7 @@ import time
 
 from django.db import Error
 
-from maintenance import queues, runner, text
+from maintenance import conf, queues, runner, text
 from maintenance.declare import registry
 from maintenance.process import log
 from maintenance.rules import admission
@@ -29,7 +29,7 @@ def sweep(cluster: str) -> None:
     known = jobs.read_all(create=tasks)
     for name, task in tasks.items():
         state = runner.reap(task, known[name])
-        ours = task.cluster == cluster or name == WATCHDOG
+        ours = (task.cluster == cluster and not conf.get().mode_error) or name == WATCHDOG
         if ours and admission.decide(task, state, trigger=Trigger.SCHEDULE).starts:
             _enqueue(task, state, cluster)
 

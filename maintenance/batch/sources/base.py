@@ -44,6 +44,7 @@ class Source(ABC):
     model = ""  # as the ledger names it
     fresh_for = math.inf  # seconds after which the rest of a page is read again
     locks = False  # whether items are read again under lock
+    waits = True  # whether an item waits for its row while a visitor holds it
     deletes = False
 
     @abstractmethod
@@ -59,12 +60,8 @@ class Source(ABC):
         """Take this before the handler runs: deleting a row clears its key."""
 
     @abstractmethod
-    def key(self, position: Position) -> str:
-        """What the ledger calls the item."""
-
-    @abstractmethod
-    def ref(self, position: Position) -> Ref:
-        """The ledger's reference to an item of the present page."""
+    def refs(self, positions: Sequence[Position]) -> list[Ref]:
+        """The ledger's references to items of the present page."""
 
     @abstractmethod
     def load(self, entries: Sequence[FailedItem]) -> list[Any]:
@@ -78,7 +75,12 @@ class Source(ABC):
         """The next page by its bounds, where it need not be loaded."""
         return None
 
+    def lock(self, items: Sequence[Any], *, retry: bool) -> Sequence[Any]:
+        """Where `locks` is set: lock the items, and return fresh copies of those that still match."""
+        return items
+
     def handle(self, items: Any, handler: Handler, *, retry: bool) -> Handled:
         """Called in the items' transaction."""
-        handler(items)
+        if items := self.lock(items, retry=retry):
+            handler(items)
         return Handled(len(items))

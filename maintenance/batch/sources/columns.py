@@ -4,13 +4,14 @@ A value can change on its way through Python: SQLite stores 12:00:00.080 where D
 and a custom field may convert anything. A cursor made from Python's copy would skip or repeat rows.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
 from django.db.models import AutoField, BigAutoField, ExpressionWrapper, F, Field, Func, Model, Q, lookups
+from django.db.models.functions import Left
 
 from maintenance.store.vendors.base import Vendor
 
@@ -26,7 +27,8 @@ _COMPARISONS = {
 class Column:
     name: str  # the attribute, so that a foreign key orders by its value and not by the other model
     field: Any  # the field that knows the value's text form
-    descending: bool = False
+    descending: bool
+    expression: Any
 
     @classmethod
     def of(cls, field: Any, descending: bool = False) -> "Column":
@@ -36,7 +38,12 @@ class Column:
         if target.generated:
             target = target.output_field.clone()
             target.set_attributes_from_name(field.name)
-        return cls(field.attname, target, descending)
+        return cls(field.attname, target, descending, F(field.attname))
+
+    def as_sorted_by(self, vendor: Vendor) -> "Column":
+        """Where the database sorts long values by their start, they must be compared by it too."""
+        length = vendor.sorted_length(self.field)
+        return replace(self, expression=Left(self.expression, length)) if length else self
 
     @cached_property
     def annotation(self) -> str:
@@ -44,7 +51,7 @@ class Column:
         return "" if type(self.field) in (AutoField, BigAutoField) else f"_exact_{self.name}"
 
     def select(self, vendor: Vendor) -> Func:
-        return Func(F(self.name), template=vendor.exact_template(self.field), output_field=Field())
+        return Func(self.expression, template=vendor.exact_template(self.field), output_field=Field())
 
     def text(self, row: Model) -> str:
         return str(self.field.value_to_string(SimpleNamespace(**{self.field.attname: getattr(row, self.name)})))
@@ -65,6 +72,9 @@ class Column:
     def beyond(self, exact: Any, *, later: bool, or_equal: bool = False) -> Q:
         return Q(_COMPARISONS[later != self.descending, or_equal](self._untyped, _parameter(exact)))
 
+    def at_most(self, exact: Any) -> Q:
+        return Q(lookups.LessThanOrEqual(self._untyped, exact))
+
     def equal(self, exact: Any) -> Q:
         return Q(lookups.Exact(self._untyped, _parameter(exact)))
 
@@ -74,7 +84,7 @@ class Column:
     @property
     def _untyped(self) -> Any:
         """Compared with this, a value reaches the database as it is."""
-        return ExpressionWrapper(F(self.name), output_field=Field())
+        return ExpressionWrapper(self.expression, output_field=Field())
 
 
 def _parameter(exact: Any) -> Any:

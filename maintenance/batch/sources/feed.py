@@ -44,11 +44,8 @@ class FeedSource(Source):
     def position(self, item: Any) -> Position:
         return Position(self._keys[id(item)])
 
-    def key(self, position: Position) -> str:
-        return position.key if isinstance(position.key, str) else _json(position.key)
-
-    def ref(self, position: Position) -> Ref:
-        return Ref(self.key(position), self._waiting[_json(position.key)])
+    def refs(self, positions: Sequence[Position]) -> list[Ref]:
+        return [Ref(key if isinstance(key, str) else _json(key), self._waiting[_json(key)]) for key, _ in positions]
 
     def load(self, entries: Sequence[FailedItem]) -> list[Any]:
         return [GONE if entry.model else json.loads(entry.payload) for entry in entries]

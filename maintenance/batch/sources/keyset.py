@@ -8,11 +8,11 @@ from django.db.models import F, JSONField, Model, OrderBy, Q, QuerySet
 from maintenance import compat
 from maintenance.batch.sources.columns import Column
 from maintenance.rules.progress import Position
+from maintenance.store.vendors.base import Vendor
 
 
 class Keyset:
-    def __init__(self, rows: QuerySet[Any], order_by: Any) -> None:
-        _refuse_unpageable(rows)
+    def __init__(self, rows: QuerySet[Any], order_by: Any, vendor: Vendor) -> None:
         self.meta = rows.model._meta
         terms = [order_by] if isinstance(order_by, str) else list(order_by or rows.query.order_by)
         columns: dict[str, Column] = {}
@@ -23,8 +23,10 @@ class Keyset:
         descending = list(columns.values())[-1].descending if columns else False
         for field in self.meta.pk_fields:
             columns.setdefault(field.attname, Column.of(field, descending))
-        self.columns = list(columns.values())
         self.key = [columns[field.attname] for field in self.meta.pk_fields]
+        self.columns = [each if each in self.key else each.as_sorted_by(vendor) for each in columns.values()]
+        self.annotations = {column.annotation: column.select(vendor) for column in self.columns if column.annotation}
+        self.order_by = [OrderBy(column.expression, column.descending) for column in self.columns]
         self.terms = [f"{'-' * column.descending}{column.name}" for column in self.columns]
         self.signature = " ".join([self.meta.label_lower, *self.terms])
 
@@ -91,7 +93,7 @@ class Keyset:
         return [Column.of(field, descending)]
 
 
-def _refuse_unpageable(rows: Any) -> None:
+def refuse_unpageable(rows: Any) -> None:
     if not isinstance(rows, QuerySet):
         raise _refusal(
             f"it is a {type(rows).__name__}. Return a QuerySet, such as Model.objects.all(), or write a Feed"

@@ -19,9 +19,13 @@ class PurgeSource(QuerySetSource):
     def _plain(self) -> bool:
         return type(self._batch).process_page is Purge.process_page
 
+    def page(self, cursor: Cursor, size: int) -> list[Any]:
+        self._ask_again()
+        return super().page(cursor, size)
+
     def span(self, cursor: Cursor, size: int) -> Span | None:
         """None for a lone row, and where a row's match depends on other rows."""
-        if size < 2 or not self._plain or not locking.is_one_table(rows := self._current()):
+        if size < 2 or not self._plain or not locking.is_one_table(rows := self._ask_again()):
             return None
         ranges: list[QuerySet[Any]] = []
         count = 0
@@ -39,7 +43,7 @@ class PurgeSource(QuerySetSource):
 
     def handle(self, items: Any, handler: Handler, *, retry: bool) -> Handled:
         if not isinstance(items, Span):
-            return super().handle(items, handler, retry=retry)
+            return self._delete(*self._lock(items, retry), handler)
         deleted, rows = 0, items.ranges[0]
         if type(rows).delete is QuerySet.delete and Collector(rows.db, origin=rows).can_fast_delete(rows):
             # With no cascade or signal it is one DELETE, which tests each row as it locks it.
@@ -47,13 +51,17 @@ class PurgeSource(QuerySetSource):
             if deleted >= items.size:
                 return Handled(deleted)
         locked = [row for part in items.ranges for row in locking.read(part, Q())]
-        more, stayed = self._handle_locked(locked, handler, self._current()) if locked else Handled(0)
+        more, stayed = self._delete(locked, self._given, handler)
         return Handled(deleted + more, stayed)
 
-    def _current(self) -> QuerySet[Any]:
-        return self._prepared(self._batch.items())  # asked again, since deleting cannot be undone
+    def _ask_again(self) -> QuerySet[Any]:
+        """For each page, since deleting cannot be undone. Not in its transaction: a snapshot must follow the lock."""
+        self._given = self._prepared(self._batch.items())
+        return self._given
 
-    def _handle_locked(self, locked: list[Any], handler: Handler, rows: QuerySet[Any]) -> Handled:
+    def _delete(self, locked: list[Any], rows: QuerySet[Any], handler: Handler) -> Handled:
+        if not locked:
+            return Handled(0)
         keys = [self.keyset.exact_key(item) for item in locked]  # deleting a row clears its key
         chosen = locking.unlocked(rows).filter(self.keyset.among(keys))
         stock = type(rows).delete is QuerySet.delete

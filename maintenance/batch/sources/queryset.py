@@ -13,9 +13,9 @@ from django.db.models import IntegerField, Max, Q, QuerySet
 
 from maintenance import compat
 from maintenance.batch.sources import locking
-from maintenance.batch.sources.base import GONE, Handled, Handler, ItemLeft, Source
+from maintenance.batch.sources.base import GONE, ItemLeft, Source
 from maintenance.batch.sources.columns import Column
-from maintenance.batch.sources.keyset import Keyset
+from maintenance.batch.sources.keyset import Keyset, refuse_unpageable
 from maintenance.declare.batch import Batch
 from maintenance.models import FailedItem
 from maintenance.process import log
@@ -33,11 +33,15 @@ class QuerySetSource(Source):
 
     def __init__(self, batch: Batch) -> None:
         self._batch, given = batch, batch.items()
-        self.keyset = Keyset(given, batch.order_by)
-        self.order, self.model = self.keyset.signature, self.keyset.meta.label_lower
+        refuse_unpageable(given)
         # Never a replica: one that lags would hand back rows that are already done.
         self.alias = compat.chosen_alias(given) or router.db_for_write(given.model)
+        self.keyset = Keyset(given, batch.order_by, vendors.of(self.alias))
+        self.order, self.model = self.keyset.signature, self.keyset.meta.label_lower
         self.locks = self.deletes or given.query.select_for_update
+        self.waits = not (
+            self.deletes or given.query.select_for_update_nowait or given.query.select_for_update_skip_locked
+        )
         self._table: QuerySet[Any] = given.model._base_manager.using(self.alias)
         self._given = self._prepared(given)
         self._rows = locking.unlocked(self._given)
@@ -52,7 +56,7 @@ class QuerySetSource(Source):
         top, key = None, self.keyset.key
         if len(key) == 1 and key[0] is not self.keyset.columns[0] and isinstance(key[0].field, IntegerField):
             # Under another ordering, new rows can land before the end for ever. Their keys give them away.
-            top = self._table.aggregate(top=Max("pk"))["top"]
+            top = self._table.aggregate(top=Max(key[0].name, output_field=IntegerField()))["top"]
         return Cursor(self.order, None, self.position(end), top)
 
     def ranges(self, cursor: Cursor, rows: QuerySet[Any] | None = None) -> list[QuerySet[Any]]:
@@ -60,7 +64,7 @@ class QuerySetSource(Source):
         if self._bounds is None:
             self._bounds = self.keyset.up_to(self._exact(cursor.end))
             if cursor.top is not None:
-                self._bounds &= Q(pk__lte=cursor.top)
+                self._bounds &= self.keyset.key[0].at_most(cursor.top)
         conditions = self.keyset.after(self._exact(cursor.after)) if cursor.after else [Q()]
         return [(self._rows if rows is None else rows).filter(self._bounds & each) for each in conditions]
 
@@ -79,49 +83,43 @@ class QuerySetSource(Source):
     def position(self, item: Any) -> Position:
         return self.keyset.position(item)
 
-    def key(self, position: Position) -> str:
-        parts = self.keyset.key_of(position.key)
-        return str(parts[0]) if len(parts) == 1 else json.dumps(parts)
-
-    def ref(self, position: Position) -> Ref:
-        texts, exact = self.keyset.key_of(position.key), self.keyset.key_of(position.exact)
-        by_text = self._table.filter(self.keyset.among([self._from_text(self.keyset.key, texts)]))
-        found_by_text = not any(column.annotation for column in self.keyset.key) or by_text.exists()
-        return Ref(self.key(position), json.dumps(texts if found_by_text else {"exact": exact}), self.model)
+    def refs(self, positions: Sequence[Position]) -> list[Ref]:
+        keys = [(self.keyset.key_of(each.key), self.keyset.key_of(each.exact)) for each in positions]
+        by_text = {str(exact) for _, exact in keys}
+        if any(column.annotation for column in self.keyset.key):
+            by_text = {str(self.keyset.exact_key(row)) for row in self._by_text([texts for texts, _ in keys])}
+        refs = []
+        for texts, exact in keys:
+            shown, found = texts[0] if len(texts) == 1 else json.dumps(texts), str(exact) in by_text
+            refs.append(Ref(shown, json.dumps(texts if found else {"exact": exact}), self.model, by_payload=not found))
+        return refs
 
     def load(self, entries: Sequence[FailedItem]) -> list[Any]:
-        keys, found = [], {}
+        keys, rows = [], list[Any]()
         for entry in entries:
             # A key that no longer fits the model belongs to no row.
             with suppress(ValidationError, ValueError, TypeError):
                 if entry.model == self.model:
                     key = json.loads(entry.payload)
                     keys.append(key["exact"] if isinstance(key, dict) else self._from_text(self.keyset.key, key))
-        for rows in [self._given, *self._since_long_ago] if keys else ():
-            for row in locking.unlocked(rows).filter(self.keyset.among(keys)):
-                texts = self.keyset.key_of(self.position(row).key)
-                found[json.dumps(texts)] = found[json.dumps({"exact": self.keyset.exact_key(row)})] = row
+        for matching in [*self._since_long_ago, self._given] if keys else ():
+            rows += locking.unlocked(matching).filter(self.keyset.among(keys))
+        found = {ref.payload: row for ref, row in zip(self.refs([*map(self.position, rows)]), rows, strict=True)}
         return [found.get(entry.payload, GONE) if entry.model == self.model else GONE for entry in entries]
 
-    def handle(self, items: Any, handler: Handler, *, retry: bool) -> Handled:
-        if not self.locks:
-            return super().handle(items, handler, retry=retry)
+    def lock(self, items: Sequence[Any], *, retry: bool) -> Sequence[Any]:
+        return self._lock(items, retry)[0] if self.locks else items
+
+    def _lock(self, items: Sequence[Any], retry: bool) -> tuple[list[Any], QuerySet[Any]]:
+        """The locked items, and the query that they match."""
         keys = [self.keyset.exact_key(item) for item in items]
-        for rows in [self._current(), *(self._since_long_ago if retry else ())]:
+        for rows in [self._given, *(self._since_long_ago if retry else ())]:
             fresh = {str(self.keyset.exact_key(row)): row for row in locking.read(rows, self.keyset.among(keys))}
             if locked := [fresh[key] for key in map(str, keys) if key in fresh]:
-                return self._handle_locked(locked, handler, rows)
+                return locked, rows
         if retry:
             raise ItemLeft
-        return Handled(0)
-
-    def _current(self) -> QuerySet[Any]:
-        """What a row must match under lock."""
-        return self._given
-
-    def _handle_locked(self, locked: list[Any], handler: Handler, rows: QuerySet[Any]) -> Handled:
-        handler(locked)
-        return Handled(len(locked))
+        return [], rows
 
     @cached_property
     def _since_long_ago(self) -> list[QuerySet[Any]]:
@@ -136,20 +134,21 @@ class QuerySetSource(Source):
             run.last_success = real
 
     def _prepared(self, rows: QuerySet[Any]) -> QuerySet[Any]:
-        exact = {
-            each.annotation: each.select(vendors.of(self.alias)) for each in self.keyset.columns if each.annotation
-        }
-        return rows.using(self.alias).annotate(**exact).order_by(*self.keyset.terms)  # type: ignore[no-any-return]
+        return rows.using(self.alias).annotate(**self.keyset.annotations).order_by(*self.keyset.order_by)  # type: ignore[no-any-return]
 
     def _from_text(self, columns: list[Column], texts: list[str]) -> list[Any]:
         return [column.from_text(text, connections[self.alias]) for column, text in zip(columns, texts, strict=True)]
+
+    def _by_text(self, keys: list[list[str]]) -> QuerySet[Any]:
+        return self._prepared(self._table).filter(
+            self.keyset.among([self._from_text(self.keyset.key, k) for k in keys])
+        )
 
     def _exact(self, position: Any) -> Any:
         if position.exact:
             return position.exact
         # Release 0.1 stored only the text. The row knows best, if it has not moved.
-        key = self._from_text(self.keyset.key, self.keyset.key_of(position.key))
-        row = self._prepared(self._table).filter(self.keyset.among([key])).first()
+        row = self._by_text([self.keyset.key_of(position.key)]).first()
         if row is not None and (found := self.position(row)).key == position.key:
             return found.exact
         return self._from_text(self.keyset.columns, position.key)

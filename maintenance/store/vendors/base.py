@@ -52,6 +52,10 @@ class Vendor:
         """SQL that selects a column in a form which, sent back as a parameter, compares equal to it."""
         return "%(expressions)s"
 
+    def sorted_length(self, field: Any) -> int | None:
+        """How much of this column's values ORDER BY can be trusted to see, if not all."""
+        return None
+
     def heartbeat_prefix(self) -> str | None:
         """The start of the path of heartbeat files, where a heartbeat cannot be a row."""
         return None

@@ -31,6 +31,10 @@ class MySQL(Vendor):
         numeric = str(field.db_type(self.connection)).lower().startswith(("float", "double", "real", "enum"))
         return "(%(expressions)s + 0e0)" if numeric else "%(expressions)s"
 
+    def sorted_length(self, field: Any) -> int | None:
+        long = field.get_internal_type() in ("TextField", "BinaryField") or (field.max_length or 0) > 255
+        return 255 if long else None  # max_sort_length is 1,024 bytes
+
     def _lock_timeout(self, seconds: int) -> AbstractContextManager[object]:
         return self._session_setting(
             f"SET @maintenance_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = {seconds}",

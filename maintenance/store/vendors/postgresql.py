@@ -38,10 +38,10 @@ class PostgreSQL(Vendor):
         return "".join(f" AND set_config('{name}', '{limit}', true) IS NOT NULL" for name, limit in limits.items())
 
     def giving_way(self) -> AbstractContextManager[object]:
-        # The server looks for a deadlock after a second of waiting, so ours is over long before.
+        # A visitor who has waited a second for us looks for a deadlock once, and must not find us waiting too.
         if compat.atomic_depth(self.connection) == 1:  # or it would outlast us, in a test's transaction
             with self.connection.cursor() as cursor:
-                cursor.execute("SET LOCAL lock_timeout = '100ms'")
+                cursor.execute("SET LOCAL lock_timeout = '10ms'")
         return nullcontext()
 
     def exact_template(self, field: Any) -> str:
