@@ -8,14 +8,11 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command, get_commands
 
 from maintenance.contrib.console import Console, capturing
-from maintenance.contrib.defaults import with_defaults
-from maintenance.declare.decorator import task
+from maintenance.contrib.defaults import declare
 from maintenance.rules import values
 from maintenance.rules.options import TaskOptions
 from maintenance.run.context import RunContext
 from maintenance.run.endings import RunFailed
-
-_DAILY = 86400
 
 
 def run_command(command: str, *arguments: object, **options: Unpack[TaskOptions]) -> None:
@@ -43,7 +40,7 @@ def run_command(command: str, *arguments: object, **options: Unpack[TaskOptions]
             run._active.printed = printed.text
 
     body.__doc__ = f"Runs `manage.py {shlex.join([name, *words])}`."
-    task(**with_defaults(options, f"command.{name}", _DAILY))(body)
+    declare(body, f"command.{name}", options, every=86400)
 
 
 def _words(command: object, arguments: tuple[object, ...]) -> list[str]:

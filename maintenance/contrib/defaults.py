@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from maintenance.declare.decorator import task
 from maintenance.rules.options import TaskOptions
 
 
-def with_defaults(options: TaskOptions, name: str, every: float) -> Any:
+def declare(body: Any, name: str, options: TaskOptions, every: float = 3600) -> None:
     """A ready-made task runs every so often, unless the site gives it a trigger of its own."""
     has_trigger = options.keys() & {"probability", "at_least_every", "cron"}
-    return {"name": name, **({} if has_trigger else {"at_least_every": every}), **options}
+    given: Any = {"name": name, **({} if has_trigger else {"at_least_every": every}), **options}
+    task(body, **given)

@@ -12,14 +12,13 @@ from django.db.models import DateField, DateTimeField, Manager, Model, Q, QueryS
 from django.utils import timezone
 
 from maintenance import compat
-from maintenance.contrib.defaults import with_defaults
+from maintenance.contrib.defaults import declare
 from maintenance.declare.batch import Purge
-from maintenance.declare.decorator import task
 from maintenance.rules import values, words
 from maintenance.rules.options import TaskOptions
 from maintenance.store import clock
 
-_HOURLY = 3600
+_Rows = type[Model] | str | QuerySet[Any]
 
 
 def clear_sessions(**options: Unpack[TaskOptions]) -> None:
@@ -35,26 +34,18 @@ def clear_sessions(**options: Unpack[TaskOptions]) -> None:
         page_size = 20_000
 
         def items(self) -> QuerySet[Any]:
-            rows: QuerySet[Any] = (
-                store().get_model_class()._default_manager.filter(expire_date__lt=clock.to_datetime(clock.now()))
-            )
-            return rows.only("expire_date")
+            sessions: Manager[Any] = store().get_model_class()._default_manager
+            return sessions.filter(expire_date__lt=clock.to_datetime(clock.now())).only("expire_date")
 
     def clear_expired() -> None:
         """Has the session engine drop its expired sessions."""
         store().clear_expired()
 
-    body = ClearExpired if hasattr(store(), "get_model_class") else clear_expired
-    task(**with_defaults(options, "sessions.clear_expired", _HOURLY))(body)
+    declare(ClearExpired if hasattr(store(), "get_model_class") else clear_expired, "sessions.clear_expired", options)
 
 
 def delete_older_than(
-    model: "type[Model] | str | QuerySet[Any]",
-    field: str,
-    age: timedelta,
-    *,
-    where: Q | None = None,
-    **options: Unpack[TaskOptions],
+    model: _Rows, field: str, age: timedelta, *, where: Q | None = None, **options: Unpack[TaskOptions]
 ) -> None:
     """Declare `<app>.delete_old_<model>`, which deletes the rows whose date in `field` is older than `age`."""
     call = f"delete_older_than({_shown(model)}, {field!r}, {age!r})"
@@ -78,16 +69,11 @@ def delete_older_than(
             return matching().filter(**{f"{field}__lt": edge}).order_by("pk")
 
     DeleteOld.__doc__ = f"Deletes rows of {meta.label} whose {field} is more than {words.span(seconds)} ago."
-    task(**with_defaults(options, f"{meta.app_label}.delete_old_{meta.model_name}", _HOURLY))(DeleteOld)
+    declare(DeleteOld, f"{meta.app_label}.delete_old_{meta.model_name}", options)
 
 
 def keep_newest(
-    model: "type[Model] | str | QuerySet[Any]",
-    field: str,
-    count: int,
-    *,
-    where: Q | None = None,
-    **options: Unpack[TaskOptions],
+    model: _Rows, field: str, count: int, *, where: Q | None = None, **options: Unpack[TaskOptions]
 ) -> None:
     """Declare `<app>.keep_newest_<model>`, which deletes all but the `count` rows that are highest in `field`.
 
@@ -108,7 +94,7 @@ def keep_newest(
 
     class KeepNewest(Purge):
         def items(self) -> QuerySet[Any]:
-            rows: Any = matching().filter(**{f"{columns[0]}__isnull": False})
+            rows = matching().filter(**{f"{columns[0]}__isnull": False})
             ranked = rows.all()
             ranked.query.select_for_update = False  # the rows that stay are not ours to lock
             if len(ranked.query.alias_map) > 1 or ranked.query.distinct:  # a join can count a row twice
@@ -121,11 +107,10 @@ def keep_newest(
                 edge = Subquery(last_kept.values(column))
                 below = Q(**{f"{column}__lt": edge})
                 older = below | (Q(**{column: edge}) & older) if older else below
-            surplus: QuerySet[Any] = rows.filter(older)
-            return surplus.order_by("pk")
+            return rows.filter(older).order_by("pk")
 
     KeepNewest.__doc__ = f"Deletes all but the {kept:,} newest rows of {meta.label}, by {field}."
-    task(**with_defaults(options, f"{meta.app_label}.keep_newest_{meta.model_name}", _HOURLY))(KeepNewest)
+    declare(KeepNewest, f"{meta.app_label}.keep_newest_{meta.model_name}", options)
 
 
 def _shown(model: Any) -> str:
@@ -144,11 +129,8 @@ def _source(call: str, model: Any, where: Q | None) -> tuple[Any, Callable[[], Q
         advice = values.suggest(model, [each._meta.label for each in apps.get_models()])
         raise ImproperlyConfigured(f"{call}: pass a model, its 'app.Model' label or a QuerySet. {advice}") from None
     sample: Any = chosen._base_manager.all() if given is None else given.all()
-    if (
-        sample.query.is_sliced
-        or sample.query.combinator
-        or not (sample.query.standard_ordering and compat.yields_models(sample))
-    ):
+    query = sample.query
+    if query.is_sliced or query.combinator or not query.standard_ordering or not compat.yields_models(sample):
         raise ImproperlyConfigured(f"{call}: pass a QuerySet with no slice, union(), reverse() or values().")
     try:
         sample.filter(where or Q())

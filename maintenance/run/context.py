@@ -3,7 +3,6 @@
 import json
 import math
 import os
-from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
@@ -41,10 +40,11 @@ class RunContext:
     def report(self, processed: int = 0, failed: int = 0, **counters: float | Decimal) -> None:
         """Add to the run's counts."""
         active = self._active
-        _check("processed", processed, values.count)
-        _check("failed", failed, values.count)
-        for name, amount in counters.items():
-            _check(name, amount, _amount)
+        for name, amount in {"processed": processed, "failed": failed, **counters}.items():
+            try:
+                (_amount if name in counters else values.count)(amount)
+            except ValueError as error:
+                raise ValueError(f"run.report({name}={amount!r}) {error}.") from None
         active.effects.processed += processed
         active.effects.failed += failed
         for name, amount in counters.items():
@@ -69,13 +69,6 @@ def _amount(value: Any) -> float:
     if not isinstance(value, int | float | Decimal) or not math.isfinite(value):
         raise ValueError("must be a finite number")
     return int(value) if isinstance(value, int) else float(value)
-
-
-def _check(name: str, value: object, parser: Callable[[Any], object]) -> None:
-    try:
-        parser(value)
-    except ValueError as error:
-        raise ValueError(f"run.report({name}={value!r}) {error}.") from None
 
 
 def _stable(state: object) -> str:
