@@ -1,5 +1,6 @@
 """What all four admins share: nobody edits a row, and each page reads the database that state is written to."""
 
+from collections.abc import Callable
 from typing import Any
 
 from django.contrib import admin
@@ -20,23 +21,27 @@ from maintenance.store import database
 BUSY = _("The database is busy, probably with a run of this task. Try again in a moment.")
 
 
+def column(heading: Any, show: Callable[[Any], object]) -> Any:
+    """A computed field for a list or a page. A row with nothing to show gets the admin's dash."""
+    return admin.display(lambda self, row: show(row) or self.get_empty_value_display(), description=heading)
+
+
 class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]  # not subscriptable at run time
     actions: Any = None
     ordering = ("-pk",)
     list_per_page = 50
     show_facets = admin.ShowFacets.NEVER
 
+    brief_error = column(_("error"), lambda row: format_html("<span>{}</span>", Truncator(row.error).chars(120)))
+    traceback_text = column(_("traceback"), lambda row: row.traceback and display.code(row.traceback))
+
     class Media:
         css = {"all": ("maintenance/admin.css",)}  # noqa: RUF012
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
+    has_add_permission = has_delete_permission = has_change_permission
 
     def may(self, request: HttpRequest, codename: str) -> bool:
         return self.has_view_permission(request) and request.user.has_perm(f"maintenance.{codename}")
@@ -76,11 +81,3 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]  # not subscrip
         if not row.task:
             return self.get_empty_value_display()
         return format_html('<a href="{}">{}</a>', self.url("maintenance_taskstate_change", row.task), row.task)
-
-    @admin.display(description=_("error"))
-    def brief_error(self, row: Any) -> str:
-        return format_html("<span>{}</span>", Truncator(row.error).chars(120))
-
-    @admin.display(description=_("traceback"))
-    def traceback_text(self, row: Any) -> str:
-        return display.code(row.traceback) if row.traceback else self.get_empty_value_display()

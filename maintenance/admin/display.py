@@ -81,8 +81,8 @@ def next_retry(moment: float | None) -> str:
     return badge("quarantined") if moment is None else due(moment)
 
 
-def exact(moment: float) -> str:
-    return f"{local(moment)} ({words.relative(moment, clock.now())})"
+def exact(moment: float | None) -> str:
+    return f"{local(moment)} ({words.relative(moment, clock.now())})" if moment else ""
 
 
 def prose(text: str) -> str:

@@ -18,7 +18,7 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext_lazy
 
 from maintenance.admin import display, filters, shown
-from maintenance.admin.base import BUSY, ReadOnlyAdmin
+from maintenance.admin.base import BUSY, ReadOnlyAdmin, column
 from maintenance.models import FailedItem
 from maintenance.store import database, ledger
 
@@ -49,6 +49,12 @@ class FailedItemAdmin(ReadOnlyAdmin):
         (None, {"fields": ("task_link", "key", "object_link", "error", "next_retry", "attempts", "first", "last")}),
         (_("Details"), {"fields": ("traceback_text", "payload_text")}),
     )
+
+    brief_key = column(_("key"), lambda item: Truncator(item.key).chars(60) or '""')
+    next_retry = column(_("next retry"), lambda item: display.next_retry(item.retry_at))
+    first = column(_("first failed"), lambda item: display.exact(item.first_failed))
+    last = column(_("last failed"), lambda item: display.exact(item.last_failed))
+    payload_text = column(_("payload"), lambda item: display.code(item.payload))
 
     def has_retry_permission(self, request: HttpRequest) -> bool:
         return self.may(request, "retry_faileditem")
@@ -127,23 +133,3 @@ class FailedItemAdmin(ReadOnlyAdmin):
             url = self.url(f"{item.model.replace('.', '_')}_change", key)
             return format_html('<a href="{}">{} {}</a>', url, item.model, self.brief_key(item))
         return item.model
-
-    @admin.display(description=_("key"))
-    def brief_key(self, item: FailedItem) -> str:
-        return Truncator(item.key).chars(60) or '""'
-
-    @admin.display(description=_("next retry"))
-    def next_retry(self, item: FailedItem) -> str:
-        return display.next_retry(item.retry_at)
-
-    @admin.display(description=_("first failed"))
-    def first(self, item: FailedItem) -> str:
-        return display.exact(item.first_failed)
-
-    @admin.display(description=_("last failed"))
-    def last(self, item: FailedItem) -> str:
-        return display.exact(item.last_failed)
-
-    @admin.display(description=_("payload"))
-    def payload_text(self, item: FailedItem) -> str:
-        return display.code(item.payload)

@@ -3,14 +3,12 @@
 from functools import cached_property
 from typing import Any
 
-from django.contrib import admin
 from django.core.paginator import Paginator
 from django.db.models import Q
 from django.utils.translation import gettext_lazy as _
 
 from maintenance.admin import display, filters
-from maintenance.admin.base import ReadOnlyAdmin
-from maintenance.models import Alert, Run
+from maintenance.admin.base import ReadOnlyAdmin, column
 from maintenance.rules import words
 from maintenance.rules.admission import Trigger
 from maintenance.rules.health import Health
@@ -49,33 +47,13 @@ class RunAdmin(ReadOnlyAdmin):
         (_("Where it ran"), {"fields": ("host", "pid", "process_started_at", "release", "code")}),
     )
 
-    @admin.display(description=_("started"))
-    def when(self, run: Run) -> str:
-        return display.relative(run.started)
-
-    @admin.display(description=_("started"))
-    def started_at(self, run: Run) -> str:
-        return display.exact(run.started)
-
-    @admin.display(description=_("process started"))
-    def process_started_at(self, run: Run) -> str:
-        return display.exact(run.process_started) if run.process_started else self.get_empty_value_display()
-
-    @admin.display(description=_("status"))
-    def result(self, run: Run) -> str:
-        return display.badge(run.status)
-
-    @admin.display(description=_("trigger"))
-    def triggered_by(self, run: Run) -> str:
-        return display.label(run.trigger)
-
-    @admin.display(description=_("duration"))
-    def took(self, run: Run) -> str:
-        return words.span(run.duration)
-
-    @admin.display(description=_("output"))
-    def output_text(self, run: Run) -> str:
-        return display.code(run.output) if run.output else self.get_empty_value_display()
+    when = column(_("started"), lambda run: display.relative(run.started))
+    started_at = column(_("started"), lambda run: display.exact(run.started))
+    process_started_at = column(_("process started"), lambda run: display.exact(run.process_started))
+    result = column(_("status"), lambda run: display.badge(run.status))
+    triggered_by = column(_("trigger"), lambda run: display.label(run.trigger))
+    took = column(_("duration"), lambda run: words.span(run.duration))
+    output_text = column(_("output"), lambda run: run.output and display.code(run.output))
 
 
 class AlertAdmin(ReadOnlyAdmin):
@@ -89,22 +67,10 @@ class AlertAdmin(ReadOnlyAdmin):
     sortable_by = ()
     fields = ("task_link", "kind_badge", "message", "raised_at", "delivery", "sent_to")
 
-    @admin.display(description=_("raised"))
-    def when(self, alert: Alert) -> str:
-        return display.relative(alert.raised)
-
-    @admin.display(description=_("raised"))
-    def raised_at(self, alert: Alert) -> str:
-        return display.exact(alert.raised)
-
-    @admin.display(description=_("kind"))
-    def kind_badge(self, alert: Alert) -> str:
-        return display.badge(alert.kind)
-
-    @admin.display(description=_("text"))
-    def message(self, alert: Alert) -> str:
-        return display.prose(alert.text)
-
-    @admin.display(description=_("delivered"))
-    def delivery(self, alert: Alert) -> str:
-        return display.relative(alert.delivered) if alert.delivered else display.badge("waiting")
+    when = column(_("raised"), lambda alert: display.relative(alert.raised))
+    raised_at = column(_("raised"), lambda alert: display.exact(alert.raised))
+    kind_badge = column(_("kind"), lambda alert: display.badge(alert.kind))
+    message = column(_("text"), lambda alert: display.prose(alert.text))
+    delivery = column(
+        _("delivered"), lambda alert: display.relative(alert.delivered) if alert.delivered else display.badge("waiting")
+    )
