@@ -1,7 +1,7 @@
 """This thread's connections and transactions, and what counts as an outage."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -37,16 +37,11 @@ def is_migrated(model: Any = TaskState) -> bool:
     return model._meta.db_table in connections[router.db_for_write(model)].introspection.table_names()
 
 
-def writing(*aliases: str) -> AbstractContextManager[object]:
-    """One transaction on each database. The last one named commits first."""
-    names = list(dict.fromkeys(aliases or [alias()]))
-    return vendors.of(names[0]).atomic() if len(names) == 1 else _writing_to_all(names)
-
-
 @contextmanager
-def _writing_to_all(aliases: Iterable[str]) -> Iterator[None]:
+def writing(*aliases: str) -> Iterator[None]:
+    """One transaction on each database. The last one named commits first."""
     with ExitStack() as stack:
-        for name in aliases:
+        for name in dict.fromkeys(aliases or [alias()]):
             stack.enter_context(vendors.of(name).atomic())
         yield
 

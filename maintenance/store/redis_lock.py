@@ -17,10 +17,7 @@ from maintenance.process import log
 
 TIMEOUT = 1.0
 _LONGEST_PAUSE = 30.0
-
-
-class _Unreachable(Exception):
-    pass
+_THREAD = "maintenance-redis"
 
 
 class _Server:
@@ -43,25 +40,25 @@ class _Server:
         key = self.cache.make_key(key, version=1)
         return compat.redis_client(self.cache, key).lock(key, **options)
 
-    def call(self, action: Callable[[], Any], *, insist: bool = False, undo: Callable[[], Any] | None = None) -> Any:
-        """Run `action` on a thread of its own, since the cache's socket timeout is not ours to set."""
-        if not insist and time.monotonic() < self._retry_at:
-            raise _Unreachable
-        answer: dict[str, Any] = {}
+    def call(
+        self, action: Callable[[], object], *, insist: bool = False, undo: Callable[[], object] | None = None
+    ) -> bool | None:
+        """Redis's answer, or None. It runs on a thread, since the cache's socket timeout is not ours to set."""
+        if self.cache is None or (not insist and time.monotonic() < self._retry_at):
+            return None
+        answer: dict[str, Any] = {}  # whoever sets "first" decides: the thread with its result, or the timeout
 
         def work() -> None:
-            outcome: tuple[Any, Exception | None]
             try:
-                outcome = (action(), None)
-            except LockError:  # Redis answered: the key is gone, or is someone else's
-                outcome = (False, None)
-            except Exception as error:
-                outcome = (None, error)
-            if answer.setdefault("first", outcome) is not outcome and undo and outcome[0]:
+                result = action()
+            except Exception as error:  # a LockError is an answer: the key is gone, or is someone else's
+                answer.setdefault("first", False if isinstance(error, LockError) else error)
+                return
+            if answer.setdefault("first", result) is not result and undo and result:
                 with suppress(Exception):
                     undo()
 
-        thread = threading.Thread(target=work, name="maintenance-redis", daemon=True)
+        thread = threading.Thread(target=work, name=_THREAD, daemon=True)
         try:
             thread.start()
         except RuntimeError:  # no thread can start while the interpreter exits
@@ -70,11 +67,9 @@ class _Server:
             # In steps, so that time which this process spent frozen is not blamed on Redis.
             for _ in range(10):
                 thread.join(TIMEOUT / 10)
-        value, error = answer.setdefault("first", (None, TimeoutError(f"no answer in {TIMEOUT:g} s")))
-        self._note(error)
-        if error:
-            raise _Unreachable from error
-        return value
+        value = answer.setdefault("first", TimeoutError(f"no answer in {TIMEOUT:g} s"))
+        self._note(error := value if isinstance(value, Exception) else None)
+        return None if error else bool(value)
 
     def _note(self, error: Exception | None) -> None:
         with self._guard:
@@ -114,39 +109,25 @@ class RedisLock(NoLock):
     def acquire(self) -> bool:
         """False only when Redis says that someone else holds it."""
         server = _server.get()
-        if server.cache is None:
-            return True
 
         def take() -> Any:
             self._lock = server.lock(self._name, self._lease)
             return self._lock.acquire(token=self._token)
 
-        try:
-            if server.call(take, undo=lambda: self._lock.release()):
-                return True
-        except _Unreachable:
-            return True
-        self._lock = None
-        return False
+        return server.call(take, undo=lambda: self._lock.release()) is not False
 
     def renew(self) -> None:
         """Does not wait, or a frozen Redis would hold up the heartbeat until the claim lapsed.
 
         A key that has vanished is not a lost lock: only the fencing number decides that.
         """
-
-        def extend() -> None:
-            with suppress(_Unreachable):
-                _server.get().call(lock.reacquire)
-
         if (lock := self._lock) and lock.local.token:
-            threading.Thread(target=extend, name="maintenance-redis", daemon=True).start()
+            threading.Thread(target=_server.get().call, args=[lock.reacquire], name=_THREAD, daemon=True).start()
 
     def release(self) -> None:
         # Tried even during a pause, or a key that outlived a short outage would block a whole lease.
         if (lock := self._lock) and lock.local.token:
-            with suppress(_Unreachable):
-                _server.get().call(lock.release, insist=True)
+            _server.get().call(lock.release, insist=True)
 
 
 def break_lock(name: str) -> None:
@@ -157,22 +138,15 @@ def break_lock(name: str) -> None:
         lock = server.lock(name, 1)
         lock.redis.delete(lock.name)
 
-    if server.cache is not None:
-        with suppress(_Unreachable):
-            server.call(delete, insist=True)
+    server.call(delete, insist=True)
 
 
 def is_reachable() -> bool | None:
     """Whether a lock can be taken now, or None where no Redis is configured."""
     server = _server.get()
-    if server.cache is None:
-        return None
-    try:
-        # A write, because a full or read-only Redis still answers PING.
-        server.call(lambda: server.lock(f"?{uuid.uuid4().hex}", 0.01).acquire(), insist=True)
-    except _Unreachable:
-        return False
-    return True
+    # A write, because a full or read-only Redis still answers PING.
+    answer = server.call(lambda: server.lock(f"?{uuid.uuid4().hex}", 0.01).acquire(), insist=True)
+    return None if server.cache is None else answer is not None
 
 
 @receiver(setting_changed)

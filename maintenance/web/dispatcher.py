@@ -114,7 +114,7 @@ class Dispatcher:
         now, self._tasks = clock.now(), registry.tasks()
         if self._stale_at > now + schedule.GOOD_FOR:  # the clock was set back
             self._stale_at = now
-        free = [task for task in self._tasks.values() if not self._pool.is_running(task.name)]
+        free = [task for task in self._tasks.values() if task.name not in self._pool.running]
         chances, self._due, changes_at = schedule.outlook(free, self._cached, now)
         self._dice = Dice(chances, process.random.get())
         self._review_at = min(changes_at, self._stale_at if self._stale_at > now else math.inf)
@@ -123,7 +123,7 @@ class Dispatcher:
 
     def _set_countdown(self) -> None:
         # Requests are counted while a run is on. Inline there is no thread to clear the countdown in time.
-        attend = self.mode == "inline" or self._pool.busy or self._due or clock.now() >= self._stale_at
+        attend = self.mode == "inline" or self._pool.running or self._due or clock.now() >= self._stale_at
         if current.peek() is self:
             countdown.requests_to_skip = _NONE if attend else self._dice.gap
 

@@ -48,22 +48,15 @@ class Pool:
     ) -> None:
         self._lock, self._serve, self._review, self._threaded = lock, serve, review, threaded
         self._pending: dict[str, _Call] = {}
-        self._running: dict[str, float] = {}  # when each overruns its budget
+        self.running: dict[str, float] = {}  # when each overruns its budget
         self._pid = os.getpid()
         self._threads = 0
         self._listening = False
         self._retired = False
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._running)
-
-    def is_running(self, name: str) -> bool:
-        return name in self._running
-
     def add(self, name: str, *, won: bool = False, hold: bool = True) -> None:
         """Call with the lock held. A task has at most one pending call, and none while it runs here."""
-        if name in self._running:
+        if name in self.running:
             return
         call = self._pending.setdefault(name, _Call(won, time.monotonic() + _LONGEST_HOLD if hold else 0.0))
         call.won |= won
@@ -99,7 +92,7 @@ class Pool:
         """Keep one thread free for what is pending, in case those at work overrun."""
         if not self._threaded:
             return
-        if self._pending and len(self._running) == self._threads < MOST_THREADS:
+        if self._pending and len(self.running) == self._threads < MOST_THREADS:
             threading.Thread(target=self._work, name="maintenance", daemon=True).start()
             if not self._threads:
                 atexit.register(self._stop)
@@ -122,7 +115,7 @@ class Pool:
                 left = idle_since + at_most - now
                 if left <= 0 or (self._retired and left < math.inf):
                     return None
-                spare = self._threads > len(self._running) + 1
+                spare = self._threads > len(self.running) + 1
                 if self._retired or (spare and now - idle_since >= _SPARE_FOR):
                     self._threads -= 1
                     self._lock.notify_all()
@@ -133,7 +126,7 @@ class Pool:
 
     def _next_start(self) -> float:
         soonest = min((call.not_before for call in self._pending.values()), default=math.inf)
-        return max([soonest, *self._running.values()])
+        return max([soonest, *self.running.values()])
 
     def _take(self, *, beside_others: bool = False) -> tuple[str, bool] | None:
         now = time.monotonic()
@@ -143,7 +136,7 @@ class Pool:
         if name is None:
             return None
         task = registry.tasks().get(name)
-        self._running[name] = now + (task.budget if task else _REFRESH_BUDGET)
+        self.running[name] = now + (task.budget if task else _REFRESH_BUDGET)
         won = self._pending.pop(name).won
         self._review()
         with suppress(RuntimeError):  # out of threads: the others wait their turn
@@ -162,7 +155,7 @@ class Pool:
         except BaseException as error:
             log.warning("A maintenance call failed: %s", text.describe(error))
         with self._lock:
-            del self._running[name]
+            del self.running[name]
             self._review()
             self._lock.notify_all()
 
@@ -173,4 +166,4 @@ class Pool:
         process.shutdown.get().set()
         self.retire()
         with self._lock:
-            self._lock.wait_for(lambda: not self._running, _JOIN_AT_EXIT)
+            self._lock.wait_for(lambda: not self.running, _JOIN_AT_EXIT)

@@ -67,7 +67,7 @@ def background_threads():
 def background_is_idle():
     pool = dispatcher.current.get()._pool
     with pool._lock:
-        return not pool.busy and not pool._pending
+        return not pool.running and not pool._pending
 
 
 def dismiss_background_threads():
