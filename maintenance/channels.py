@@ -29,9 +29,8 @@ def mail(*alerts: Alert) -> None:
     # Indented, so that a task's text cannot pose as another alert.
     body = "\n\n".join(f"{alert}\n  " + alert.text.replace("\n", "\n  ") for alert in alerts)
     recipients = [admin if isinstance(admin, str) else admin[1] for admin in settings.ADMINS]
-    message = django_mail.EmailMessage(
-        f"{settings.EMAIL_SUBJECT_PREFIX}{text.line(subject, 200)}", body, settings.SERVER_EMAIL, recipients
-    )
+    subject = f"{settings.EMAIL_SUBJECT_PREFIX}{text.line(subject, 200)}"
+    message = django_mail.EmailMessage(subject, body, settings.SERVER_EMAIL, recipients)
     backend: Any = django_mail.mailers.default if django.VERSION >= (6, 1) else django_mail.get_connection()  # type: ignore[attr-defined,unused-ignore]
     if getattr(backend, "timeout", 0) is None:
         backend.timeout = http.TIMEOUT

@@ -45,8 +45,6 @@ def put(kind: Kind, value: Any, key: str = "", task: str = "") -> None:
 
 def of_kinds(*kinds: Kind) -> dict[Kind, list[Known]]:
     found = defaultdict(list)
-    for kind, value, seen in (
-        rows().filter(kind__in=[kind.value for kind in kinds]).values_list("kind", "value", "seen")
-    ):
-        found[Kind(kind)].append(Known(json.loads(value), seen))
+    for fact in rows().filter(kind__in=[kind.value for kind in kinds]):
+        found[Kind(fact.kind)].append(Known(json.loads(fact.value), fact.seen))
     return found

@@ -11,7 +11,6 @@ from maintenance import signals, text
 from maintenance.models import Alert
 from maintenance.store import clock, database, facts
 from maintenance.store.facts import Kind
-from maintenance.text import digest
 
 
 def alerts() -> QuerySet[Alert]:
@@ -26,7 +25,7 @@ def add(task: str, kind: str, message: str) -> None:
 def observe(task: str, key: str, state: str) -> None:
     """`state` is JSON. It is compared by hash, so any size takes the same room."""
     known = facts.get(Kind.OBSERVED, key, task)
-    new = {"hash": digest(state), "shown": text.line(state, 400)}
+    new = {"hash": text.digest(state), "shown": text.line(state, 400)}
     if known and known.value["hash"] != new["hash"]:
         add(task, "changed", f"{text.line(key, 400)} changed from {known.value['shown']} to {new['shown']}.")
     facts.put(Kind.OBSERVED, new, key, task)

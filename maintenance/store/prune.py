@@ -28,16 +28,9 @@ def pages() -> Iterator[QuerySet[Any]]:
 def _surpluses() -> Iterator[QuerySet[Any]]:
     settings, now = conf.get(), clock.now()
     failed, too_old = Q(status="failed"), now - settings.KEEP_FAILURES
-    counts = (
-        history.runs()
-        .values("task")
-        .annotate(
-            others=Count("pk", filter=~failed),
-            failures=Count("pk", filter=failed),
-            oldest=Min("started", filter=failed),
-        )
-    )
-    for row in counts.filter(Q(others__gt=settings.KEEP_RUNS) | Q(failures__gt=MOST_FAILURES) | Q(oldest__lt=too_old)):
+    counts = {"others": Count("pk", filter=~failed), "failures": Count("pk", filter=failed)}
+    by_task = history.runs().values("task").annotate(**counts, oldest=Min("started", filter=failed))
+    for row in by_task.filter(Q(others__gt=settings.KEEP_RUNS) | Q(failures__gt=MOST_FAILURES) | Q(oldest__lt=too_old)):
         runs = history.runs().filter(task=row["task"])
         yield _beyond(runs.exclude(failed), settings.KEEP_RUNS)
         yield _beyond(runs.filter(failed), MOST_FAILURES)

@@ -51,9 +51,7 @@ def deliver(*, forced: bool, check_in: Callable[[], None]) -> int:
     if not outbox.undelivered().exists():
         return 0
     known = facts.get(Kind.CHANNELS)
-    failing: dict[str, Any] = {
-        path: entry for path, entry in (known.value if known else {}).items() if path in channels()
-    }
+    failing = {path: entry for path, entry in (known.value if known else {}).items() if path in channels()}
     ready = [path for path in channels() if forced or failing.get(path, {}).get("retry_at", 0) <= clock.now()]
     delivered = 0
     for path, sent, error in send({path: outbox.waiting_for(path, _PER_RUN) for path in ready}):
@@ -63,9 +61,8 @@ def deliver(*, forced: bool, check_in: Callable[[], None]) -> int:
             failing.pop(path, None)
         else:
             failures = failing.get(path, {}).get("failures", 0) + 1
-            wait = max(
-                waits.back_off(failures, process.random.get().random()), min(getattr(error, "retry_after", 0), 3600)
-            )
+            asked_for = min(getattr(error, "retry_after", 0), 3600)
+            wait = max(waits.back_off(failures, process.random.get().random()), asked_for)
             failing[path] = {"failures": failures, "retry_at": clock.now() + wait, "error": text.describe(error)}
             if failures == 1:
                 log.warning("The alert channel %s failed, and will be retried: %s", path, text.describe(error))
@@ -104,16 +101,13 @@ def _start_call(path: str, alerts: list[Alert], report: Callable[[Any], None]) -
     def call() -> None:
         try:
             import_string(path)(*alerts)
+            report((path, alerts, None))
         except BaseException as error:
             report((path, alerts, error))
-        else:
-            report((path, alerts, None))
 
     def on_thread() -> None:
-        try:
-            call()
-        finally:
-            connections.close_all()
+        call()
+        connections.close_all()
 
     if database.in_transaction():  # a test's, which another thread could not see
         call()

@@ -43,11 +43,8 @@ def _families(report: Report) -> Iterator[tuple[str, str, Iterable[Sample]]]:
     ]
     yield "task_reported_total", "Sums of the counters given to run.report().", counters
     yield "redis_up", "1 when Redis takes locks.", [({}, report.redis)]
-    yield (
-        "cluster_up",
-        "1 when the cluster is live.",
-        [({"cluster": each.name}, each.live) for each in report.clusters if each.configured],
-    )
+    live: list[Sample] = [({"cluster": each.name}, each.live) for each in report.clusters if each.configured]
+    yield "cluster_up", "1 when the cluster is live.", live
     yield "alerts_undelivered", "Alerts that some channel has yet to take.", [({}, outbox.undelivered().count())]
 
 

@@ -92,15 +92,10 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
     memory = found[Kind.WATCHDOG][0].value if found[Kind.WATCHDOG] else {}
     chance_at = now if probe else max((at for at in memory.get("chances", ()) if at <= now - GRACE), default=0.0)
     stamps = {fact.value: fact.seen for fact in found[Kind.CLUSTER]}
-    by_cluster = {
-        name: ClusterReport(
-            name,
-            not queues.get().why_unusable(name),
-            stamps.get(name),
-            clusters.live(name, stamps.get(name), known.values()),
-        )
-        for name in sorted({task.cluster for task in declared.values()})
-    }
+    by_cluster = {}
+    for name in sorted({task.cluster for task in declared.values()}):
+        live = clusters.live(name, stamps.get(name), known.values())
+        by_cluster[name] = ClusterReport(name, not queues.get().why_unusable(name), stamps.get(name), live)
     stale = staleness.by_task(found[Kind.STALE], now)
     tasks = {}
     for name, task in declared.items():
@@ -109,7 +104,7 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
         around = HealthContext(chance_at=chance_at, no_worker=no_worker, stale=stale.get(name) or stale.get("", ""))
         tasks[name] = TaskReport(task, state, health.problems(task, state, around), no_worker)
     redis = redis_lock.is_reachable()
-    # The watchdog takes any cluster, so it alone is no reason to miss one while another lives.
+    # The watchdog can run on any live cluster, so its own may be down if no other task needs it.
     spare = any(each.live for each in by_cluster.values())
     needed = {task.cluster for task in declared.values() if task.name != WATCHDOG or not spare}
     site_problems = _site_problems(redis, [by_cluster[name] for name in sorted(needed)], now)

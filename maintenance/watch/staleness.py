@@ -51,12 +51,9 @@ def by_task(reports: list[Known], now: float) -> dict[str, str]:
         if not value or seen - value["since"] < GRACE or now - seen > GRACE:
             continue
         if value["releases"]:
+            old, new = value["releases"]
             message = _("Process %(process)s runs release %(old)r, but %(new)r was synced last. Restart it.")
-            found[""] = message % {
-                "process": value["process"],
-                "old": value["releases"][0],
-                "new": value["releases"][1],
-            }
+            found[""] = message % {"process": value["process"], "old": old, "new": new}
         for name in value["tasks"]:
             found[name] = _("Process %(process)s runs other code than its disk holds. Restart it.") % value
     return found

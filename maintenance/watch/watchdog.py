@@ -36,21 +36,17 @@ def watchdog(run: RunContext) -> int:
     done += delivery.deliver(forced=active.request.ask.forced, check_in=run.check_in)
     if conf.get().PING_URL and snapshot.well and not outbox.undelivered().exists():
         delivery.ping()
-    _prune(active, run)
+    _prune(run)
     return done
 
 
 def _raise_alerts(active: ActiveRun, snapshot: Report) -> int:
     automatic = not active.request.ask.forced
-    unverified = {
-        name: entry
-        for name, each in snapshot.tasks.items()
-        if (entry := _first_chance(each, snapshot, active.request.trigger == "request" and automatic))
-    }
+    traffic = automatic and active.request.trigger == "request"
+    unverified = {name: at for name, each in snapshot.tasks.items() if (at := _first_chance(each, snapshot, traffic))}
     # Subjects that are well are listed too: that is how their incidents close.
-    sentences: dict[str, dict[str, str]] = {
-        subject: {} for subject in snapshot.memory.get("incidents", {}) if subject.startswith("/")
-    }
+    known = snapshot.memory.get("incidents", {})
+    sentences: dict[str, dict[str, str]] = {subject: {} for subject in known if subject.startswith("/")}
     sentences |= {problem.subject: {problem.kind: problem.why} for problem in snapshot.site_problems}
     paused = [name for name, each in snapshot.tasks.items() if each.state.paused]
     for name, each in snapshot.tasks.items():
@@ -60,7 +56,7 @@ def _raise_alerts(active: ActiveRun, snapshot: Report) -> int:
                 sentences[name]["unverified"] = _(
                     "Its new code has not had a good run in 24 hours. See `manage.py maintenance verify`."
                 )
-    known, changes = incidents.review(snapshot.memory.get("incidents", {}), sentences, paused, snapshot.now)
+    known, changes = incidents.review(known, sentences, paused, snapshot.now)
 
     chances = [*snapshot.memory.get("chances", []), *([snapshot.now] if automatic else [])]
     old = [at for at in chances if at <= snapshot.now - GRACE]
@@ -95,11 +91,11 @@ def _first_chance(each: TaskReport, snapshot: Report, traffic: bool) -> list[Any
     return None
 
 
-def _prune(active: ActiveRun, run: RunContext) -> None:
-    until = time.monotonic() + _PRUNE_FOR
+def _prune(run: RunContext) -> None:
+    request, until = run._active.request, time.monotonic() + _PRUNE_FOR
     for page in prune.pages():
         run.check_in()
-        active.request.pace.between_transactions(one_writer=database.vendor().one_writer)
+        request.pace.between_transactions(one_writer=database.vendor().one_writer)
         page.delete()
-        if time.monotonic() > until and not active.request.ask.forced:
+        if time.monotonic() > until and not request.ask.forced:
             return
