@@ -43,9 +43,8 @@ def _settings() -> Iterator[CheckMessage]:
         yield Error(error, hint="Until it is corrected, the task keeps its declared options.", id="maintenance.E004")
     if given.KEEP_FAILURES < 3600:
         message = f"KEEP_FAILURES is {given.KEEP_FAILURES:g} seconds, so failures vanish before anyone reads them."
-        yield Warning(
-            message, hint="A plain number is seconds. For days, use timedelta(days=30).", id="maintenance.W009"
-        )
+        hint = "A plain number is seconds. For days, use timedelta(days=30)."
+        yield Warning(message, hint=hint, id="maintenance.W009")
 
 
 def _stray_files() -> Iterator[CheckMessage]:
@@ -91,16 +90,12 @@ def _signatures() -> Iterator[CheckMessage]:
 def _lock_cache() -> Iterator[CheckMessage]:
     alias = conf.get().LOCK_CACHE
     if alias and alias not in settings.CACHES:
-        yield Error(
-            f"LOCK_CACHE is {alias!r}, which is not in CACHES.",
-            hint=values.suggest(alias, settings.CACHES),
-            id="maintenance.E005",
-        )
+        hint = values.suggest(alias, settings.CACHES)
+        yield Error(f"LOCK_CACHE is {alias!r}, which is not in CACHES.", hint=hint, id="maintenance.E005")
     elif alias and not conf.is_redis(alias):
         hint = "Name a django-redis or RedisCache cache, or set it to None. The database claim alone is safe."
-        yield Warning(
-            f"LOCK_CACHE is {alias!r}, which is not a Redis cache, so it is not used.", hint=hint, id="maintenance.W002"
-        )
+        message = f"LOCK_CACHE is {alias!r}, which is not a Redis cache, so it is not used."
+        yield Warning(message, hint=hint, id="maintenance.W002")
 
 
 def _requests() -> Iterator[CheckMessage]:

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cache
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from django.conf import settings
@@ -20,28 +20,7 @@ from maintenance.rules import values
 MODES = ("thread", "inline", "queue", "off")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    MODE: str | None = None
-    LOCK_CACHE: str | None
-    EXCLUDE_PATHS: tuple[re.Pattern[str], ...]
-    TASKS: Mapping[str, Any]
-    RELEASE: str = ""
-    ALERT_CHANNELS: tuple[str, ...] = ("maintenance.channels.log", "maintenance.channels.mail")
-    WEBHOOK_URL: str = ""
-    PING_URL: str = ""
-    PROBE_TOKEN: str = ""
-    KEEP_RUNS: int = 100
-    KEEP_FAILURES: float = 30 * 86400.0
-
-    unknown: tuple[str, ...] = ()
-    errors: tuple[str, ...] = ()
-    mode_error: str = ""  # why MODE could not be read
-
-
-def _mode(value: Any) -> str | None:
-    if value is None:
-        return None
+def _mode(value: Any) -> str:
     if not isinstance(value, str) or value.strip().lower() not in MODES:
         raise ValueError(f"is not a mode. {values.suggest(str(value).strip(), MODES).rstrip('.')}")
     return value.strip().lower()
@@ -70,25 +49,32 @@ def _mapping(value: Any) -> Mapping[str, Any]:
     return value
 
 
-def _dotted_paths(value: Any) -> tuple[str, ...]:
+def _paths(value: Any) -> tuple[str, ...]:
     if not isinstance(value, list | tuple) or not all(isinstance(path, str) for path in value):
         raise ValueError('must be a list of dotted paths, such as ["maintenance.channels.log"]')
     return tuple(dict.fromkeys(value))
 
 
-PARSERS: dict[str, values.Parser] = {
-    "MODE": _mode,
-    "LOCK_CACHE": values.optional(values.word),
-    "EXCLUDE_PATHS": values.patterns,
-    "TASKS": _mapping,
-    "RELEASE": _label,
-    "ALERT_CHANNELS": _dotted_paths,
-    "WEBHOOK_URL": _url,
-    "PING_URL": _url,
-    "PROBE_TOKEN": _text,
-    "KEEP_RUNS": values.count,
-    "KEEP_FAILURES": values.positive_seconds,
-}
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    MODE: Annotated[str | None, values.optional(_mode)] = None
+    LOCK_CACHE: Annotated[str | None, values.optional(values.word)]
+    EXCLUDE_PATHS: Annotated[tuple[re.Pattern[str], ...], values.patterns]
+    TASKS: Annotated[Mapping[str, Any], _mapping] = field(default_factory=dict)
+    RELEASE: Annotated[str, _label] = ""
+    ALERT_CHANNELS: Annotated[tuple[str, ...], _paths] = ("maintenance.channels.log", "maintenance.channels.mail")
+    WEBHOOK_URL: Annotated[str, _url] = ""
+    PING_URL: Annotated[str, _url] = ""
+    PROBE_TOKEN: Annotated[str, _text] = ""
+    KEEP_RUNS: Annotated[int, values.count] = 100
+    KEEP_FAILURES: Annotated[float, values.positive_seconds] = 30 * 86400.0
+
+    unknown: tuple[str, ...] = ()
+    errors: tuple[str, ...] = ()
+    mode_error: str = ""  # why MODE could not be read
+
+
+PARSERS = values.declared(Settings)
 _SECRETS = ("WEBHOOK_URL", "PING_URL", "PROBE_TOKEN")
 
 
@@ -100,11 +86,7 @@ def get() -> Settings:
         mode_error = 'MAINTENANCE must be a dict, such as {"MODE": "thread"}.'
         errors.append(mode_error)
         given = {}
-    parsed: dict[str, Any] = {
-        "LOCK_CACHE": "default" if is_redis("default") else None,
-        "EXCLUDE_PATHS": _file_paths(),
-        "TASKS": {},
-    }
+    parsed: dict[str, Any] = {"LOCK_CACHE": "default" if is_redis("default") else None, "EXCLUDE_PATHS": _file_paths()}
     for key, value in given.items():
         if key in PARSERS:
             try:
@@ -139,12 +121,10 @@ def is_redis(alias: str) -> bool:
 
 def _file_paths() -> tuple[re.Pattern[str], ...]:
     urls = [urlsplit(str(url or "")) for url in (settings.STATIC_URL, settings.MEDIA_URL)]
-    # An unset MEDIA_URL reads as the site's root, and files on another host never pass through here.
-    paths = [url.path for url in urls if not url.netloc and url.path.strip("/")]
     root = get_script_prefix()
-    return values.patterns(
-        [f"^{re.escape('/' + path.removeprefix(root).lstrip('/'))}" for path in paths if path != root]
-    )
+    # An unset MEDIA_URL reads as the site's root, and files on another host never pass through here.
+    paths = [url.path for url in urls if not url.netloc and url.path.strip("/") and url.path != root]
+    return values.patterns([f"^{re.escape('/' + path.removeprefix(root).lstrip('/'))}" for path in paths])
 
 
 @receiver(setting_changed)

@@ -36,9 +36,7 @@ def task(body: Any = None, /, **options: Unpack[TaskOptions]) -> Any:
             validate.name(name)
             validate.body(body)
             parsed = validate.parsed(given, OPTIONS)
-            registry.add(
-                registry.Declaration(name=name, body=body, options=parsed, origin=origin, line=line, code=code_of(file))
-            )
+            registry.add(registry.Declaration(name, body, parsed, origin, line, code_of(file)))
         except ValueError as error:
             raise ImproperlyConfigured(f"Task {name!r} at {file}:{line}: {error}") from None
         return body

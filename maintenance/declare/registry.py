@@ -21,7 +21,7 @@ class UnknownTask(LookupError):
     """No task has this name."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Declaration:
     name: str
     body: Any
@@ -100,14 +100,7 @@ def _build(each: Declaration, overrides: Mapping[str, Any]) -> Task:
     given["timezone"] = given.get("timezone") or settings.TIME_ZONE or "UTC"
     given["cluster"] = given.get("cluster") or queues.get().default_cluster()
     limits = {key: given.pop(key) for key in LIMITS if key in given}
-    task = Task(
-        name=each.name,
-        body=each.body,
-        file=each.file,
-        code=each.code,
-        release=conf.get().RELEASE,
-        limits=limits,
-        **given,
-    )
+    given |= {"name": each.name, "body": each.body, "file": each.file, "code": each.code}
+    task = Task(release=conf.get().RELEASE, limits=limits, **given)
     validate.together(task)
     return task

@@ -11,24 +11,24 @@ from maintenance.watch import delivery
 
 
 def pause(terminal: Terminal, options: dict[str, Any]) -> Exit:
-    return _set_paused(terminal, options, paused=True)
+    changed = {task.name: controls.set_paused(task.name, True) for task in chosen(options)}
+    return _tell(terminal, changed, "paused", "already paused")
 
 
 def resume(terminal: Terminal, options: dict[str, Any]) -> Exit:
-    return _set_paused(terminal, options, paused=False)
+    changed = {task.name: controls.set_paused(task.name, False) for task in chosen(options)}
+    return _tell(terminal, changed, "resumed", "was not paused")
 
 
 def unlock(terminal: Terminal, options: dict[str, Any]) -> Exit:
-    tasks = chosen(options["names"], options["all"])
-    return _tell(terminal, {task.name: operations.unlock(task) for task in tasks}, "unlocked", "no run held it")
+    changed = {task.name: operations.unlock(task) for task in chosen(options)}
+    return _tell(terminal, changed, "unlocked", "no run held it")
 
 
 def rewind(terminal: Terminal, options: dict[str, Any]) -> Exit:
-    tasks = chosen(options["names"], everything=False)
-    changed = {task.name: operations.rewind(task) for task in tasks}
-    return _tell(
-        terminal, changed, "its pass restarts from the top", "no pass is open, so the next starts from the top"
-    )
+    changed = {task.name: operations.rewind(task) for task in chosen(options)}
+    unchanged = "no pass is open, so the next starts from the top"
+    return _tell(terminal, changed, "its pass restarts from the top", unchanged)
 
 
 def retry(terminal: Terminal, options: dict[str, Any]) -> Exit:
@@ -55,16 +55,14 @@ def sync(terminal: Terminal, options: dict[str, Any]) -> Exit:
     clusters = operations.sync()
     terminal.data({"tasks": list(registry.tasks()), "clusters": clusters})
     if terminal.chatty:
-        terminal.say(
-            f"{len(registry.tasks())} tasks. Sweepers: {', '.join(clusters) or 'none, as django-q2 is not set up'}."
-        )
+        sweepers = ", ".join(clusters) or "none, as django-q2 is not set up"
+        terminal.say(f"{len(registry.tasks())} tasks. Sweepers: {sweepers}.")
     return Exit.FINE
 
 
 def test_alert(terminal: Terminal, options: dict[str, Any]) -> Exit:
-    alert = Alert(
-        kind="notice", text="This is a test alert from `manage.py maintenance test-alert`.", raised=clock.now()
-    )
+    message = "This is a test alert from `manage.py maintenance test-alert`."
+    alert = Alert(kind="notice", text=message, raised=clock.now())
     unused = {path: why for path in delivery.channels() if (why := delivery.why_unused(path))}
     sent = delivery.send({path: [alert] for path in delivery.channels() if path not in unused})
     errors = {path: text.describe(error) if error else "" for path, _, error in sent}
@@ -79,11 +77,6 @@ def test_alert(terminal: Terminal, options: dict[str, Any]) -> Exit:
     if not errors:
         terminal.warn("No channel could be used. Set ADMINS, WEBHOOK_URL or ALERT_CHANNELS.")
     return Exit.FAILED if any(errors.values()) or not errors else Exit.FINE
-
-
-def _set_paused(terminal: Terminal, options: dict[str, Any], *, paused: bool) -> Exit:
-    changed = {task.name: controls.set_paused(task.name, paused) for task in chosen(options["names"], options["all"])}
-    return _tell(terminal, changed, *(("paused", "already paused") if paused else ("resumed", "was not paused")))
 
 
 def _tell(terminal: Terminal, changed: dict[str, bool], yes: str, no: str) -> Exit:

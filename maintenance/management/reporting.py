@@ -1,6 +1,7 @@
 """The verbs that only read: `status`, `check`, `verify` and `simulate`."""
 
 from dataclasses import asdict
+from functools import partial
 from random import Random
 from typing import Any
 
@@ -16,6 +17,8 @@ from maintenance.watch.report import TaskReport
 _RUNS_SHOWN = 10
 _ITEMS_SHOWN = 50
 _LINES_SHOWN = 20
+_RUN_FIELDS = "trigger status reason duration processed items_failed counters error output host pid release code"
+_ITEM_FIELDS = "key attempts error payload"
 
 
 def status(terminal: Terminal, options: dict[str, Any]) -> Exit:
@@ -30,9 +33,7 @@ def status(terminal: Terminal, options: dict[str, Any]) -> Exit:
     for name, each in snapshot.tasks.items():
         state = each.state
         result = "running" if state.running else state.last_status or "-"
-        last_run, last_success = (
-            words.relative(moment, snapshot.now) for moment in (state.last_run, state.last_success)
-        )
+        last_run, last_success = (words.relative(at, snapshot.now) for at in (state.last_run, state.last_success))
         rows.append((name, each.health, last_run, result, last_success, state.runs, state.failures, state.processed))
     terminal.table(header, rows)
     notes = [problem.why for problem in snapshot.site_problems]
@@ -47,9 +48,7 @@ def status(terminal: Terminal, options: dict[str, Any]) -> Exit:
 def check(terminal: Terminal, options: dict[str, Any]) -> Exit:
     snapshot = report.build(probe=True, create=True)
     found = [{"name": "", "health": problem.kind, "why": problem.why} for problem in snapshot.site_problems]
-    found += [
-        {"name": name, "health": each.health, "why": each.why} for name, each in snapshot.tasks.items() if each.unwell
-    ]
+    found += [{"name": name, "health": it.health, "why": it.why} for name, it in snapshot.tasks.items() if it.unwell]
     terminal.data(found)
     for problem in found:
         terminal.say(f"{problem['name'] or 'site'}: {problem['health']}. {problem['why']}")
@@ -62,16 +61,13 @@ def verify(terminal: Terminal, options: dict[str, Any]) -> Exit:
         verdict = health.verdict(each.task, each.state)
         why = {"passed": "", "pending": f"It has not finished with this code yet. {each.activity}"}.get(verdict)
         if why is None:
-            failed_run = each.state.last_status == "failed"
-            why = (
-                each.state.last_error if failed_run else f"A tenth or more of its items failed. {each.state.last_error}"
-            )
+            cause = "" if each.state.last_status == "failed" else "A tenth or more of its items failed. "
+            why = cause + each.state.last_error
         rows.append({"name": name, "verdict": verdict, "why": why, "has_expect": each.task.expect is not None})
     terminal.data(rows)
     terminal.table(("TASK", "VERDICT", "WHY"), [(row["name"], row["verdict"], row["why"]) for row in rows])
     if bare := [str(row["name"]) for row in rows if not row["has_expect"] and row["name"] != WATCHDOG]:
-        terminal.say()
-        terminal.say(f"These have no expect, so they pass even if they produce nothing: {', '.join(bare)}")
+        terminal.heading(f"These have no expect, so they pass even if they produce nothing: {', '.join(bare)}")
     return Exit.FAILED if any(row["verdict"] == "failed" for row in rows) else Exit.FINE
 
 
@@ -97,11 +93,7 @@ def _summary(each: TaskReport) -> dict[str, Any]:
         "name": state.name,
         "health": each.health,
         "why": each.why,
-        "running": state.running,
-        "runs": state.runs,
-        "failures": state.failures,
-        "processed": state.processed,
-        "quarantined": state.quarantined,
+        **_fields(state, "running runs failures processed quarantined"),
         "last_run": iso(state.last_run),
         "last_success": iso(state.last_success),
         "last_status": state.last_status or None,
@@ -116,9 +108,7 @@ def _one_task(terminal: Terminal, each: TaskReport) -> dict[str, Any]:
     runs = list(history.runs().filter(task=task.name).order_by("-id")[:_RUNS_SHOWN])
     entries = ledger.entries(task.name)
     items = list(entries.order_by("id")[:_ITEMS_SHOWN])
-
-    def ago(moment: float | None) -> str:
-        return words.relative(moment, state.now)
+    ago, counts = partial(words.relative, now=state.now), state.progress.counts
 
     terminal.say(f"{task.name}: {each.health}")
     for sentence in filter(None, [*each.problems.values(), each.activity, each.advice]):
@@ -130,72 +120,37 @@ def _one_task(terminal: Terminal, each: TaskReport) -> dict[str, Any]:
         "Last success": ago(state.last_success),
         "Last error": state.last_error,
         "Totals": f"{state.runs} run{'s' * (state.runs != 1)}, {state.failures} failed, {state.processed} processed",
-        "Open pass": f"{state.progress.counts.done} done, {state.progress.counts.failed} failed"
-        if state.progress.open
-        else "",
+        "Open pass": f"{counts.done} done, {counts.failed} failed" if state.progress.open else "",
         "Code": task.version,
     }
     for label, value in lines.items():
         if value:
             terminal.say(f"  {label:<13} {value}")
     if runs:
-        terminal.say()
-        terminal.say("Recent runs (idle ones are only counted)")
-        rows = [
-            (
-                ago(run.started),
-                run.trigger,
-                f"{run.status} ({run.reason})",
-                words.span(run.duration),
-                run.processed,
-                run.error,
-            )
-            for run in runs
-        ]
+        terminal.heading("Recent runs (idle ones are only counted)")
+        rows = []
+        for run in runs:
+            result, took = f"{run.status} ({run.reason})", words.span(run.duration)
+            rows.append((ago(run.started), run.trigger, result, took, run.processed, run.error))
         terminal.table(("STARTED", "TRIGGER", "RESULT", "TOOK", "PROCESSED", "ERROR"), rows, "  ")
     if runs and runs[0].output:
-        terminal.say()
-        terminal.say("Last output")
+        terminal.heading("Last output")
         for line in runs[0].output.splitlines()[-_LINES_SHOWN:]:
             terminal.say(f"  {line}")
     if items:
-        terminal.say()
-        terminal.say(f"Failed items ({len(items)} of {entries.count()})")
-        listed = [
-            (item.key, item.attempts, ago(item.retry_at) if item.retry_at else "quarantined", item.error)
-            for item in items
-        ]
+        terminal.heading(f"Failed items ({len(items)} of {entries.count()})")
+        listed = [(it.key, it.attempts, ago(it.retry_at) if it.retry_at else "quarantined", it.error) for it in items]
         terminal.table(("KEY", "ATTEMPTS", "RETRY", "ERROR"), listed, "  ")
-    run_fields = (
-        "trigger",
-        "status",
-        "reason",
-        "duration",
-        "processed",
-        "items_failed",
-        "counters",
-        "error",
-        "output",
-        "host",
-        "pid",
-        "release",
-        "code",
-    )
     return _summary(each) | {
         "activity": each.activity,
         "advice": each.advice,
-        "recent_runs": [
-            {"started": iso(run.started), **{field: getattr(run, field) for field in run_fields}} for run in runs
-        ],
+        "recent_runs": [{"started": iso(run.started), **_fields(run, _RUN_FIELDS)} for run in runs],
         "failed_items": [
-            {
-                "key": item.key,
-                "attempts": item.attempts,
-                "quarantined": item.retry_at is None,
-                "retry_at": iso(item.retry_at),
-                "error": item.error,
-                "payload": item.payload,
-            }
+            {"quarantined": item.retry_at is None, "retry_at": iso(item.retry_at), **_fields(item, _ITEM_FIELDS)}
             for item in items
         ],
     }
+
+
+def _fields(row: object, names: str) -> dict[str, Any]:
+    return {name: getattr(row, name) for name in names.split()}

@@ -25,7 +25,7 @@ _OBSTACLES: dict[Wait | None, str] = {Wait.PAUSED: "paused", Wait.RUNNING: "lock
 
 def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
     named, only_due = bool(options["names"]), options["due"]
-    tasks = chosen(options["names"], options["all"] or (only_due and not named), "--all or --due")
+    tasks = chosen(options, "--all or --due")
     ask = Ask.IF_DUE if only_due else Ask.FORCED if named else Ask.FORCED_UNLESS_PAUSED
     if only_due:
         known = jobs.read_all(create=[task.name for task in tasks])
@@ -55,11 +55,8 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
     if any(result.status is Status.FAILED for result in results.values()):
         return Exit.FAILED
     # For a crontab line, a task that someone else is running is being taken care of.
-    return (
-        Exit.LOCKED
-        if not only_due and any(result.reason is Reason.LOCKED for result in results.values())
-        else Exit.FINE
-    )
+    locked = not only_due and any(result.reason is Reason.LOCKED for result in results.values())
+    return Exit.LOCKED if locked else Exit.FINE
 
 
 def _summarise(terminal: Terminal, name: str, result: Result, only_due: bool) -> None:
@@ -86,9 +83,8 @@ def _queue(terminal: Terminal, tasks: list[Task], *, named: bool, force: bool) -
             controls.force(task.name)
         rows.append({"name": task.name, "queued": (queued := cluster.offer(task, jobs.read(task.name)))})
         if not queued:
-            terminal.warn(
-                f"{task.name}: the request is stored, and waits for the cluster {task.cluster!r}. Is qcluster running?"
-            )
+            waits = f"the request is stored, and waits for the cluster {task.cluster!r}"
+            terminal.warn(f"{task.name}: {waits}. Is qcluster running?")
         elif terminal.chatty:
             terminal.say(f"{task.name}: queued")
     terminal.data(rows)

@@ -32,6 +32,10 @@ class Terminal:
         if not self.as_json:
             self.stdout.write(text.line(line, 4000) + "\n")
 
+    def heading(self, line: str) -> None:
+        self.say()
+        self.say(line)
+
     def warn(self, line: str) -> None:
         self.stderr.write(text.line(line, 4000))
 
@@ -50,8 +54,10 @@ def usage(message: str) -> CommandError:
     return CommandError(message, returncode=Exit.USAGE)
 
 
-def chosen(names: Sequence[str], everything: bool, hint: str = "--all") -> list[Task]:
+def chosen(options: dict[str, Any], hint: str = "--all") -> list[Task]:
     """The tasks that were named. One unknown name refuses them all."""
+    names = options["names"]
+    everything = bool(options.get("all") or (options.get("due") and not names))
     if bool(names) == everything:
         raise usage(f"Give task names or {hint}, but not both." if names else f"Name a task, or pass {hint}.")
     return list(registry.tasks().values()) if everything else [registry.get(name) for name in dict.fromkeys(names)]

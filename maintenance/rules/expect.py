@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Annotated, Any
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -16,20 +16,14 @@ from maintenance.rules.result import Result
 class Expect:
     """Judges each finished run or pass. With `within`, `at_least` judges that window instead."""
 
-    at_least: int | None = None
-    at_most: int | None = None
-    max_error_rate: float | None = None
-    check: Callable[[Result], object] | Callable[[], object] | None = None
-    within: timedelta | float | None = None
+    at_least: Annotated[int | None, values.count] = None
+    at_most: Annotated[int | None, values.count] = None
+    max_error_rate: Annotated[float | None, values.fraction] = None
+    check: Annotated[Callable[[Result], object] | Callable[[], object] | None, values.function] = None
+    within: Annotated[timedelta | float | None, values.positive_seconds] = None
 
     def __post_init__(self) -> None:
-        parsers: dict[str, values.Parser] = {
-            "at_least": values.count,
-            "at_most": values.count,
-            "max_error_rate": values.fraction,
-            "check": values.function,
-            "within": values.positive_seconds,
-        }
+        parsers = values.declared(Expect)
         for name, parser in parsers.items():
             try:
                 values.optional(parser)(getattr(self, name))

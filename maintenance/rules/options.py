@@ -68,11 +68,7 @@ class Limits:
     quarantine_after: Annotated[Duration | None, optional(values.positive_seconds)] = None
 
 
-def _parsers(declaration: type) -> dict[str, values.Parser]:
-    return {name: hint.__metadata__[0] for name, hint in declaration.__annotations__.items() if name != "name"}
-
-
-OPTIONS, LIMITS = _parsers(TaskOptions), _parsers(Limits)
+OPTIONS, LIMITS = values.declared(TaskOptions), values.declared(Limits)
 
 
 @dataclass(frozen=True, kw_only=True)

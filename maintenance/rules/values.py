@@ -83,6 +83,11 @@ def optional(parser: Parser) -> Parser:
     return lambda value: None if value is None else parser(value)
 
 
+def declared(cls: type) -> dict[str, Parser]:
+    """The parser that each of a class's attributes is annotated with."""
+    return {name: hint.__metadata__[0] for name, hint in cls.__annotations__.items() if hasattr(hint, "__metadata__")}
+
+
 def parse(parser: Parser, value: Any, *, from_text: bool = False) -> Any:
     """Parse a value. With from_text, plain numbers and truth values may come as strings."""
     if from_text and isinstance(value, str):

@@ -74,13 +74,10 @@ class Command(BaseCommand):
         except (UnknownTask, Refused) as error:
             raise usage(str(error)) from None
         except Error as error:
+            cause = text.describe(error)
             if database.is_busy(error):
-                raise CommandError(
-                    f"The database is busy ({text.describe(error)}). Try again.", returncode=Exit.LOCKED
-                ) from error
-            raise CommandError(
-                f"{text.describe(error)}. Is the database up, and has `manage.py migrate` run?"
-            ) from error
+                raise CommandError(f"The database is busy ({cause}). Try again.", returncode=Exit.LOCKED) from error
+            raise CommandError(f"{cause}. Is the database up, and has `manage.py migrate` run?") from error
         if code and compat.from_command_line(self):
             sys.exit(code)  # the verb has said why
         if code:
