@@ -1,0 +1,153 @@
+"""Each private attribute of Django that the package uses still means what it did."""
+
+import inspect
+import io
+import os
+import subprocess
+import sys
+
+import pytest
+from django.core.cache import caches
+from django.core.management import BaseCommand, call_command
+from django.db import connection, connections, transaction
+from django.http import HttpResponse
+from django.test import TestCase
+from django.utils.log import log_response
+
+from maintenance import compat
+from tests.site.shop.models import Item
+from tests.support.processes import ROOT
+
+needs_database = pytest.mark.usefixtures("database")
+
+
+def test_each_function_has_a_test():
+    functions = [name for name, _ in inspect.getmembers(compat, inspect.isfunction)]
+    assert [name for name in functions if f"test_{name}" not in globals()] == []
+
+
+def test_under_test():
+    script = """
+from django.conf import settings
+from maintenance.compat import under_test
+seen = [under_test()]
+from django.test import utils
+settings.configure()
+for step in (lambda: None, utils.setup_test_environment, utils.teardown_test_environment):
+    step()
+    seen.append(under_test())
+print(seen)
+"""
+    env = {key: value for key, value in os.environ.items() if key != "DJANGO_SETTINGS_MODULE"}
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=env, text=True)
+    assert output == "[False, False, True, False]\n"
+
+
+@needs_database
+def test_atomic_depth():
+    with transaction.atomic(), transaction.atomic(savepoint=False):
+        assert compat.atomic_depth(connection) == 2
+    assert compat.atomic_depth(connection) == 0
+
+
+@needs_database
+def test_in_own_transaction():
+    seen = [compat.in_own_transaction(connection)]
+
+    class Case(TestCase):
+        def runTest(self):  # noqa: N802
+            seen.append(compat.in_own_transaction(connection))
+            with transaction.atomic():
+                seen.append(compat.in_own_transaction(connection))
+
+    Case().debug()
+    assert seen == [False, False, True]
+
+
+@needs_database
+def test_roll_back_to():
+    with transaction.atomic():
+        Item.objects.create(pk=1)
+        assert not compat.roll_back_to(connection, 1)
+        for key in (2, 3):
+            transaction.atomic().__enter__()
+            Item.objects.create(pk=key)
+        assert compat.roll_back_to(connection, 1)
+    assert (connection.in_atomic_block, [item.pk for item in Item.objects.all()]) == (False, [1])
+
+
+@needs_database
+def test_forget_transaction():
+    for key in (1, 2):
+        transaction.atomic().__enter__()
+        Item.objects.create(pk=key)
+    connection.close()
+    compat.forget_transaction(connection)
+    connection.close()
+    with transaction.atomic(durable=True):
+        Item.objects.create(pk=3)
+    connections.close_all()
+    assert [item.pk for item in Item.objects.all()] == [3]
+
+
+@needs_database
+def test_callback_count():
+    with transaction.atomic():
+        transaction.on_commit(list)
+        assert compat.callback_count(connection) == 1
+    assert compat.callback_count(connection) == 0
+
+
+@needs_database
+def test_take_callbacks():
+    called = []
+    with transaction.atomic():
+        transaction.on_commit(lambda: called.append("left"))
+        transaction.on_commit(lambda: called.append("taken"), robust=True)
+        (taken,) = compat.take_callbacks(connection, 1)
+    assert called == ["left"]
+    taken()
+    assert called == ["left", "taken"]
+
+
+def test_chosen_alias():
+    assert [compat.chosen_alias(rows) for rows in (Item.objects.all(), Item.objects.using("other"))] == [None, "other"]
+
+
+def test_yields_models():
+    rows = Item.objects.all()
+    kinds = (rows, rows.only("pk"), rows.values(), rows.values_list("pk", flat=True))
+    assert [compat.yields_models(kind) for kind in kinds] == [True, True, False, False]
+
+
+@pytest.mark.parametrize("redis", ["builtin"], indirect=True)
+def test_redis_client(redis):
+    assert compat.redis_client(caches["default"], "key").lock("key", timeout=5).acquire(blocking=False)
+    assert redis.connect().exists("key")
+
+
+def test_skip_error_log(caplog):
+    skipped = HttpResponse(status=503)
+    compat.skip_error_log(skipped)
+    log_response("skipped", response=skipped)
+    log_response("logged", response=HttpResponse(status=503))
+    assert caplog.messages == ["logged"]
+
+
+def test_from_command_line():
+    seen = []
+
+    class Command(BaseCommand):
+        requires_system_checks = ()
+
+        def handle(self, **options):
+            seen.append(compat.from_command_line(self))
+
+    call_command(Command())
+    Command().run_from_argv(["manage.py", "command"])
+    assert seen == [False, True]
+
+
+def test_raw_stream():
+    stream = io.StringIO()
+    assert compat.raw_stream(BaseCommand(stdout=stream).stdout) is stream
