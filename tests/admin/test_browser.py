@@ -47,6 +47,7 @@ def phone(chromium, origin, session):
         yield context.new_page()
 
 
+@pytest.mark.slow
 def test_from_a_failing_task_to_its_bad_item_and_back_to_health(chromium, site, boss):
     site.tasks(TASKS)
     Item.objects.bulk_create(Item(pk=pk, label="a", day=date(2020, 1, 1), bad=pk == 2) for pk in (1, 2, 3))

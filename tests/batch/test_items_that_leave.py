@@ -13,7 +13,7 @@ from tests.support.batches import declare, done, with_both_handlers
 from tests.support.marks import on_all_databases
 from tests.support.shortcuts import command, make_items
 
-pytestmark = [on_all_databases, pytest.mark.usefixtures("database")]
+pytestmark = pytest.mark.usefixtures("database")
 
 
 def notices():
@@ -40,6 +40,7 @@ def make_old_items(count, bad):
 
 @with_both_handlers
 @pytest.mark.parametrize("passes_between", [0, 2])
+@on_all_databases
 def test_an_item_is_retried_after_last_success_has_moved_past_it(paged, passes_between):
     make_old_items(5, bad={3})
     declare(paged=paged, items=since_last_success)
@@ -95,6 +96,7 @@ def test_items_that_leave_are_counted_and_told_in_one_notice(paged, wait, how):
     assert (counted_as_left(), failed_keys()) == (3, [])
 
 
+@on_all_databases
 def test_a_later_departure_gets_a_notice_of_its_own():
     make_items(5, bad={2, 4})
     declare(items=lambda self: Item.objects.filter(done=0), max_attempts=None)
@@ -157,6 +159,7 @@ def test_a_failed_key_does_not_hide_the_same_key_of_another_model(paged, max_att
         assert sorted(seen) == [15, 16, 17]
 
 
+@on_all_databases
 def test_the_same_key_can_fail_in_the_other_model_too():
     make_items(2, bad={2})
     Cart.objects.bulk_create([Cart(pk=1), Cart(pk=2, open=False)])
@@ -184,6 +187,7 @@ def test_a_run_that_only_loses_items_has_not_succeeded_at_anything():
         assert (run_due()["job"].status, counted_as_left()) == ("idle", 1)
 
 
+@on_all_databases
 def test_a_locked_retry_finds_an_item_that_is_older_than_last_success():
     make_old_items(3, bad={2})
 

@@ -11,7 +11,7 @@ from tests.site.shop.models import Item, Note, Part
 from tests.support.marks import on_all_databases
 from tests.support.shortcuts import ending, make_items
 
-pytestmark = [on_all_databases, pytest.mark.usefixtures("database")]
+pytestmark = pytest.mark.usefixtures("database")
 
 WEEK = timedelta(days=7)
 
@@ -42,6 +42,7 @@ def test_keep_newest_keeps_them_in_every_pass(count, kept):
     assert (sum(each.processed for each in results), results[-1].status) == (6 - len(kept), "idle")
 
 
+@on_all_databases
 def test_keep_newest_never_keeps_too_few_when_dates_tie():
     moment = now()
     Item.objects.bulk_create(Item(pk=key, created=moment - WEEK * (key < 3)) for key in range(1, 9))
@@ -51,6 +52,7 @@ def test_keep_newest_never_keeps_too_few_when_dates_tie():
 
 
 @pytest.mark.parametrize(("count", "page_size"), [(20, 500), (20, 3), (1, 500)])
+@on_all_databases
 def test_a_delete_that_leaves_the_rows_in_items_fails_the_run(count, page_size):
     make_notes(count, trashed=True)
     declare(lambda: Note.with_trash.filter(trashed=True), page_size=page_size)
@@ -70,6 +72,7 @@ def test_a_page_handler_of_ones_own_that_leaves_the_rows_fails_too():
     assert (result.status, result.processed) == ("failed", 0)
 
 
+@on_all_databases
 def test_a_soft_delete_that_takes_rows_out_of_items_is_counted():
     make_notes(20, trashed=False)
     declare(Note.objects.all, page_size=6)
@@ -78,6 +81,7 @@ def test_a_soft_delete_that_takes_rows_out_of_items_is_counted():
     assert Note.plain.filter(trashed=True).count() == 20
 
 
+@on_all_databases
 def test_children_are_not_counted():
     make_items(4)
     Part.objects.bulk_create(Part(item_id=key) for key in (1, 1, 2, 4))

@@ -174,9 +174,16 @@ class MariaDB(Server):
         return [program("mariadbd"), *self.options, *network, "--innodb-flush-log-at-trx-commit=0"]
 
     def connect(self):
-        return pymysql.connect(host=HOST, port=self.port, user="root")
+        return pymysql.connect(host=HOST, port=self.port, user="root", ssl_disabled=True)
 
     def create_database(self, name):
         with self.connect() as connection:
             connection.cursor().execute(f"CREATE DATABASE {name} CHARACTER SET utf8mb4")
-        return {"ENGINE": "django.db.backends.mysql", "NAME": name, "USER": "root", "HOST": HOST, "PORT": self.port}
+        return {
+            "ENGINE": "django.db.backends.mysql",
+            "NAME": name,
+            "USER": "root",
+            "HOST": HOST,
+            "PORT": self.port,
+            "OPTIONS": {"ssl_disabled": True},  # or PyMySQL loads the system's certificates for each connection
+        }
