@@ -13,7 +13,7 @@ from django.core.checks import CheckMessage, Error, Warning
 from django.utils.module_loading import import_string
 
 from maintenance import compat, conf, queues
-from maintenance.declare import registry
+from maintenance.declare import registry, validate
 from maintenance.rules import values
 from maintenance.rules.expect import accepts, parameters
 from maintenance.store import database
@@ -66,6 +66,9 @@ def _stray_files() -> Iterator[CheckMessage]:
 def _signatures() -> Iterator[CheckMessage]:
     """`def digest(period)` is given the run as its period, and may well succeed with it."""
     for task in registry.tasks().values():
+        if advice := validate.queue_task_advice(task.body):
+            message = f"{task.name} calls a Celery task in place: it is not enqueued, and Celery does not retry it."
+            yield Warning(message, hint=advice, id="maintenance.W013")
         for role, function, name, kind in (
             ("function", None if task.is_batch else task.body, "run", "RunContext"),
             ("when", task.when, "run", "RunContext"),

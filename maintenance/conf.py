@@ -20,7 +20,9 @@ from maintenance.rules import values
 MODES = ("thread", "inline", "queue", "off")
 
 
-def _mode(value: Any) -> str:
+def _mode(value: Any) -> str | None:
+    if value is None:  # but not "none", which may be meant as "off"
+        return None
     if not isinstance(value, str) or value.strip().lower() not in MODES:
         raise ValueError(f"is not a mode. {values.suggest(str(value).strip(), MODES).rstrip('.')}")
     return value.strip().lower()
@@ -57,7 +59,7 @@ def _paths(value: Any) -> tuple[str, ...]:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    MODE: Annotated[str | None, values.optional(_mode)] = None
+    MODE: Annotated[str | None, _mode] = None
     LOCK_CACHE: Annotated[str | None, values.optional(values.word)]
     EXCLUDE_PATHS: Annotated[tuple[re.Pattern[str], ...], values.patterns]
     TASKS: Annotated[Mapping[str, Any], _mapping] = field(default_factory=dict)
@@ -90,7 +92,7 @@ def get() -> Settings:
     for key, value in given.items():
         if key in PARSERS:
             try:
-                parsed[key] = values.parse(PARSERS[key], value, from_text=key.startswith("KEEP_"))
+                parsed[key] = PARSERS[key](value)
             except ValueError as error:
                 shown = "" if key in _SECRETS else f" = {value!r}"
                 errors.append(f"MAINTENANCE[{key!r}]{shown} {error}.".replace("?.", "?"))

@@ -13,11 +13,13 @@ from maintenance.rules.admission import Ask, Trigger
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result
 from maintenance.run.request import RunRequest
-from maintenance.store import claim, clusters, controls, facts, jobs, redis_lock
+from maintenance.store import claim, clusters, controls, database, facts, jobs, redis_lock
 from maintenance.store.facts import Kind
 from maintenance.triggers import cluster
 from maintenance.watch import report
 from maintenance.web import dispatcher
+
+_UNLOCK_TRIES = 10  # each waits a second at most
 
 
 class Refused(Exception):
@@ -63,14 +65,14 @@ def request_run(task: Task) -> bool:
 
 
 def unlock(task: Task) -> bool:
-    """Fence the holder out. Returns whether there was one."""
-    message = "It was unlocked by a person. Nothing more of this run was saved."
-    for _ in range(100):  # a busy batch moves the row on between our read and our write
-        state = jobs.read(task.name)
-        if state.owner is None or claim.cut_off(task, state, Reason.LOCK_LOST, message):
-            break
-    redis_lock.break_lock(task.name)
-    return state.owner is not None
+    """Fence the holder out. Returns whether there was one, and raises Held if it is still there."""
+    for _ in range(_UNLOCK_TRIES):
+        with database.unless_busy():
+            found = jobs.read(task.name).owner is not None and _cut_off_holder(task)
+            if found is not None:
+                redis_lock.break_lock(task.name)
+                return found
+    raise Held(f"{task.name} was not unlocked: an open transaction holds its row. Try again, or stop its process.")
 
 
 def rewind(task: Task) -> bool:
@@ -91,6 +93,20 @@ def sync() -> list[str]:
     jobs.read_all(create=registry.tasks())
     facts.put(Kind.RELEASE, conf.get().RELEASE)
     return queues.get().sync({task.cluster for task in registry.tasks().values()})
+
+
+@database.retry_on_conflict
+def _cut_off_holder(task: Task) -> bool | None:
+    """Whether there was a holder, or None if it could not be cut off."""
+    message = "It was unlocked by a person. Nothing more of this run was saved."
+    with database.vendor().short_lock_timeout(), database.writing():
+        # Written before it is read: with the row locked, a busy batch cannot move it on in between.
+        jobs.update(task.name, {}, {}, short_wait=True)
+        state = jobs.read(task.name)
+        if state.owner and not claim.cut_off(task, state, Reason.LOCK_LOST, message):
+            transaction.set_rollback(True, using=database.alias())
+            return None
+    return state.owner is not None
 
 
 def _nudge(task: Task) -> None:

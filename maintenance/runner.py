@@ -31,7 +31,7 @@ from maintenance.store.redis_lock import NoLock
 
 _RECORD_TRIES = 3
 _LOST = "Another run took the lock over, or it was unlocked. Nothing more of this run was saved."
-_SKIPPED = {Wait.PAUSED: Reason.PAUSED, Wait.RUNNING: Reason.LOCKED}
+_SKIPPED = {Wait.DISABLED: Reason.DISABLED, Wait.PAUSED: Reason.PAUSED, Wait.RUNNING: Reason.LOCKED}
 
 # The cooldowns of tasks with lock=False, which are per process.
 local_cooldowns: process.PerProcess[dict[str, float]] = process.PerProcess(dict)
@@ -156,5 +156,9 @@ def _announce(run: ActiveRun, result: Result, duration: float, error: BaseExcept
         log.warning("%s failed (%s): %s", name, result.reason, result.error)
     else:
         log.debug("%s: %s (%s), %d processed in %.3f s", name, result.status, result.reason, result.processed, duration)
+    # An item's own error says more than the package's account of how many failed.
+    own_error = error if failed and not isinstance(error, RunFailed) else run.last_error
+    if run.request.on_error and own_error:
+        run.request.on_error(own_error)
     details = {"result": result, "duration": duration, "exception": error if failed else None}
     signals.run_finished.send_robust(run.task.body, name=name, trigger=run.request.trigger.value, **details)

@@ -1,20 +1,22 @@
 """Helpers for a site's own tests. They run in the test's thread and transaction, and leave Redis alone."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import date, datetime, time, timedelta
 from typing import Any
 from unittest.mock import patch
 
 from django.core.signals import request_finished
 from django.http import HttpRequest
+from django.utils import timezone
 
 from maintenance import operations, process, runner
 from maintenance.declare import registry
 from maintenance.models import Alert
 from maintenance.rules import admission, values
 from maintenance.rules.admission import Ask, Trigger
-from maintenance.rules.result import Result
+from maintenance.rules.result import Result, Status
 from maintenance.run.pace import Pace
 from maintenance.run.request import RunRequest
 from maintenance.signals import alert_raised
@@ -26,14 +28,27 @@ from maintenance.web import dispatcher
 __all__ = ["collect_alerts", "dice", "run_due", "run_task", "travel"]
 
 
-def run_task(name: str, *, interrupt_after: int | None = None) -> Result:
-    """Force a run. With `interrupt_after`, a batch stops after that many items, as on a shutdown."""
-    task, pace = registry.get(name), Pace()
+def run_task(
+    name: str | Callable[..., object], *, interrupt_after: int | None = None, raise_errors: bool = False
+) -> Result:
+    """Force a run of a task, given by its name, class or function.
+
+    With `interrupt_after`, a batch stops after that many items, as on a shutdown. With `raise_errors`, the run is
+    recorded as usual, and then the task's own exception is raised, or that of the last item that failed.
+    """
+    task, pace = registry.get(name) if isinstance(name, str) else registry.declared_with(name), Pace()
     if interrupt_after is not None:
         if not task.is_batch:
-            raise ValueError(f"{name} is a function, which has no items. Leave interrupt_after out.")
+            raise ValueError(f"{task.name} is a function, which has no items. Leave interrupt_after out.")
         pace.most_items = interrupt_after
-    return operations.run_here(task, RunRequest(Trigger.MANUAL, Ask.FORCED, pace=pace, lock=NoLock))
+    errors: list[BaseException] = []
+    request = RunRequest(Trigger.MANUAL, Ask.FORCED, pace=pace, lock=NoLock, on_error=errors.append)
+    result = operations.run_here(task, request)
+    if raise_errors and errors:
+        raise errors[0]
+    if raise_errors and result.status is Status.FAILED:  # with no exception, as when it misses its expectation
+        raise AssertionError(f"{task.name} failed ({result.reason}): {result.error}")
+    return result
 
 
 def run_due() -> dict[str, Result]:
@@ -45,13 +60,17 @@ def run_due() -> dict[str, Result]:
 
 
 @contextmanager
-def travel(by: timedelta | float) -> Iterator[None]:
-    """Move this package's clock on. Blocks nest. Your own code's timezone.now() does not move."""
+def travel(by: timedelta | float | date | str) -> Iterator[None]:
+    """Move this package's clock on by a length of time, or to a moment. Blocks nest.
+
+    To move your own code's timezone.now() as well, use time-machine or freezegun, which this package follows.
+    """
     try:
-        seconds = values.seconds(by)
+        seconds = _seconds_ahead(by)
     except ValueError as error:
         raise ValueError(f"travel({by!r}) {error}.") from None
-    jobs.read_all(create=registry.tasks())  # a task counts from when it was first seen
+    if seconds >= 0:
+        jobs.read_all(create=registry.tasks())  # a task counts from when it was first seen
     now, sql, learn = clock.now, clock.sql, clock.learn
     with patch.multiple(
         clock,
@@ -60,6 +79,8 @@ def travel(by: timedelta | float) -> Iterator[None]:
         learn=lambda asked, answer: learn(asked, answer - seconds),
     ):
         try:
+            if seconds < 0:
+                jobs.read_all(create=registry.tasks())
             yield
         finally:
             runner.local_cooldowns.reset()
@@ -103,6 +124,20 @@ def collect_alerts() -> Iterator[list[Alert]]:
             yield alerts
     finally:
         alert_raised.disconnect(collect)
+
+
+def _seconds_ahead(given: timedelta | float | date | str) -> float:
+    if isinstance(given, str) and re.match(r"\s*\d{4}-\d\d-", given):
+        try:
+            given = datetime.fromisoformat(given.strip())
+        except ValueError:
+            raise ValueError('is not a date or a time, such as "2030-01-31 03:00"') from None
+    if not isinstance(given, date):
+        return values.seconds(given)
+    moment = given if isinstance(given, datetime) else datetime.combine(given, time())
+    if timezone.is_naive(moment):
+        moment = timezone.make_aware(moment, timezone.get_default_timezone())
+    return moment.timestamp() - clock.now()
 
 
 class _FixedDice(dispatcher.Dispatcher):

@@ -20,6 +20,7 @@ _WORDS = {
     "no_output": (_("No output"), "warn"),
     "quarantined": (_("Quarantined"), "warn"),
     "stale_code": (_("Stale code"), "warn"),
+    "disabled": (_("Disabled"), "plain"),
     "paused": (_("Paused"), "plain"),
     "new": (_("Never run"), "plain"),
     "ok": (_("OK"), "good"),

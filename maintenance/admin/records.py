@@ -13,7 +13,7 @@ from maintenance.rules import words
 from maintenance.rules.admission import Trigger
 from maintenance.rules.health import Health
 
-_PROBLEMS = [each for each in Health if each not in (Health.PAUSED, Health.NEW, Health.OK)]
+_PROBLEMS = [each for each in Health if each not in (Health.DISABLED, Health.PAUSED, Health.NEW, Health.OK)]
 _KINDS = [*_PROBLEMS, "redis_down", "cluster_down", "misconfigured", "unverified", "recovered", "changed", "notice"]
 
 

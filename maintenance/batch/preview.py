@@ -1,12 +1,14 @@
 """What a batch would do, found without taking its lock or calling a handler."""
 
+import os
+from contextlib import ExitStack
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import cast
 
 from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.declare import validate
-from maintenance.declare.batch import Feed
+from maintenance.declare.batch import Batch, Feed
 from maintenance.rules import admission
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
@@ -28,7 +30,22 @@ def preview(task: Task, state: State) -> Preview:
     slot = admission.owed_slot(task, state)
     facts = {"last_success": state.watermark, "scheduled_for": slot}
     times = {name: clock.to_datetime(moment) if moment else None for name, moment in facts.items()}
-    batch.run = cast(RunContext, SimpleNamespace(trigger="command", check_in=lambda: None, **times))
+    with ExitStack() as files:
+        # A dry run records nothing, so what the task reports or writes to run.output() is dropped.
+        calls = dict.fromkeys(("check_in", "report", "observe", "notify"), lambda *args, **kwargs: None)
+        run = SimpleNamespace(trigger="command", **calls, **times)
+        run.output = lambda path, mode="w": files.enter_context(open(os.devnull, mode))
+        batch.run = cast(RunContext, run)
+        with batch.around_run():
+            try:
+                return _count(task, state, batch)
+            except Exception as error:
+                failure = error
+                raise
+    raise failure  # around_run() swallowed it, which does not save a real run either
+
+
+def _count(task: Task, state: State, batch: Batch) -> Preview:
     limits, source, cursor = validate.limits(batch, task.limits), QuerySetSource(batch), state.progress.cursor
     resumes = state.progress.open and limits.resume and cursor.order == source.order
     if (start := cursor if resumes else source.begin(cursor)) is None:

@@ -45,7 +45,7 @@ def clear_sessions(**options: Unpack[TaskOptions]) -> None:
 
 
 def delete_older_than(
-    model: _Rows, field: str, age: timedelta, *, where: Q | None = None, **options: Unpack[TaskOptions]
+    model: _Rows, field: str, age: timedelta | str, *, where: Q | None = None, **options: Unpack[TaskOptions]
 ) -> None:
     """Declare `<app>.delete_old_<model>`, which deletes the rows whose date in `field` is older than `age`."""
     call = f"delete_older_than({_shown(model)}, {field!r}, {age!r})"
@@ -54,12 +54,10 @@ def delete_older_than(
     if field not in dates:
         advice = values.suggest(field, dates) if dates else "It has none."
         raise ImproperlyConfigured(f"{call}: {field!r} is not a date or datetime field of {meta.label}. {advice}")
-    if not isinstance(age, timedelta) or age < timedelta():
-        # Read as seconds, a number that was meant as days would delete nearly everything.
-        raise ImproperlyConfigured(
-            f"{call}: the age must be a timedelta, such as timedelta(days=30), and not negative."
-        )
-    seconds = age.total_seconds()
+    try:
+        seconds = values.age(age)
+    except ValueError as error:
+        raise ImproperlyConfigured(f"{call}: the age {error}.") from None
 
     class DeleteOld(Purge):
         def items(self) -> QuerySet[Any]:
@@ -73,7 +71,7 @@ def delete_older_than(
 
 
 def keep_newest(
-    model: _Rows, field: str, count: int, *, where: Q | None = None, **options: Unpack[TaskOptions]
+    model: _Rows, field: str, count: int | str, *, where: Q | None = None, **options: Unpack[TaskOptions]
 ) -> None:
     """Declare `<app>.keep_newest_<model>`, which deletes all but the `count` rows that are highest in `field`.
 
@@ -87,7 +85,7 @@ def keep_newest(
         advice = values.suggest(field, known)
         raise ImproperlyConfigured(f"{call}: {field!r} is not a plain field of {meta.label}. {advice}")
     try:
-        kept = values.parse(values.positive_count, count, from_text=True)
+        kept = values.positive_count(count)
     except ValueError as error:
         raise ImproperlyConfigured(f"{call}: the count {error}.") from None
     columns = list(dict.fromkeys(known[field] + key))

@@ -17,6 +17,12 @@ class Batch(Limits):
 
     order_by: str | Sequence[str] | None = None
     run: "RunContext"
+    # A subclass may write these as text. The package reads only their parsed form.
+    page_size: Any
+    resume: Any
+    max_items: Any
+    max_consecutive_errors: Any
+    max_attempts: Any
 
     def items(self) -> "QuerySet[Any]":
         """The rows to work on."""

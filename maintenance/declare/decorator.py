@@ -28,6 +28,8 @@ def task(body: Any = None, /, **options: Unpack[TaskOptions]) -> Any:
 
     def declare(body: Body) -> Body:
         if not callable(body):
+            if advice := validate.queue_task_advice(body):
+                raise ImproperlyConfigured(f"@task at {file}:{line}: {advice}")
             raise ImproperlyConfigured(f"@task at {file}:{line} takes keywords: write @task(probability={body!r}).")
         given: dict[str, Any] = dict(options)
         name = given.pop("name", None)

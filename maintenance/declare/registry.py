@@ -62,6 +62,16 @@ def errors() -> list[str]:
     return _resolve()[1]
 
 
+def declared_with(body: Any) -> Task:
+    """The task whose function or class this is."""
+    found, shown = [task for task in tasks().values() if task.body == body], getattr(body, "__name__", repr(body))
+    if not found:
+        raise UnknownTask(f"{shown} is not a task. Pass a name, or the class or function that @task declares.")
+    if len(found) > 1:
+        raise UnknownTask(f"{shown} is several tasks. Pass one name: {', '.join(task.name for task in found)}.")
+    return found[0]
+
+
 def get(name: str) -> Task:
     if not isinstance(name, str):
         raise TypeError(f"Pass the task's name, such as 'shop.expire_carts', not {name!r}.")
@@ -96,7 +106,7 @@ def _resolve() -> tuple[dict[str, Task], list[str]]:
 def _build(each: Declaration, overrides: Mapping[str, Any]) -> Task:
     is_batch = isinstance(each.body, type)
     parsers = OPTIONS | (LIMITS if is_batch else {})
-    given = {"atomic": is_batch, **each.options, **validate.parsed(overrides, parsers, from_text=True)}
+    given = {"atomic": is_batch, **each.options, **validate.parsed(overrides, parsers)}
     given["timezone"] = given.get("timezone") or settings.TIME_ZONE or "UTC"
     given["cluster"] = given.get("cluster") or queues.get().default_cluster()
     limits = {key: given.pop(key) for key in LIMITS if key in given}

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from maintenance.declare.batch import Batch, Feed, defines
@@ -10,20 +10,55 @@ from maintenance.rules import values
 from maintenance.rules.expect import accepts, takes_run_or_nothing
 from maintenance.rules.options import LIMITS, Limits, Task
 
+# What other schedulers call our options.
+_OTHER_NAMES = {
+    **dict.fromkeys(("every", "interval", "period", "run_every", "frequency"), "at_least_every"),
+    **dict.fromkeys(("at", "run_at", "crontab"), "cron"),
+    "tz": "timezone",
+    "chance": "probability",
+    "queue": "cluster",
+    "active": "enabled",
+}
 
-def parsed(
-    given: Mapping[str, Any], parsers: Mapping[str, values.Parser], *, from_text: bool = False
-) -> dict[str, Any]:
+
+def parsed(given: Mapping[str, Any], parsers: Mapping[str, values.Parser]) -> dict[str, Any]:
     result = {}
     for key, value in given.items():
         if key not in parsers:
-            advice = "Set it as an attribute of a Batch class." if key in LIMITS else values.suggest(key, parsers)
-            raise ValueError(f"{key!r} is not an option. {advice}")
+            raise ValueError(f"{key!r} is not an option. {unknown_option(key, value, parsers)}")
         try:
-            result[key] = values.parse(parsers[key], value, from_text=from_text)
+            result[key] = parsers[key](value)
         except ValueError as error:
             raise ValueError(f"{key}={value!r} {error}.") from None
     return result
+
+
+def unknown_option(key: str, value: Any, known: Iterable[str]) -> str:
+    """What to write instead."""
+    if key in LIMITS:
+        return "Set it as an attribute of a Batch class."
+    if key in ("disabled", "paused"):
+        return "To switch a task off, write enabled=False."
+    if key == "schedule":
+        return 'Write cron="0 3 * * *" for a time of day, or at_least_every="5m" for an interval.'
+    return f"Write {_OTHER_NAMES[key]}={value!r}." if key in _OTHER_NAMES else values.suggest(key, known)
+
+
+def queue_task_advice(value: Any) -> str:
+    """How to declare a task of django.tasks or Celery, if this is one."""
+    # By its class, because to touch a Celery task's attributes would set its app up too early.
+    packages = [kind.__module__ + "." for kind in type(value).__mro__]
+    if any(package.startswith(("django.tasks.", "django_tasks.")) for package in packages):
+        library, call, enqueue = "django.tasks", ".call()", ".enqueue()"
+    elif any(package.startswith("celery.") for package in packages):
+        library, call, enqueue = "Celery", "()", ".delay()"
+    else:
+        return ""
+    name = getattr(value, "name", "job").rpartition(".")[2]
+    return (
+        f"{name} is a {library} task. Put @task on a function of its own: `def run_{name}(): {name}{call}` does the "
+        f"work under this package's lock, and `def run_{name}(): {name}{enqueue}` only enqueues it."
+    )
 
 
 def limits(batch: Batch | type[Batch], overrides: Mapping[str, Any]) -> Limits:
@@ -43,7 +78,8 @@ def body(value: Any) -> None:
     elif inspect.isgeneratorfunction(value) or inspect.isasyncgenfunction(value):
         raise ValueError("a generator's code would never run. Return a count, or write a Batch.")
     elif not takes_run_or_nothing(value):
-        raise ValueError("a task's function takes nothing, or one argument for the run. Remove the others.")
+        advice = queue_task_advice(value) or "Remove the others."
+        raise ValueError(f"a task's function takes nothing, or one argument for the run. {advice}")
 
 
 def together(task: Task) -> None:

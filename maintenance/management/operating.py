@@ -17,12 +17,22 @@ def pause(terminal: Terminal, options: dict[str, Any]) -> Exit:
 
 def resume(terminal: Terminal, options: dict[str, Any]) -> Exit:
     changed = {task.name: controls.set_paused(task.name, False) for task in chosen(options)}
+    for name in changed:
+        if not registry.get(name).enabled:
+            terminal.warn(f"{name} has enabled=False, so it still does not run by itself.")
     return _tell(terminal, changed, "resumed", "was not paused")
 
 
 def unlock(terminal: Terminal, options: dict[str, Any]) -> Exit:
-    changed = {task.name: operations.unlock(task) for task in chosen(options)}
-    return _tell(terminal, changed, "unlocked", "no run held it")
+    changed, code = {}, Exit.FINE
+    for task in chosen(options):
+        try:
+            changed[task.name] = operations.unlock(task)
+        except operations.Held as error:  # the other tasks are still unlocked, and told of
+            terminal.warn(str(error))
+            code = Exit.LOCKED
+    _tell(terminal, changed, "unlocked", "no run held it")
+    return code
 
 
 def rewind(terminal: Terminal, options: dict[str, Any]) -> Exit:

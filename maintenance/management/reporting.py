@@ -5,6 +5,7 @@ from functools import partial
 from random import Random
 from typing import Any
 
+from maintenance import conf
 from maintenance.declare import registry
 from maintenance.management.terminal import Exit, Terminal, iso
 from maintenance.rules import health, words
@@ -73,17 +74,23 @@ def verify(terminal: Terminal, options: dict[str, Any]) -> Exit:
 
 def simulate(terminal: Terminal, options: dict[str, Any]) -> Exit:
     snapshot, data, rows = report.build(), [], []
+    live = {cluster.name for cluster in snapshot.clusters if cluster.live}
     for name, each in snapshot.tasks.items():
         hours = each.state.tallies.hours.values()
         runs = sum(hour[0] for hour in hours)
         duration = sum(hour[3] for hour in hours) / runs if runs else each.state.last_duration
-        seen = forecast(each.task, options["rps"], duration, snapshot.now, Random(0))
+        rps = 0.0 if each.no_worker or conf.get().MODE == "off" else options["rps"]
+        seen = forecast(each.task, rps, duration, snapshot.now, Random(0), cluster=each.task.cluster in live)
         data.append({"name": name, "duration": duration, **asdict(seen)})
         gaps = (words.span(gap) if gap else "-" for gap in (seen.usual_gap, seen.p99_gap))
         measured = words.span(duration) if each.state.runs else "never run"
         rows.append((name, f"{seen.runs_per_day:,.1f}", *gaps, f"{seen.share_running:.2%}", measured))
     terminal.data(data)
     terminal.table(("TASK", "RUNS A DAY", "USUAL GAP", "99% GAP", "TIME RUNNING", "DURATION"), rows)
+    if any(each.task.cluster not in live for each in snapshot.tasks.values()):
+        terminal.heading("With no live cluster, due work waits for a request, and heavy tasks do not run.")
+    if conf.get().MODE == "off":
+        terminal.heading('MODE is "off", so no request runs a task.')
     return Exit.FINE
 
 

@@ -11,8 +11,9 @@ from tqdm import tqdm
 
 from maintenance import compat, operations, queues, runner, text
 from maintenance.batch.preview import Preview, preview
+from maintenance.declare.batch import defines
 from maintenance.management.terminal import Exit, Terminal, chosen, usage
-from maintenance.rules import admission
+from maintenance.rules import admission, values
 from maintenance.rules.admission import Ask, Trigger, Wait
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result, Status
@@ -20,13 +21,14 @@ from maintenance.run.request import RunRequest
 from maintenance.store import controls, jobs
 from maintenance.triggers import cluster
 
-_OBSTACLES: dict[Wait | None, str] = {Wait.PAUSED: "paused", Wait.RUNNING: "locked"}
+_OBSTACLES: dict[Wait | None, str] = {Wait.DISABLED: "disabled", Wait.PAUSED: "paused", Wait.RUNNING: "locked"}
 
 
 def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
     named, only_due = bool(options["names"]), options["due"]
     tasks = chosen(options, "--all or --due")
     ask = Ask.IF_DUE if only_due else Ask.FORCED if named else Ask.FORCED_UNLESS_PAUSED
+    budget = None if options["budget"] is None else values.seconds(options["budget"])  # call_command() skips argparse
     if only_due:
         known = jobs.read_all(create=[task.name for task in tasks])
         if not options["dry_run"]:
@@ -35,7 +37,7 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
     if options["dry_run"]:
         return _dry_run(terminal, tasks, ask)
     if options["queue"]:
-        if options["budget"] is not None:
+        if budget is not None:
             raise usage("--budget does not apply with --queue: a worker's slices follow the cluster's timeout.")
         return _queue(terminal, tasks, named=named, force=not only_due)
 
@@ -44,8 +46,8 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
         with _terminate_as_interrupt():
             for task in tasks:
                 with _progress(terminal, task) as advance:
-                    request = RunRequest(Trigger.COMMAND, ask, budget=options["budget"], on_progress=advance)
-                    results[task.name] = operations.run_here(task, request)
+                    request = RunRequest(Trigger.COMMAND, ask, budget=budget, on_progress=advance)
+                    results[task.name] = _run_one(task, request)
                 _summarise(terminal, task.name, results[task.name], only_due)
     except KeyboardInterrupt:
         terminal.warn("Interrupted. The lock is free, and a batch will go on from where it stopped.")
@@ -57,6 +59,14 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
     # For a crontab line, a task that someone else is running is being taken care of.
     locked = not only_due and any(result.reason is Reason.LOCKED for result in results.values())
     return Exit.LOCKED if locked else Exit.FINE
+
+
+def _run_one(task: Task, request: RunRequest) -> Result:
+    result = operations.run_here(task, request)
+    # The claim is also refused if a pause arrives just before it.
+    if result.reason is Reason.LOCKED and request.ask is Ask.FORCED_UNLESS_PAUSED and jobs.read(task.name).paused:
+        return Result(Status.SKIPPED, Reason.PAUSED)
+    return result
 
 
 def _summarise(terminal: Terminal, name: str, result: Result, only_due: bool) -> None:
@@ -77,7 +87,7 @@ def _queue(terminal: Terminal, tasks: list[Task], *, named: bool, force: bool) -
             raise usage(f"{task.name} cannot be queued: {why}")
     rows = []
     for task in tasks:
-        if not named and jobs.read(task.name).paused:
+        if not named and admission.is_off(task, jobs.read(task.name)):
             continue
         if force:
             controls.force(task.name)
@@ -119,7 +129,8 @@ def _progress(terminal: Terminal, task: Task) -> Iterator[Callable[[int], object
         return
     total = None
     with suppress(Exception):  # the run itself will report it
-        total = preview(task, jobs.read(task.name)).items
+        if not defines(task.body, "around_run"):  # a progress bar is no reason to enter it twice
+            total = preview(task, jobs.read(task.name)).items
     with tqdm(total=total, desc=task.name, unit=" items", leave=False, file=compat.raw_stream(terminal.stdout)) as bar:
         yield bar.update
 

@@ -33,6 +33,7 @@ class Ask(Enum):
 
 
 class Wait(Enum):
+    DISABLED = auto()
     PAUSED = auto()
     RUNNING = auto()
     BACKOFF = auto()
@@ -50,10 +51,17 @@ class Decision(NamedTuple):
         return self.wait is None
 
 
+def is_off(task: Task, state: State) -> bool:
+    """Whether a person has switched the task off, so that it neither runs by itself nor alerts."""
+    return state.paused or not task.enabled
+
+
 def decide(task: Task, state: State, ask: Ask = Ask.IF_DUE, trigger: Trigger | None = None) -> Decision:
     now, found = state.now, causes(task, state)
-    if state.paused and ask is not Ask.FORCED and not state.forced:
-        return Decision(Wait.PAUSED, math.inf)
+    # Only a person's request for this very task passes. `run --all` leaves a stored one to the triggers that serve it.
+    asked_by_name = ask is Ask.FORCED or (state.forced and not ask.forced)
+    if is_off(task, state) and not asked_by_name:
+        return Decision(Wait.PAUSED if task.enabled else Wait.DISABLED, math.inf)
     # A back-off binds only code that has itself failed, so a fix runs at once.
     backoff = state.backoff_until if state.tallies.versions.get(task.version, {}).get("waits") else 0.0
     if ask.forced or state.forced:

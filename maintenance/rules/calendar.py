@@ -1,48 +1,31 @@
 """Cron slots, as seconds since the epoch."""
 
 import math
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 from typing import Any
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
-from cronsim import CronSim, CronSimError
+from cronsim import CronSim
 
-_ALIASES = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-}
-
-
-def expression(value: Any) -> str:
-    fields = _expand(value) if isinstance(value, str) else ""
-    advice = f'give five fields (minute hour day month weekday), such as "0 3 * * *", or {", ".join(_ALIASES)}'
-    if len(fields.split()) != 5:
-        raise ValueError(f"is not a cron expression: {advice}")
-    try:
-        next(CronSim(fields, datetime(2000, 1, 1, tzinfo=UTC)))
-    except CronSimError as error:
-        raise ValueError(f"is not a cron expression ({error}): {advice}") from None
-    except StopIteration:
-        raise ValueError("names a date that never comes: check the day and the month") from None
-    return str(value).strip()
+from maintenance.rules.cron import ALIASES
 
 
 def zone(value: Any) -> str:
+    name = str(value).strip().replace(" ", "_")  # a ZoneInfo, datetime.UTC and a pytz zone all print as their name
     try:
-        return value.key if isinstance(value, ZoneInfo) else ZoneInfo(value).key
-    except (KeyError, ValueError, TypeError, OSError):
-        raise ValueError('is not a time zone: use an IANA name, such as "Europe/Madrid"') from None
+        return ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        known = {each.lower(): each for each in available_timezones()}
+    if name.lower() in known:
+        return known[name.lower()]
+    cities = sorted(each for lowered, each in known.items() if lowered.endswith(f"/{name.lower()}"))
+    raise ValueError(f'is not a time zone: use an IANA name, such as "{cities[0] if cities else "Europe/Madrid"}"')
 
 
 @lru_cache(maxsize=4096)
 def next_slot(cron: str, timezone: str, after: float) -> float:
-    for moment in CronSim(_expand(cron), datetime.fromtimestamp(after, ZoneInfo(timezone))):
+    for moment in CronSim(ALIASES.get(cron, cron), datetime.fromtimestamp(after, ZoneInfo(timezone))):
         # Started inside autumn's repeated hour, cronsim can answer with a time in the past.
         if moment.timestamp() > after:
             return moment.timestamp()
@@ -58,7 +41,3 @@ def latest_slot(cron: str, timezone: str, after: float, now: float) -> float | N
         if latest is not None or now - reach <= after:
             break
     return latest
-
-
-def _expand(cron: str) -> str:
-    return _ALIASES.get(cron.strip().lower(), cron)

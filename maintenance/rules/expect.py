@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -22,13 +22,27 @@ class Expect:
     check: Annotated[Callable[[Result], object] | Callable[[], object] | None, values.function] = None
     within: Annotated[timedelta | float | None, values.positive_seconds] = None
 
+    if TYPE_CHECKING:  # it takes text, which the fields never hold
+
+        def __init__(
+            self,
+            *,
+            at_least: int | str | None = None,
+            at_most: int | str | None = None,
+            max_error_rate: float | str | None = None,
+            check: Callable[[Result], object] | Callable[[], object] | None = None,
+            within: timedelta | float | str | None = None,
+        ) -> None: ...
+
     def __post_init__(self) -> None:
         parsers = values.declared(Expect)
         for name, parser in parsers.items():
             try:
-                values.optional(parser)(getattr(self, name))
+                parsed = values.optional(parser)(given := getattr(self, name))
             except ValueError as error:
-                raise ImproperlyConfigured(f"Expect({name}={getattr(self, name)!r}) {error}.") from None
+                raise ImproperlyConfigured(f"Expect({name}={given!r}) {error}.") from None
+            if not isinstance(given, timedelta):
+                object.__setattr__(self, name, parsed)
         if self.within is not None and self.at_least is None:
             raise ImproperlyConfigured("Expect(within=...) needs at_least, the sum that the window must reach.")
         if all(getattr(self, name) is None for name in parsers):
@@ -64,16 +78,16 @@ def miss(expect: Expect | None, result: Result) -> str:
     return ""
 
 
-def accepts(function: Callable[..., object], *arguments: object) -> bool:
+def accepts(function: Callable[..., object], *arguments: object, **keywords: object) -> bool:
     try:
-        inspect.signature(function).bind(*arguments)
+        inspect.signature(function).bind(*arguments, **keywords)
     except (TypeError, ValueError):
         return False
     return True
 
 
 def takes_run_or_nothing(function: Any) -> bool:
-    return accepts(function) or accepts(function, None)
+    return accepts(function) or accepts(function, None) or accepts(function, run=None)
 
 
 def parameters(function: Callable[..., object]) -> list[inspect.Parameter]:

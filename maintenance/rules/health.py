@@ -25,6 +25,7 @@ class Health(StrEnum):
     NO_OUTPUT = "no_output"
     QUARANTINED = "quarantined"
     STALE_CODE = "stale_code"
+    DISABLED = "disabled"
     PAUSED = "paused"
     NEW = "new"
     OK = "ok"
@@ -41,6 +42,8 @@ class HealthContext:
 
 def problems(task: Task, state: State, around: HealthContext) -> dict[Health, str]:
     """Every problem that holds, in order of precedence, each with its sentence."""
+    if not task.enabled:
+        return {}
     found = {
         Health.STUCK: _stuck(task, state),
         Health.FAILING: _failing(task, state),

@@ -4,16 +4,17 @@ import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import time, timedelta, tzinfo
 from typing import Annotated, Any, TypedDict
 
 from maintenance.rules import calendar, values
+from maintenance.rules.cron import expression
 from maintenance.rules.expect import Expect, takes_run_or_nothing
 from maintenance.rules.values import optional
 
 WATCHDOG = "maintenance.watchdog"
 
-Duration = timedelta | float
+Duration = timedelta | float | str
 
 
 def _expect(value: Any) -> Expect:
@@ -38,22 +39,23 @@ class TaskOptions(TypedDict, total=False):
     """What @task takes."""
 
     name: str
-    probability: Annotated[float, values.fraction]
+    enabled: Annotated[bool | str, values.flag]
+    probability: Annotated[float | str, values.fraction]
     paths: Annotated[str | Sequence[str | re.Pattern[str]] | None, optional(_paths)]
     cooldown: Annotated[Duration | None, optional(values.seconds)]
     at_least_every: Annotated[Duration | None, optional(values.positive_seconds)]
-    cron: Annotated[str | None, optional(calendar.expression)]
-    timezone: Annotated[str | None, optional(calendar.zone)]
-    heavy: Annotated[bool, values.flag]
+    cron: Annotated[str | time | None, optional(expression)]
+    timezone: Annotated[str | tzinfo | None, optional(calendar.zone)]
+    heavy: Annotated[bool | str, values.flag]
     cluster: Annotated[str | None, optional(values.word)]
     when: Annotated[Callable[..., object] | None, optional(_predicate)]
     budget: Annotated[Duration, values.positive_seconds]
     lease: Annotated[Duration, values.positive_seconds]
     timeout: Annotated[Duration | None, optional(values.positive_seconds)]
-    lock: Annotated[bool, values.flag]
-    atomic: Annotated[bool, values.flag]
+    lock: Annotated[bool | str, values.flag]
+    atomic: Annotated[bool | str, values.flag]
     expect: Annotated[Expect | None, optional(_expect)]
-    alert_after: Annotated[int, values.positive_count]
+    alert_after: Annotated[int | str, values.positive_count]
 
 
 class Limits:
@@ -76,6 +78,7 @@ class Task:
     """A declared task, with its options parsed and TASKS applied. Durations are seconds."""
 
     name: str
+    enabled: bool = True
     probability: float = 0.0
     paths: tuple[re.Pattern[str], ...] | None = None
     cooldown: float | None = None

@@ -31,6 +31,7 @@ class Reason(StrEnum):
     ABANDONED = "abandoned"
     LOCKED = "locked"
     NOT_DUE = "not_due"
+    DISABLED = "disabled"
 
 
 @dataclass(frozen=True)

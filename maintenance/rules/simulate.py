@@ -22,10 +22,10 @@ class Forecast:
     share_running: float = 0.0
 
 
-def forecast(task: Task, rps: float, duration: float, now: float, random: Random) -> Forecast:
-    """Plays out successful runs of this duration, taking it that due work starts at once."""
+def forecast(task: Task, rps: float, duration: float, now: float, random: Random, *, cluster: bool = True) -> Forecast:
+    """Plays out successful runs of this duration. Due work starts at once on a cluster, and else with a request."""
     rate, rest = rps * task.probability, waits.cooldown(task.cooldown, duration)
-    if not (rate or task.at_least_every or task.cron):
+    if not (rate or task.at_least_every or task.cron) or not (cluster or rps):
         return Forecast()
     starts, state = [now], State(name=task.name, first_seen=now, now=now)
     for _ in range((_CRON_RUNS if task.cron else _RUNS) + 1):
@@ -33,7 +33,9 @@ def forecast(task: Task, rps: float, duration: float, now: float, random: Random
         state.now = state.served_at = starts[-1] + duration
         state.cooldown_until = state.now + rest
         won = decide(task, state, Ask.WON).at + random.expovariate(rate) if rate else math.inf
-        start = max(state.now, min(won, decide(task, state).at))
+        start = max(state.now, min(won, due := decide(task, state).at))
+        if due < won and not cluster:
+            start += random.expovariate(rps)
         if start - now > 1000 * 365 * 86400:  # dates run out soon after
             break
         starts.append(start)

@@ -1,48 +1,82 @@
-"""Parsers for options and settings. Each error reads on from the name of the value."""
+"""Parsers for options, settings and flags. Each takes text too, and its error reads on from the value's name."""
 
 import difflib
 import math
 import re
 from collections.abc import Callable, Iterable
 from datetime import timedelta
+from decimal import Decimal
 from typing import Any
+
+from maintenance.rules import durations
 
 Parser = Callable[[Any], Any]
 
 _CENTURY = 100 * 365 * 86400
+_FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+def _number(value: Any) -> Any:
+    """The number that a text spells, or else the value as it is. "1,000" is none: a comma may be a decimal point."""
+    text = value.strip().lower() if isinstance(value, str) and len(value) < 100 else ""
+    if re.fullmatch(r"[+-]?[0-9]+", text):
+        return int(text)
+    if re.fullmatch(r"[+-]?[0-9]*\.?[0-9]+(e[+-]?[0-9]+)?", text) or isinstance(value, Decimal):
+        return float(value)
+    return value
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < math.inf
+
+
+def amount(value: Any) -> float:
+    if not _is_number(value := _number(value)) or value < 0:
+        raise ValueError("must be a number, 0 or more, such as 2.5")
+    return float(value)
 
 
 def fraction(value: Any) -> float:
-    if isinstance(value, str):
-        raise ValueError("is text, and must be a number from 0 to 1: for 3%, use 0.03")
-    if _is_number(value) and 1 < value <= 100:
-        raise ValueError(f"must be from 0 to 1: for {value:g}%, use {value / 100:g}")
+    if isinstance(value, str) and value.strip().endswith("%"):
+        percent = _number(value.strip()[:-1])
+        if not _is_number(percent) or not 0 <= percent <= 100:
+            raise ValueError('must be from 0% to 100%, such as "3%" or "0.5%"')
+        return float(Decimal(str(percent)) / 100)  # in floats, 0.7 / 100 is not 0.007
+    if _is_number(value := _number(value)) and 1 < value <= 100:
+        raise ValueError(f'must be from 0 to 1: for {value:g}%, use {value / 100:g} or "{value:g}%"')
     if not _is_number(value) or not 0 <= value <= 1:
-        raise ValueError("must be a number from 0 to 1: for 3%, use 0.03")
+        raise ValueError('must be a number from 0 to 1, or a percentage: for 3%, use 0.03 or "3%"')
     return float(value)
 
 
 def seconds(value: Any) -> float:
-    if isinstance(value, timedelta):
+    if isinstance(value := _number(value), str):
+        value = durations.from_text(value)
+    elif isinstance(value, timedelta):
         value = value.total_seconds()
-    if not _is_number(value) or not 0 <= value <= _CENTURY:
-        raise ValueError("must be a timedelta or a number of seconds, such as 60, and not negative")
+    if not _is_number(value):
+        raise ValueError(durations.ADVICE)
+    if not 0 <= value <= _CENTURY:
+        raise ValueError("must be at most 100 years, and not negative")
     return float(value)
+
+
+def age(value: Any) -> float:
+    """Seconds, from a value that has a unit. Read as seconds, a number of days would delete nearly everything."""
+    if _is_number(number := _number(value)):
+        raise ValueError(f'needs a unit: for days, write "{number}d" or timedelta(days={number})')
+    return value.total_seconds() if isinstance(value, timedelta) and value >= timedelta() else seconds(value)
 
 
 def positive_seconds(value: Any) -> float:
     if not (parsed := seconds(value)):
-        raise ValueError("must be longer than 0: give a timedelta or seconds, such as 60")
+        raise ValueError('must be longer than 0: give a length of time, such as "60s"')
     return parsed
 
 
 def count(value: Any, least: int = 0) -> int:
-    if not isinstance(value, int) or isinstance(value, bool) or value < least:
-        raise ValueError(f"must be a whole number, {least} or more")
+    if not isinstance(value := _number(value), int) or isinstance(value, bool) or value < least:
+        raise ValueError(f"must be a whole number, {least} or more, in plain digits")
     return value
 
 
@@ -51,9 +85,9 @@ def positive_count(value: Any) -> int:
 
 
 def flag(value: Any) -> bool:
-    if not isinstance(value, bool):
+    if not isinstance(value, int | str) or (text := str(value).strip().lower()) not in _FLAGS:
         raise ValueError("must be True or False")
-    return value
+    return _FLAGS[text]
 
 
 def word(value: Any) -> str:
@@ -80,34 +114,18 @@ def patterns(value: Any) -> tuple[re.Pattern[str], ...]:
 
 
 def optional(parser: Parser) -> Parser:
-    return lambda value: None if value is None else parser(value)
+    """Also takes None, which an environment variable spells "none"."""
+
+    def parse(value: Any) -> Any:
+        unset = value is None or (isinstance(value, str) and value.strip().lower() == "none")
+        return None if unset else parser(value)
+
+    return parse
 
 
 def declared(cls: type) -> dict[str, Parser]:
     """The parser that each of a class's attributes is annotated with."""
     return {name: hint.__metadata__[0] for name, hint in cls.__annotations__.items() if hasattr(hint, "__metadata__")}
-
-
-def parse(parser: Parser, value: Any, *, from_text: bool = False) -> Any:
-    """Parse a value. With from_text, plain numbers and truth values may come as strings."""
-    if from_text and isinstance(value, str):
-        text = value.strip().lower()
-        words = {"true": True, "false": False, "none": None}
-        readings: list[Any] = []
-        if text in words:
-            readings = [words[text]]
-        elif re.fullmatch(r"-?[0-9]+", text):
-            readings = [int(text), *([text == "1"] if text in ("0", "1") else []), value]
-        elif re.fullmatch(r"-?[0-9]*\.?[0-9]+(e-?[0-9]+)?", text):
-            readings = [float(text), value]
-        errors = []
-        for reading in readings or [value]:
-            try:
-                return parser(reading)
-            except ValueError as error:
-                errors.append(error)
-        raise errors[0]
-    return parser(value)
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

@@ -57,6 +57,8 @@ def activity(task: Task, state: State, *, no_worker: str = "") -> str:
         return _("Running on %(host)s (process %(pid)d) for %(span)s.") % who
     if state.lapsed:
         return _("Its last run died. The next trigger records that and takes over.")
+    if wait is Wait.DISABLED:
+        return _("Disabled by enabled=False, in its declaration or in MAINTENANCE['TASKS']. It runs only when forced.")
     if wait is Wait.PAUSED:
         return _("Paused. Resume it to let it run.")
     if wait is Wait.BACKOFF:

@@ -45,8 +45,8 @@ class RunContext:
                 (_amount if name in counters else values.count)(amount)
             except ValueError as error:
                 raise ValueError(f"run.report({name}={amount!r}) {error}.") from None
-        active.effects.processed += processed
-        active.effects.failed += failed
+        active.effects.processed += values.count(processed)
+        active.effects.failed += values.count(failed)
         for name, amount in counters.items():
             name = text.line(name, 100)
             if name in active.counters or len(active.counters) < COUNTERS_KEPT:

@@ -20,3 +20,4 @@ class RunRequest:
     # Exceptions that come from the host, not the task: the run is recorded, then they are raised again.
     interrupts: Mapping[type[BaseException], Reason] = field(default_factory=dict)
     on_progress: Callable[[int], object] | None = None  # told how many more items have been settled
+    on_error: Callable[[BaseException], object] | None = None  # given the task's or the last failed item's exception

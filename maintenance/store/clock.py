@@ -1,5 +1,6 @@
 """The one clock: the database's, so that hosts need not agree on the time."""
 
+import sys
 import time
 from datetime import UTC, datetime
 
@@ -18,13 +19,20 @@ def now() -> float:
 
 
 def sql(vendor: Vendor) -> str:
-    return vendor.now
+    return repr(time.time()) if _is_faked() else vendor.now
 
 
 def learn(asked: float, answer: float) -> None:
     """Correct this host's clock by the least that fits the database's answer to a query sent at `asked`."""
     global _skew
-    _skew = min(max(_skew, answer - time.time()), answer - asked + _COARSEST_TICK)
+    _skew = 0.0 if _is_faked() else min(max(_skew, answer - time.time()), answer - asked + _COARSEST_TICK)
+
+
+def _is_faked() -> bool:
+    """Whether time-machine or freezegun has moved Python's clock. Neither can move the database's."""
+    machine, freezegun = sys.modules.get("time_machine"), sys.modules.get("freezegun.api")
+    travelling = hasattr(machine, "escape_hatch") and machine and machine.escape_hatch.is_travelling()
+    return bool(travelling or getattr(freezegun, "freeze_factories", None))
 
 
 def to_datetime(moment: float) -> datetime:

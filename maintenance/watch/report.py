@@ -40,6 +40,8 @@ class TaskReport:
 
     @property
     def health(self) -> Health:
+        if not self.task.enabled:
+            return Health.DISABLED
         if self.state.paused:
             return Health.PAUSED
         return next(iter(self.problems), Health.OK if self.state.runs else Health.NEW)
@@ -106,9 +108,10 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
     redis = redis_lock.is_reachable()
     # The watchdog can run on any live cluster, so its own may be down if no other task needs it.
     spare = any(each.live for each in by_cluster.values())
-    needed = {task.cluster for task in declared.values() if task.name != WATCHDOG or not spare}
+    needed = {task.cluster for task in declared.values() if task.enabled and (task.name != WATCHDOG or not spare)}
     site_problems = _site_problems(redis, [by_cluster[name] for name in sorted(needed)], now)
-    if probe and not tasks[WATCHDOG].state.paused and outbox.undelivered().filter(raised__lt=now - GRACE).exists():
+    delivers = tasks[WATCHDOG].health not in (Health.DISABLED, Health.PAUSED)
+    if probe and delivers and outbox.undelivered().filter(raised__lt=now - GRACE).exists():
         why = _("Alerts have waited over 10 minutes for delivery. Run `manage.py maintenance test-alert`.")
         site_problems.append(SiteProblem("/alerts", "undelivered", why))
     removed = [state for name, state in sorted(known.items()) if name not in declared]
@@ -116,7 +119,7 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
 
 
 def needs_worker(task: Task) -> bool:
-    return task.name != WATCHDOG and (task.heavy or conf.mode() == "queue")
+    return task.enabled and task.name != WATCHDOG and (task.heavy or conf.mode() == "queue")
 
 
 def why_no_worker(cluster: ClusterReport) -> str:

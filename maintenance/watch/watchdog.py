@@ -48,9 +48,9 @@ def _raise_alerts(active: ActiveRun, snapshot: Report) -> int:
     known = snapshot.memory.get("incidents", {})
     sentences: dict[str, dict[str, str]] = {subject: {} for subject in known if subject.startswith("/")}
     sentences |= {problem.subject: {problem.kind: problem.why} for problem in snapshot.site_problems}
-    paused = [name for name, each in snapshot.tasks.items() if each.state.paused]
+    paused = [name for name, each in snapshot.tasks.items() if admission.is_off(each.task, each.state)]
     for name, each in snapshot.tasks.items():
-        if not each.state.paused:
+        if name not in paused:
             sentences[name] = {str(problem): why for problem, why in each.problems.items()}
             if name in unverified and snapshot.now - max(unverified[name][1], each.state.resumed_at) > _VERIFY_WITHIN:
                 sentences[name]["unverified"] = _(
@@ -86,7 +86,8 @@ def _first_chance(each: TaskReport, snapshot: Report, traffic: bool) -> list[Any
         return remembered
     if "first_run" in fared:
         return [task.version, fared["first_run"]]
-    if not state.paused and ((task.probability and traffic) or admission.due_at(task, state) <= snapshot.now):
+    wanted = (task.probability and traffic) or admission.due_at(task, state) <= snapshot.now
+    if wanted and not admission.is_off(task, state):
         return [task.version, snapshot.now]
     return None
 

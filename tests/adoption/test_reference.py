@@ -73,7 +73,10 @@ def test_each_metric_and_each_problem_has_a_row(database, client, settings):
     settings.MAINTENANCE = {"PROBE_TOKEN": "t0ken"}
     metrics = client.get("/probes/metrics/", headers={"Authorization": "Bearer t0ken"}).text
     assert without_a_row("monitoring.md", re.findall(r"# TYPE (\w+)", metrics)) == []
-    assert without_a_row("monitoring.md", {*re.findall(r'health="(\w+)"', metrics)} - {"ok", "new", "paused"}) == []
+    assert (
+        without_a_row("monitoring.md", {*re.findall(r'health="(\w+)"', metrics)} - {"ok", "new", "paused", "disabled"})
+        == []
+    )
 
 
 def test_each_export_reason_and_permission_is_named():

@@ -1,7 +1,6 @@
 """`manage.py maintenance <verb>`: the arguments, and the exit codes."""
 
 import argparse
-import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +14,7 @@ from maintenance.declare.registry import UnknownTask
 from maintenance.management import operating, reporting, running
 from maintenance.management.terminal import Exit, Terminal, usage
 from maintenance.operations import Held, Refused
+from maintenance.rules import values
 from maintenance.store import database
 
 VERBS: dict[str, tuple[Callable[[Terminal, dict[str, Any]], Exit], str]] = {
@@ -39,6 +39,7 @@ class Command(BaseCommand):
     requires_system_checks = ()
 
     def add_arguments(self, parser: CommandParser) -> None:
+        duration, amount = _argument(values.seconds), _argument(values.amount)
         subparsers = parser.add_subparsers(dest="verb", required=True, metavar="verb")
         verbs = {name: subparsers.add_parser(name, help=about, description=about) for name, (_, about) in VERBS.items()}
         for verb in verbs.values():
@@ -54,14 +55,14 @@ class Command(BaseCommand):
             verbs[name].add_argument("names", nargs="*", metavar="NAME")
             verbs[name].add_argument("--all", action="store_true", help="Every task.")
         verbs["run"].add_argument("--due", action="store_true", help="Only what is due, for a system cron.")
-        verbs["run"].add_argument("--budget", type=_amount, metavar="S", help="Stop each batch after S seconds.")
+        verbs["run"].add_argument("--budget", type=duration, metavar="TIME", help="Stop each batch after 90s, 5m...")
         verbs["run"].add_argument("--queue", action="store_true", help="Hand the runs to django-q2.")
         verbs["run"].add_argument("--dry-run", action="store_true", help="Show what would run. Calls no handler.")
         verbs["status"].add_argument("name", nargs="?", metavar="NAME")
         verbs["rewind"].add_argument("names", nargs="+", metavar="NAME")
         verbs["retry"].add_argument("name", metavar="NAME")
         verbs["retry"].add_argument("keys", nargs="*", metavar="KEY", help="By default, all that are quarantined.")
-        verbs["simulate"].add_argument("--rps", type=_amount, required=True, metavar="N", help="Requests a second.")
+        verbs["simulate"].add_argument("--rps", type=amount, required=True, metavar="N", help="Requests a second.")
 
     def handle(self, *args: Any, **options: Any) -> None:
         found = [] if options["skip_checks"] else checks.run_checks(tags=["maintenance"])
@@ -84,10 +85,11 @@ class Command(BaseCommand):
             raise CommandError(f"maintenance {options['verb']} ended with status {code:d}.", returncode=code)
 
 
-def _amount(given: str) -> float:
-    try:
-        if math.isfinite(amount := float(given)) and amount >= 0:
-            return amount
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{given!r} must be a number, 0 or more, such as 2.5")
+def _argument(parser: values.Parser) -> values.Parser:
+    def parse(given: str) -> Any:
+        try:
+            return parser(given)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(f"{given!r} {error}") from None
+
+    return parse
