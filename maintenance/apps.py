@@ -19,6 +19,7 @@ class MaintenanceConfig(AppConfig):
         import_module("maintenance.checks")
         import_module("maintenance.watch.watchdog")
         autodiscover_modules("maintenance_tasks")
+        import_module("maintenance.triggers.presence").install()
         post_migrate.connect(_sync_after_migrate, sender=self)
 
 
@@ -29,7 +30,7 @@ def _sync_after_migrate(**kwargs: Any) -> None:
     if compat.under_test() and conf.get().MODE is None:
         return  # a site's test database gets no rows that its tests did not ask for
     try:
-        # Not only after migrating our own database: django-q2's tables may be in another.
+        # Not only after migrating our own database: the queue's tables may be in another.
         if database.is_migrated():
             operations.sync()
     except Error as error:

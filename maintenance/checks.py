@@ -108,7 +108,8 @@ def _requests() -> Iterator[CheckMessage]:
     gevent = sys.modules.get("gevent.monkey")
     if gevent and gevent.is_module_patched("threading") and conf.mode() == "thread":
         message = "gevent has patched threading, so a CPU-bound task would block requests."
-        yield Warning(message, hint='Set MODE to "queue" and run `manage.py qcluster`.', id="maintenance.W004")
+        start = queues.get().start_command(queues.get().default_cluster())
+        yield Warning(message, hint=f'Set MODE to "queue" and run {start}.', id="maintenance.W004")
 
 
 def _database() -> Iterator[CheckMessage]:

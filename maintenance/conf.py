@@ -18,6 +18,7 @@ from maintenance import compat, process
 from maintenance.rules import values
 
 MODES = ("thread", "inline", "queue", "off")
+_QUEUES = {"djangoq": "django_q", "djangoq2": "django_q", "djangotasks": "django.tasks", "celery": "celery"}
 
 
 def _mode(value: Any) -> str | None:
@@ -26,6 +27,12 @@ def _mode(value: Any) -> str | None:
     if not isinstance(value, str) or value.strip().lower() not in MODES:
         raise ValueError(f"is not a mode. {values.suggest(str(value).strip(), MODES).rstrip('.')}")
     return value.strip().lower()
+
+
+def _queue(value: Any) -> str:
+    if name := _QUEUES.get("djangoq" if value is None else re.sub(r"[\s._-]", "", str(value).lower())):
+        return name
+    raise ValueError('is not a queue. Write "django_q", "django.tasks" or "celery"')
 
 
 def _text(value: Any) -> str:
@@ -60,6 +67,7 @@ def _paths(value: Any) -> tuple[str, ...]:
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     MODE: Annotated[str | None, _mode] = None
+    QUEUE: Annotated[str, _queue] = "django_q"
     LOCK_CACHE: Annotated[str | None, values.optional(values.word)]
     EXCLUDE_PATHS: Annotated[tuple[re.Pattern[str], ...], values.patterns]
     TASKS: Annotated[Mapping[str, Any], _mapping] = field(default_factory=dict)

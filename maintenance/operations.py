@@ -89,10 +89,10 @@ def rewind(task: Task) -> bool:
 
 
 def sync() -> list[str]:
-    """Bring state rows, the release and Schedule rows in step with the code. Returns the clusters."""
+    """Bring state rows, the release and the queue's schedules in step with the code. Returns the clusters."""
     jobs.read_all(create=registry.tasks())
     facts.put(Kind.RELEASE, conf.get().RELEASE)
-    return queues.get().sync({task.cluster for task in registry.tasks().values()})
+    return queues.sync(registry.clusters())
 
 
 @database.retry_on_conflict

@@ -1,5 +1,6 @@
 """What a person can do to a task. Each goes through the same door as the command."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ from django.contrib.messages import SUCCESS, WARNING
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from maintenance import operations
+from maintenance import operations, queues
 from maintenance.declare.batch import Feed
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
@@ -31,9 +32,10 @@ def _run(task: Task) -> Message:
         return SUCCESS, _("The run was requested, and starts in the background. Reload to see how it went.")
     message = _(
         "The run was requested, but nothing is there to pick it up: no live cluster, and this web process will not "
-        "run it. Start “manage.py qcluster”, or use “manage.py maintenance run %(name)s”."
+        "run it. Start %(start)s, or use “manage.py maintenance run %(name)s”."
     )
-    return WARNING, message % {"name": task.name}
+    start = re.sub("`(.*?)`", r"“\1”", queues.get().start_command(task.cluster))
+    return WARNING, message % {"name": task.name, "start": start}
 
 
 def _pause(task: Task) -> Message:

@@ -57,6 +57,10 @@ def tasks() -> Mapping[str, Task]:
     return _resolve()[0]
 
 
+def clusters() -> set[str]:
+    return {task.cluster for task in tasks().values()}
+
+
 def errors() -> list[str]:
     """What is wrong in TASKS. Such a task keeps its declared options."""
     return _resolve()[1]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from maintenance import operations, text
+from maintenance import operations, queues, text
 from maintenance.declare import registry
 from maintenance.management.terminal import Exit, Terminal, chosen, usage
 from maintenance.models import Alert
@@ -65,7 +65,7 @@ def sync(terminal: Terminal, options: dict[str, Any]) -> Exit:
     clusters = operations.sync()
     terminal.data({"tasks": list(registry.tasks()), "clusters": clusters})
     if terminal.chatty:
-        sweepers = ", ".join(clusters) or "none, as django-q2 is not set up"
+        sweepers = ", ".join(clusters) or f"none, as {queues.get().label} is not set up"
         terminal.say(f"{len(registry.tasks())} tasks. Sweepers: {sweepers}.")
     return Exit.FINE
 

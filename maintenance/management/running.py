@@ -94,7 +94,9 @@ def _queue(terminal: Terminal, tasks: list[Task], *, named: bool, force: bool) -
         rows.append({"name": task.name, "queued": (queued := cluster.offer(task, jobs.read(task.name)))})
         if not queued:
             waits = f"the request is stored, and waits for the cluster {task.cluster!r}"
-            terminal.warn(f"{task.name}: {waits}. Is qcluster running?")
+            terminal.warn(
+                f"{task.name}: {waits}. If that is not running, start {queues.get().start_command(task.cluster)}."
+            )
         elif terminal.chatty:
             terminal.say(f"{task.name}: queued")
     terminal.data(rows)

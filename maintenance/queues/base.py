@@ -1,35 +1,104 @@
 """What the package asks of a queue. A cluster is a named group of its workers."""
 
-from collections.abc import Collection, Iterator
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple
 
-from django.core.checks import CheckMessage
+from django.core.checks import CheckMessage, Warning
 
+from maintenance import compat
 from maintenance.rules.options import Task
 
 # Schedules and queued messages store these paths, so they never change.
 SWEEP, WORK = "maintenance.triggers.cluster.sweep", "maintenance.triggers.cluster.work"
+LONGEST_SLICE = 30.0
+_MARGIN = 10
 
 
-class Queue(Protocol):
+class Hooks(NamedTuple):
+    """What a queue may call in the layers above it."""
+
+    clusters: Callable[[], Collection[str]]  # those that tasks name
+    stamp_busy: Callable[[str], None]  # say once that this cluster is alive
+    # Keep saying so from a thread, given which clusters this process serves and whether it has a job.
+    keep_stamping: Callable[[Callable[[], Collection[str]], Callable[[], bool]], None]
+
+
+class Queue(ABC):
+    label: str  # as users know it
+
+    @abstractmethod
+    def install(self, hooks: Hooks) -> None:
+        """At start-up, in every process: register our entry points, and connect to the workers' signals."""
+
+    @abstractmethod
     def default_cluster(self) -> str: ...
 
+    @abstractmethod
+    def start_command(self, cluster: str) -> str:
+        """What starts the cluster, in backticks, to follow the word "start"."""
+
+    @abstractmethod
     def why_unusable(self, cluster: str) -> str:
         """Why nothing may be queued for this cluster, and the fix. Empty if it is set up."""
 
+    @abstractmethod
     def enqueue(self, task: Task, cluster: str) -> None:
         """Have a worker call WORK with the task's name."""
 
+    @abstractmethod
+    def enqueue_sweep(self, cluster: str) -> None:
+        """Have a worker call SWEEP with the cluster's name."""
+
+    @abstractmethod
     def this_worker(self) -> tuple[str, type[BaseException]]:
         """In a worker: its cluster, and what it raises in a task that has run out of time."""
 
+    @abstractmethod
+    def checks(self, tasks: Collection[Task], heavy: Collection[Task]) -> Iterator[CheckMessage]: ...
+
+    def has_scheduler(self, cluster: str) -> bool:
+        """Whether the queue itself sends the minute's sweep. If not, requests and the command do."""
+        return True
+
+    def reaches(self, cluster: str) -> bool:
+        """Whether a message from this process would get there. If not, the cluster's own sweep finds the work."""
+        return True
+
     def slice_seconds(self, cluster: str) -> float:
         """How long a batch may keep a worker."""
+        return LONGEST_SLICE
 
     def sync(self, clusters: Collection[str]) -> list[str]:
-        """Have SWEEP called each minute for just these clusters. Returns those for which it will be."""
+        """Store schedules for just these clusters, if the queue stores any. Returns those that will be swept."""
+        return sorted(cluster for cluster in clusters if not self.why_unusable(cluster))
 
-    def swept(self, cluster: str) -> None:
+    def swept(self, cluster: str) -> None:  # noqa: B027
         """Called by each sweep."""
 
-    def checks(self, tasks: Collection[Task], heavy: Collection[Task]) -> Iterator[CheckMessage]: ...
+
+def time_limit(task: Task) -> int | None:
+    """For a function on a worker: a little past its own timeout, which should come first."""
+    return min(int(task.timeout) + _MARGIN, 2**31 - 9) if task.timeout else None
+
+
+def slice_within(*limits: float | None) -> float:
+    """Half of a worker's limits, which leaves the other half for the item in hand."""
+    return min([LONGEST_SLICE, *(limit / 2 for limit in limits if limit and limit > 0)])
+
+
+def setup_checks(queue: Queue, tasks: Collection[Task], *, missing: str, workerless: str) -> Iterator[CheckMessage]:
+    """For a queue that the site has named. Each text is a cause and its fix, or empty."""
+    if missing:
+        yield Warning(f"QUEUE names {queue.label}, which is not set up.", hint=missing, id="maintenance.W006")
+    elif not workerless:
+        for task in tasks:
+            if why := queue.why_unusable(task.cluster):
+                yield unknown_cluster(task, why)
+    elif not compat.under_test():
+        yield Warning(f"{queue.label} has no workers, so nothing is queued.", hint=workerless, id="maintenance.W007")
+
+
+def unknown_cluster(task: Task, hint: str) -> CheckMessage:
+    message = f"{task.name} names the cluster {task.cluster!r}, which is not configured."
+    return Warning(message, hint=hint, id="maintenance.W010")

@@ -1,5 +1,7 @@
 """django-q2. No other module knows it, and it is imported only when used, since its settings freeze at import."""
 
+import multiprocessing
+import os
 from collections.abc import Collection, Iterator
 from datetime import timedelta
 from typing import Any
@@ -7,24 +9,54 @@ from typing import Any
 from django.apps import apps
 from django.conf import settings
 from django.core.checks import CheckMessage, Warning
-from django.db import connections, router
+from django.db import connections, router, transaction
 from django.db.models import Q
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from maintenance import compat
-from maintenance.queues.base import SWEEP, WORK
+from maintenance.queues.base import SWEEP, WORK, Hooks, Queue, slice_within, time_limit, unknown_cluster
 from maintenance.rules import values
 from maintenance.rules.options import Task
 
 _OPTIONS = {"save": False, "ack_failure": True, "cached": False}
-_LONGEST_SLICE = 30.0
-_MARGIN = 10
+# The keys that choose a broker, in django-q2's order of precedence.
+_BROKERS = ("broker_class", "iron_mq", "sqs", "orm", "mongo", "django_redis", "redis")
 
 
-class DjangoQ:
+class DjangoQ(Queue):
+    label = "django-q2"
+
+    def install(self, hooks: Hooks) -> None:
+        if not apps.is_installed("django_q"):
+            return
+        from django_q import signals
+
+        working: set[int] = set()
+
+        def enqueuing(task: dict[str, Any], **kwargs: Any) -> None:
+            # The scheduler has a process of its own, so it goes on while every worker is busy.
+            if task["func"] == SWEEP and self.has_scheduler(cluster := task["args"][0]):
+                transaction.on_commit(lambda: hooks.stamp_busy(cluster), using=_schedules().db, robust=True)
+
+        def started(task: dict[str, Any], **kwargs: Any) -> None:
+            cluster, parent = self.this_worker()[0], multiprocessing.parent_process()
+            if parent and not task.get("sync") and not self.has_scheduler(cluster):
+                working.add(os.getpid())
+                # A worker outlives a killed cluster, and must not keep it looking alive.
+                hooks.keep_stamping(lambda: [cluster] if os.getppid() == parent.pid else [], lambda: bool(working))
+
+        signals.pre_enqueue.connect(enqueuing, weak=False)
+        signals.pre_execute.connect(started, weak=False)
+        if finished := getattr(signals, "post_execute_in_worker", None):  # older versions have none
+            finished.connect(lambda **kwargs: working.clear(), weak=False)
+
     def default_cluster(self) -> str:
         return str(_given().get("cluster_name") or _given().get("name") or "default")
+
+    def start_command(self, cluster: str) -> str:
+        name = "" if cluster == self.default_cluster() else f"Q_CLUSTER_NAME={cluster} "
+        return f"`{name}manage.py qcluster`"
 
     def why_unusable(self, cluster: str) -> str:
         if not apps.is_installed("django_q"):
@@ -33,15 +65,23 @@ class DjangoQ:
             return _("django-q2 is not configured. Set Q_CLUSTER and start `manage.py qcluster`.")
         if not _settings(cluster):
             return _("Q_CLUSTER has sync=True, which is no cluster. Remove it and start `manage.py qcluster`.")
+        if not self.has_scheduler(cluster) and _broker(cluster) != _broker(self.default_cluster()):
+            message = _('the cluster %(name)r has its own broker and no scheduler. Give it "scheduler": True.')
+            return message % {"name": cluster}
         return ""
 
     def enqueue(self, task: Task, cluster: str) -> None:
-        from django_q.tasks import async_task
+        _send(WORK, task.name, cluster, **({} if task.is_batch else {"timeout": time_limit(task) or -1}))
 
-        options: dict[str, Any] = {**_OPTIONS, "cluster": cluster, "sync": False, "group": "maintenance"}
-        if not task.is_batch:
-            options["timeout"] = min(int(task.timeout) + _MARGIN, 2**31 - 9) if task.timeout else -1
-        async_task(WORK, task.name, q_options=options)
+    def enqueue_sweep(self, cluster: str) -> None:
+        _send(SWEEP, cluster, cluster)
+
+    def has_scheduler(self, cluster: str) -> bool:
+        return bool(_settings(cluster).get("scheduler", True))
+
+    def reaches(self, cluster: str) -> bool:
+        # async_task() always uses the broker of the cluster that this process was started as.
+        return _broker(cluster) == _broker(self.this_worker()[0])
 
     def this_worker(self) -> tuple[str, type[BaseException]]:
         from django_q.conf import Conf
@@ -50,9 +90,7 @@ class DjangoQ:
         return Conf.CLUSTER_NAME, TimeoutException
 
     def slice_seconds(self, cluster: str) -> float:
-        # Half of the cluster's limits, which leaves the other half for the item in hand.
-        given = _settings(cluster)
-        return min([_LONGEST_SLICE, *(given[key] / 2 for key in ("timeout", "retry") if (given.get(key) or 0) > 0)])
+        return slice_within(_settings(cluster).get("timeout"), _settings(cluster).get("retry"))
 
     def sync(self, clusters: Collection[str]) -> list[str]:
         if not apps.is_installed("django_q"):
@@ -110,11 +148,10 @@ class DjangoQ:
         for task in tasks:
             if task.cluster not in known:
                 hint = f"Add it to Q_CLUSTER['ALT_CLUSTERS']. {values.suggest(task.cluster, known)}"
-                yield Warning(
-                    f"{task.name} names the cluster {task.cluster!r}, which is not configured.",
-                    hint=hint,
-                    id="maintenance.W010",
-                )
+                yield unknown_cluster(task, hint)
+        for cluster in sorted({task.cluster for task in tasks}):
+            if _settings(cluster) and (why := self.why_unusable(cluster)):
+                yield Warning(f"No message can reach the cluster {cluster!r}.", hint=why, id="maintenance.W020")
         yield from _timeout_checks(tasks, heavy)
 
 
@@ -132,6 +169,19 @@ def _timeout_checks(tasks: Collection[Task], heavy: Collection[Task]) -> Iterato
                 hint=f"Raise Q_CLUSTER['retry'] above {timeout:g}, or messages pile up behind a long run.",
                 id="maintenance.W008",
             )
+
+
+def _send(path: str, argument: str, cluster: str, **options: int) -> None:
+    from django_q.tasks import async_task
+
+    routing = {"cluster": cluster, "sync": False, "group": "maintenance"}
+    async_task(path, argument, q_options={**_OPTIONS, **routing, **options})
+
+
+def _broker(cluster: str) -> list[tuple[str, Any]]:
+    given = _settings(cluster)
+    named = [(key, given[key]) for key in _BROKERS if given.get(key)]
+    return named if given.get("broker_class") else named[:1]  # a site's own class may read any of them
 
 
 def _given() -> dict[str, Any]:

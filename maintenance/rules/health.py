@@ -94,7 +94,7 @@ def _overdue(task: Task, state: State, around: HealthContext) -> str:
     if since > around.chance_at:
         return ""
     return (
-        _("Due for %(span)s with no progress. Check that requests reach the middleware, or that qcluster runs.") % late
+        _("Due for %(span)s with no progress. Check that requests reach the middleware, or that a worker runs.") % late
     )
 
 

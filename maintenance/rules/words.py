@@ -67,7 +67,7 @@ def activity(task: Task, state: State, *, no_worker: str = "") -> str:
         due = admission.due_at(task, state) <= now
         return (_("Waiting for a cluster: %(why)s") if due else _("It needs a cluster: %(why)s")) % {"why": no_worker}
     if wait is Wait.QUEUED:
-        return _("Queued, and waiting for a django-q2 worker.")
+        return _("Queued, and waiting for a worker.")
     if wait is Wait.COOLDOWN:
         left = span(math.ceil(state.cooldown_until - now))
         return _("Resting after its last run, for another %(span)s.") % {"span": left}

@@ -15,7 +15,8 @@ from maintenance.rules.state import State
 from maintenance.run.pace import SharedPace
 from maintenance.run.request import RunRequest
 from maintenance.store import clusters, controls, database, jobs
-from maintenance.watch import staleness
+from maintenance.store.clusters import Standing
+from maintenance.watch import report, staleness
 
 _OUTAGE_POLL = 0.5
 
@@ -60,8 +61,27 @@ def work(name: str) -> None:
 
 
 def offer(task: Task, state: State) -> bool:
-    """Queue the task if its cluster is live. True if a message is on its way."""
-    return state.queued or (clusters.is_live(task.cluster) and _enqueue(task, state, task.cluster))
+    """Queue the task if its cluster will take it. True if a message is on its way."""
+    request_sweeps()
+    if state.queued:
+        return True
+    standing = clusters.read_standing(task.cluster)
+    # What can run on the web, the watchdog above all, does not wait behind a busy cluster's other jobs.
+    takes = standing is Standing.LIVE or (standing is Standing.BUSY and report.needs_worker(task))
+    return takes and queues.get().reaches(task.cluster) and _enqueue(task, state, task.cluster)
+
+
+def request_sweeps() -> None:
+    """Send the minute's sweep to each cluster that has no scheduler to do so."""
+    queue = queues.get()
+    for cluster in sorted(registry.clusters()):
+        if queue.has_scheduler(cluster) or queue.why_unusable(cluster) or not queue.reaches(cluster):
+            continue
+        if clusters.take_sweep(cluster, clusters.stamps()):
+            try:
+                queue.enqueue_sweep(cluster)
+            except Exception as error:
+                log.warning("A sweep of %s could not be queued: %s", cluster, text.describe(error))
 
 
 def _enqueue(task: Task, state: State, cluster: str) -> bool:

@@ -26,6 +26,7 @@ def refresh_schedule() -> dict[str, CachedSchedule]:
     try:
         known = jobs.read_all(create=tasks)
         staleness.check_self()
+        cluster.request_sweeps()
     except BaseException as error:
         _log_once("", error)
         return dict.fromkeys(tasks, schedule.until_refresh(clock.now()))

@@ -1,13 +1,14 @@
 """Real `qcluster` processes, on the ORM broker and on the Redis broker."""
 
 import pytest
+from django_q.models import OrmQ
 
 from maintenance.models import Run
 from tests.support import tables
 from tests.support.batches import done
 from tests.support.marks import on_postgresql
 from tests.support.servers import wait_for
-from tests.support.shortcuts import endings, make_items, status
+from tests.support.shortcuts import command, endings, make_items, status
 
 pytestmark = on_postgresql
 
@@ -43,6 +44,7 @@ def test_behind_a_cdn_the_watchdog_still_runs(site, broker, settings):
     assert tables.tallies("maintenance.watchdog")["triggers"] == {"schedule": 1}
 
 
+@pytest.mark.slow
 def test_workers_finish_a_batch_that_a_request_began_although_one_is_killed(site, broker, settings):
     settings.Q_CLUSTER |= {"timeout": 2, "workers": 1}
     make_items(200)
@@ -74,3 +76,15 @@ def test_workers_finish_a_batch_that_a_request_began_although_one_is_killed(site
     assert site.journal.values("request")[-1] + 1 == site.journal.values("schedule")[0]
     assert (endings("job").count("failed/abandoned"), status("job")["processed"]) == (1, 200)
     assert Run.objects.filter(task="job", trigger="request").count() == 1
+
+
+@pytest.mark.slow
+def test_a_cluster_with_its_own_broker_gets_its_work(site, settings, redis_server):
+    settings.Q_CLUSTER = {**settings.Q_CLUSTER, "ALT_CLUSTERS": {"far": {"orm": None, "redis": redis_server.url}}}
+    site.tasks('task(name="job", heavy=True, cluster="far")(lambda: journal.write("job"))')
+    command("sync")
+    tables.stamp_cluster("far")
+    command("run", "job", "--queue")
+    assert not OrmQ.objects.exists(), "nobody reads this broker for that cluster"
+    site.start("django", "qcluster", Q_CLUSTER_NAME="far")
+    site.journal.wait("job", timeout=120)

@@ -27,7 +27,7 @@ VERBS: dict[str, tuple[Callable[[Terminal, dict[str, Any]], Exit], str]] = {
     "unlock": (operating.unlock, "Fence out the run that holds a task."),
     "rewind": (operating.rewind, "Restart a batch's pass from the top."),
     "retry": (operating.retry, "Release quarantined items."),
-    "sync": (operating.sync, "Bring state rows and django-q2 schedules in step with the code."),
+    "sync": (operating.sync, "Bring state rows and the queue's schedules in step with the code."),
     "test-alert": (operating.test_alert, "Send one alert through every channel."),
     "simulate": (reporting.simulate, "Show how often each task would run at a given traffic."),
 }
@@ -56,7 +56,7 @@ class Command(BaseCommand):
             verbs[name].add_argument("--all", action="store_true", help="Every task.")
         verbs["run"].add_argument("--due", action="store_true", help="Only what is due, for a system cron.")
         verbs["run"].add_argument("--budget", type=duration, metavar="TIME", help="Stop each batch after 90s, 5m...")
-        verbs["run"].add_argument("--queue", action="store_true", help="Hand the runs to django-q2.")
+        verbs["run"].add_argument("--queue", action="store_true", help="Hand the runs to the queue's workers.")
         verbs["run"].add_argument("--dry-run", action="store_true", help="Show what would run. Calls no handler.")
         verbs["status"].add_argument("name", nargs="?", metavar="NAME")
         verbs["rewind"].add_argument("names", nargs="+", metavar="NAME")

@@ -1,0 +1,46 @@
+"""Lets a queue's processes say that they are alive, so that busy workers are not taken for stopped ones."""
+
+import threading
+import time
+from collections.abc import Callable, Collection
+
+from django.db import connections
+
+from maintenance import process, queues, text
+from maintenance.declare import registry
+from maintenance.queues.base import Hooks
+from maintenance.store import clusters as stamps
+
+_EVERY = 30.0
+
+_started = process.PerProcess(threading.Lock)
+
+
+def install() -> None:
+    queues.get().install(Hooks(registry.clusters, stamp_busy, keep_stamping))
+
+
+def stamp_busy(cluster: str) -> None:
+    stamps.stamp(cluster, stamps.BUSY)
+
+
+def keep_stamping(clusters: Callable[[], Collection[str]], busy: Callable[[], bool]) -> None:
+    """Start this process's one thread for it, which ends with the process."""
+    if _started.get().acquire(blocking=False):
+        threading.Thread(target=_stamp_forever, args=(clusters, busy), name="maintenance-worker", daemon=True).start()
+
+
+def _stamp_forever(clusters: Callable[[], Collection[str]], busy: Callable[[], bool]) -> None:
+    while True:
+        time.sleep(_EVERY)
+        try:
+            for cluster in registry.clusters().intersection(clusters()):
+                if busy():
+                    stamp_busy(cluster)
+                elif not queues.get().has_scheduler(cluster):
+                    # Only traffic sends it sweeps, and a quiet site must not make an idle worker look stopped.
+                    stamps.stamp(cluster)
+        except Exception as error:
+            process.log.warning("This worker could not record that it is alive: %s", text.describe(error))
+        finally:
+            connections.close_all()
