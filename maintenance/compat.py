@@ -32,6 +32,11 @@ def forget_transaction(connection: Any) -> None:
     connection.atomic_blocks, connection.savepoint_ids = [], []
 
 
+def execute_wrappers(connection: Any) -> list[Any]:
+    """The list behind execute_wrapper(), which can only remove the wrapper that was added last."""
+    return connection.execute_wrappers  # type: ignore[no-any-return]
+
+
 def callback_count(connection: Any) -> int:
     return len(connection.run_on_commit)
 

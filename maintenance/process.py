@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -50,3 +51,8 @@ after_fork(started.get)
 
 def label() -> str:
     return f"{socket.gethostname()}:{os.getpid()}"
+
+
+def has_green_threads() -> bool:
+    gevent = sys.modules.get("gevent.monkey")
+    return bool(gevent and gevent.is_module_patched("threading"))

@@ -137,7 +137,9 @@ def _record(run: ActiveRun, outcome: Outcome) -> Attempt:
     for _ in range(_RECORD_TRIES):
         try:
             if run.heartbeat.recorded_timeout:
-                run.claim.no_longer_hung()
+                # A batch's item may hang again, and so may a query that only the timeout ended.
+                if not (run.task.is_batch or run.heartbeat.guard.interrupted):
+                    run.claim.no_longer_hung()
                 return Attempt(result)
             return Attempt(result, run.claim.finish(outcome))
         except LockLost:

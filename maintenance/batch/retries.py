@@ -59,6 +59,8 @@ class Retries:
         commits, position = self._commits, self._source.position(item)
         probing = commits.progress.probe.items_left
         error = self._record_attempt(self._source.refs([position])[0].digest) if probing else None
+        before, refs = commits.progress, self._source.refs
+        self._run.heartbeat.item_in_hand = lambda: refs([position])[0].digest if commits.progress is before else ""
         if not (error := error or self._handle([item], commits.progress.advanced(position))):
             return
         entry = ledger.new_entry(self._name, self._source.refs([position])[0])

@@ -66,6 +66,14 @@ def verdict(task: Task, state: State) -> str:
 def _stuck(task: Task, state: State) -> str:
     if not state.hung and not (state.running and state.beat_hung):
         return ""
+    at_an_item = state.last_reason == Reason.TIMEOUT and state.progress.probe.suspect
+    if task.is_batch and not state.beat_hung and (state.retry_at or state.quarantined or at_an_item):
+        message = _(
+            "An item hung past the timeout of %(span)s. The rest go on. See the failed items and the traceback."
+        )
+        return message % {"span": span(task.timeout or 0)}
+    if task.is_batch and not (state.beat_hung or state.last_reason == Reason.TIMEOUT or state.progress.probe.deaths):
+        return ""  # the item has since succeeded or been dismissed
     message = _(
         "A run hung past its timeout of %(span)s. Its traceback shows where. Restart the process that holds it."
     )

@@ -108,7 +108,10 @@ class Progress(NamedTuple):
         """One death is what any restart of a server causes. Two at one cursor point to an item."""
         return self._replace(probe=self.probe._replace(items_left=items)) if self.probe.deaths >= 2 else self
 
-    def run_ended(self, *, died: bool) -> "Progress":
+    def run_ended(self, *, died: bool, hung: bool = False, at: str = "") -> "Progress":
+        """No restart explains a hang, so it counts as two deaths. `at` names the item, if the run could tell."""
         deaths, items_left, trying, suspect = self.probe
-        probe = CrashProbe(deaths + died, items_left, "", (trying or suspect) if died else suspect)
+        probe = CrashProbe(
+            deaths + died + (died and hung), items_left, "", (at or trying or suspect) if died else suspect
+        )
         return self._replace(counts=self.counts._replace(run_done=0, run_failed=0), probe=probe)

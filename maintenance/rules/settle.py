@@ -27,6 +27,7 @@ class Outcome:
     progress: Progress | None = None  # set when a pass closes
     error_rate: float | None = None  # of the whole function run or pass, once that is finished
     hung: bool = False  # its thread is still inside the body
+    suspect: str = ""  # the digest of the item that it hung on, if that is known
 
 
 def served(owner: RunOwner, now: float) -> dict[str, Any]:
@@ -44,8 +45,8 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
         fence=state.fence + 1,
         lease_until=None,
         owner=None,
-        hung=outcome.hung,
-        progress=(outcome.progress or state.progress).run_ended(died=died),
+        hung=outcome.hung or (task.is_batch and _hung_item_remains(state, result)),
+        progress=(outcome.progress or state.progress).run_ended(died=died, hung=outcome.hung, at=outcome.suspect),
         last_run=owner.started,
         last_duration=outcome.duration,
         last_status=result.status.value,
@@ -66,13 +67,22 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
             new.watermark = owner.opened
     if owner.trigger == "request" and not task.is_batch and result.status is not Status.IDLE:
         new.overruns = state.overruns + 1 if outcome.duration > task.budget else 0
-    cut_off = result.reason in (Reason.ABANDONED, Reason.LOCK_LOST)
+    # A hung item does not hold up the rest, unless run after run hangs with nothing done.
+    goes_on = task.is_batch and outcome.hung and (new.failures_in_a_row == 1 or result.processed > 0)
+    cut_off = goes_on or result.reason in (Reason.ABANDONED, Reason.LOCK_LOST)
     new.cooldown_until = now + waits.cooldown(task.cooldown, outcome.duration) if task.lock and not cut_off else 0.0
-    wait = _wait_after(new, result, jitter)
+    wait = 0.0 if goes_on else _wait_after(new, result, jitter)
     new.backoff_until = now + wait if wait else 0.0
     _count(new.tallies, task, owner, outcome, now)
     _judge_version(new.tallies, owner, outcome, waiting=bool(wait))
     return new
+
+
+def _hung_item_remains(state: State, result: Result) -> bool:
+    """A batch stays stuck while it has failed items, so that one alert covers every retry of the one that hung."""
+    return state.hung and bool(
+        state.retry_at or state.quarantined or result.items_failed or state.progress.probe.deaths
+    )
 
 
 def _failures_in_a_row(state: State, result: Result) -> int:

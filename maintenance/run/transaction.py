@@ -32,6 +32,7 @@ def fenced(
     With `keep_failures`, for work that is not tried again in this run, the failures count either way.
     Another database, named in `also`, commits after the fence has held and before the state does.
     """
+    run.heartbeat.guard.exit_if_forked()
     aliases = dict.fromkeys((run.alias, also or run.alias))
     involved = [connections[alias] for alias in aliases]
     committed, pending = run.effects, Effects()
@@ -43,7 +44,8 @@ def fenced(
         with database.writing(*aliases):
             marks = [(each, compat.atomic_depth(each), compat.callback_count(each)) for each in involved]
             try:
-                yield pending
+                with run.heartbeat.guard:
+                    yield pending
             finally:
                 leaked = [compat.roll_back_to(each, depth) for each, depth, _ in marks]
             if any(leaked):
@@ -76,11 +78,12 @@ def fenced(
 def unfenced(run: ActiveRun) -> Iterator[None]:
     """Around a task's code that runs outside our transactions: leaves the connections usable."""
     if run.in_test:
-        with _inside_test():
+        with _inside_test(), run.heartbeat.guard:
             yield
         return
     try:
-        yield
+        with run.heartbeat.guard:
+            yield
     except BaseException as error:
         if database.left_open() or database.fault(error):
             database.reset()
@@ -92,7 +95,8 @@ def unfenced(run: ActiveRun) -> Iterator[None]:
 
 def _after_commit(run: ActiveRun, callback: Callable[[], object]) -> None:
     try:
-        callback()
+        with run.heartbeat.guard:
+            callback()
     except tuple(run.request.interrupts):
         raise
     except BaseException as error:

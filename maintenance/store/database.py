@@ -99,6 +99,13 @@ def kept() -> list[Any]:
     return [each for each in connections.all(initialized_only=True) if each.connection is not None]
 
 
+def avoid_pools() -> None:
+    """Have this thread connect by itself. A pool's connections are for visitors, and a run can keep one for hours."""
+    for each in connections.all():
+        if (options := each.settings_dict["OPTIONS"]).get("pool"):
+            each.settings_dict = {**each.settings_dict, "OPTIONS": {**options, "pool": False}}
+
+
 def drop_dead() -> None:
     """Make sure that any connection which this thread has kept still works."""
     if not all(each.is_usable() for each in kept()):

@@ -6,10 +6,11 @@ of the run, and the run's transaction blocks every write, so the beat is a file 
 
 import hashlib
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 
-from maintenance.models import Control
+from maintenance.models import Control, TaskState
 from maintenance.store import clock, database
 from maintenance.store.database import retry_on_conflict
 
@@ -18,12 +19,20 @@ from maintenance.store.database import retry_on_conflict
 def write(name: str, fence: int, lease: float, *, hung: bool) -> None:
     until = clock.now() + lease
     if path := _path(name, fence):
-        draft = path.with_suffix(".new")
+        draft = path.with_suffix(f".{os.getpid()}.new")  # an isolated run has two processes that beat
         draft.write_text(json.dumps([until, hung]))
         draft.replace(path)
     else:
         rows = Control.objects.using(database.alias()).filter(name=name, beat_fence__lte=fence)
         rows.update(beat_fence=fence, beat_until=until, beat_hung=hung)
+
+
+def write_as_run(name: str, fence: int, lease: float) -> None:
+    """A beat on the run's own connection, which may be in a transaction.
+
+    The state row then stays locked, which keeps a successor out. A locked control row would hold up a visitor's nudge.
+    """
+    TaskState.objects.using(database.alias()).filter(name=name, fence=fence).update(lease_until=clock.now() + lease)
 
 
 def reject_heartbeats(name: str, fence: int) -> bool:

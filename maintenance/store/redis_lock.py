@@ -34,7 +34,8 @@ class _Server:
     def lock(self, name: str, lease: float) -> Any:
         # The version is pinned, or a deploy that raises the cache's version would split the lock.
         key = f"maintenance:lock:{name}"
-        options = {"timeout": max(lease, 0.01), "blocking": False, "thread_local": False}
+        # `blocking` is left to acquire(), because the ShardClient of django-redis 6.0 does not take it here.
+        options = {"timeout": max(lease, 0.01), "thread_local": False}
         if hasattr(self.cache, "lock"):
             return self.cache.lock(key, version=1, **options)
         key = self.cache.make_key(key, version=1)
@@ -112,7 +113,7 @@ class RedisLock(NoLock):
 
         def take() -> Any:
             self._lock = server.lock(self._name, self._lease)
-            return self._lock.acquire(token=self._token)
+            return self._lock.acquire(blocking=False, token=self._token)
 
         return server.call(take, undo=lambda: self._lock.release()) is not False
 
@@ -145,7 +146,7 @@ def is_reachable() -> bool | None:
     """Whether a lock can be taken now, or None where no Redis is configured."""
     server = _server.get()
     # A write, because a full or read-only Redis still answers PING.
-    answer = server.call(lambda: server.lock(f"?{uuid.uuid4().hex}", 0.01).acquire(), insist=True)
+    answer = server.call(lambda: server.lock(f"?{uuid.uuid4().hex}", 0.01).acquire(blocking=False), insist=True)
     return None if server.cache is None else answer is not None
 
 

@@ -11,17 +11,21 @@ from django.http import HttpRequest
 
 from maintenance import conf, process
 from maintenance.declare import registry
+from maintenance.process import log
 from maintenance.rules.admission import Ask
 from maintenance.rules.dice import LONGEST_GAP, Dice
 from maintenance.run.pace import SharedPace
 from maintenance.store import clock
 from maintenance.web import runs, schedule
 from maintenance.web.pace import Traffic, WebPace
-from maintenance.web.pool import Pool
+from maintenance.web.pool import REFRESH, Pool
 from maintenance.web.schedule import CachedSchedule
 
 _NONE: Iterator[None] = iter(())
-_REFRESH = ""  # in the pool, in place of a task's name
+_GEVENT = (
+    "gevent has patched threading, so a CPU-bound task would block requests (maintenance.W004). "
+    'Set MODE to "queue" and run `manage.py qcluster`.'
+)
 
 
 class Countdown:
@@ -51,6 +55,9 @@ class Dispatcher:
         self._dice = Dice({}, process.random.get())
         self._due: list[str] = []
         self._stale_at = self._review_at = 0.0
+        # A server patches after the system checks have run, if it runs them at all.
+        if self.mode == "thread" and process.has_green_threads():
+            log.warning(_GEVENT)
 
     def before_view(self) -> list[str]:
         """Roll for one request. It is done first, so that slow and fast pages have the same chance."""
@@ -72,7 +79,7 @@ class Dispatcher:
         if self.mode == "off" or not (winners or self._due or stale) or is_excluded(request):
             return
         with self._lock:
-            for name in [_REFRESH, *self._due] if stale else self._due:
+            for name in [REFRESH, *self._due] if stale else self._due:
                 self._pool.add(name)
             for name in winners:
                 if name in self._tasks and self._tasks[name].rolls_on(request.path_info):
@@ -92,7 +99,7 @@ class Dispatcher:
 
     def _serve(self, name: str, won: bool) -> None:
         """Called by the pool, on one of its threads or inline."""
-        if name == _REFRESH:
+        if name == REFRESH:
             fresh = runs.refresh_schedule()
             with self._lock:
                 old, now = self._cached, clock.now()
@@ -114,7 +121,8 @@ class Dispatcher:
         now, self._tasks = clock.now(), registry.tasks()
         if self._stale_at > now + schedule.GOOD_FOR:  # the clock was set back
             self._stale_at = now
-        free = [task for task in self._tasks.values() if task.name not in self._pool.running]
+        self._pool.release_hung()
+        free = [task for task in self._tasks.values() if self._pool.may_start(task.name)]
         chances, self._due, changes_at = schedule.outlook(free, self._cached, now)
         self._dice = Dice(chances, process.random.get())
         self._review_at = min(changes_at, self._stale_at if self._stale_at > now else math.inf)

@@ -15,14 +15,20 @@ from django.db import close_old_connections
 from maintenance import process, text
 from maintenance.declare import registry
 from maintenance.process import log
+from maintenance.rules.options import WATCHDOG
+from maintenance.run import heartbeat
 from maintenance.store import database
+from maintenance.web import shutdown
 
-MOST_THREADS = 4
+REFRESH = ""  # in place of a task's name
+MOST_THREADS = 16
+MOST_HUNG = 16  # threads that one batch may leave behind
+_ALWAYS_SERVED = (REFRESH, WATCHDOG)  # these have places of their own, so that they can tell of the rest
+_LONGEST_TURN = 5.0  # the next call starts after this long, whatever the budget
 _LONGEST_HOLD = 1.0  # a call starts after this long even if no request is seen to finish
 _REFRESH_BUDGET = 2.0
 _SPARE_FOR = 30.0
 _KEEP_CONNECTION = 2.0  # on a busy site calls follow closely, and a new connection costs more than a light run
-_JOIN_AT_EXIT = 3.0
 
 
 @dataclass
@@ -49,14 +55,33 @@ class Pool:
         self._lock, self._serve, self._review, self._threaded = lock, serve, review, threaded
         self._pending: dict[str, _Call] = {}
         self.running: dict[str, float] = {}  # when each overruns its budget
+        self._names: dict[int, str] = {}  # of those calls, by thread
+        self._hung: dict[int, str] = {}  # calls that have lost their place, and have yet to return
         self._pid = os.getpid()
         self._threads = 0
         self._listening = False
         self._retired = False
 
+    def may_start(self, name: str) -> bool:
+        """A function would only hang again. A batch goes on past its item, and the watchdog must go on."""
+        if name in self.running or name not in self._hung.values():
+            return name not in self.running
+        goes_on = name == WATCHDOG or ((task := registry.tasks().get(name)) is not None and task.is_batch)
+        return goes_on and list(self._hung.values()).count(name) < MOST_HUNG
+
+    def release_hung(self) -> None:
+        """Call with the lock held. A run that has been recorded as timed out loses its place."""
+        for thread in list(self._names):
+            if (beat := heartbeat.running.get().get(thread)) and beat.recorded_timeout:
+                self._hung[thread] = name = self._names.pop(thread)
+                del self.running[name]
+                self._threads -= 1
+                with suppress(RuntimeError):
+                    self._add_thread()
+
     def add(self, name: str, *, won: bool = False, hold: bool = True) -> None:
         """Call with the lock held. A task has at most one pending call, and none while it runs here."""
-        if name in self.running:
+        if not self.may_start(name):
             return
         call = self._pending.setdefault(name, _Call(won, time.monotonic() + _LONGEST_HOLD if hold else 0.0))
         call.won |= won
@@ -92,12 +117,16 @@ class Pool:
         """Keep one thread free for what is pending, in case those at work overrun."""
         if not self._threaded:
             return
-        if self._pending and len(self.running) == self._threads < MOST_THREADS:
+        if self._startable() and len(self.running) == self._threads:
             threading.Thread(target=self._work, name="maintenance", daemon=True).start()
             if not self._threads:
                 atexit.register(self._stop)
             self._threads += 1
         self._lock.notify_all()
+
+    def _startable(self) -> dict[str, _Call]:
+        full = sum(name not in _ALWAYS_SERVED for name in self.running) >= MOST_THREADS
+        return {name: call for name, call in self._pending.items() if not full or name in _ALWAYS_SERVED}
 
     def _work(self) -> None:
         while taken := self._wait():
@@ -125,18 +154,19 @@ class Pool:
             return taken
 
     def _next_start(self) -> float:
-        soonest = min((call.not_before for call in self._pending.values()), default=math.inf)
+        soonest = min((call.not_before for call in self._startable().values()), default=math.inf)
         return max([soonest, *self.running.values()])
 
     def _take(self, *, beside_others: bool = False) -> tuple[str, bool] | None:
         now = time.monotonic()
         if not beside_others and self._next_start() > now:
             return None
-        name = next((name for name, call in self._pending.items() if call.not_before <= now), None)
+        name = next((name for name, call in self._startable().items() if call.not_before <= now), None)
         if name is None:
             return None
         task = registry.tasks().get(name)
-        self.running[name] = now + (task.budget if task else _REFRESH_BUDGET)
+        self.running[name] = now + min(task.budget if task else _REFRESH_BUDGET, _LONGEST_TURN)
+        self._names[threading.get_ident()] = name
         won = self._pending.pop(name).won
         self._review()
         with suppress(RuntimeError):  # out of threads: the others wait their turn
@@ -146,6 +176,7 @@ class Pool:
     def _do(self, name: str, won: bool) -> None:
         try:
             if self._threaded:
+                database.avoid_pools()
                 database.drop_dead()
             self._serve(name, won)
             if self._threaded and database.left_open():
@@ -155,15 +186,19 @@ class Pool:
         except BaseException as error:
             log.warning("A maintenance call failed: %s", text.describe(error))
         with self._lock:
-            del self.running[name]
+            if self._hung.pop(threading.get_ident(), None):
+                self._threads += 1
+            else:
+                self._names.pop(threading.get_ident(), None)
+                del self.running[name]
             self._review()
             self._lock.notify_all()
 
     def _stop(self) -> None:
-        """At exit, give a batch the time to stop at its next item."""
+        """At exit, wait for the runs that are about to stop."""
         if os.getpid() != self._pid:  # a forked child inherits exit handlers, but no threads
             return
         process.shutdown.get().set()
         self.retire()
         with self._lock:
-            self._lock.wait_for(lambda: not self.running, _JOIN_AT_EXIT)
+            shutdown.wait_for_runs(self._lock, self._names)

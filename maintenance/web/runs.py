@@ -17,6 +17,7 @@ from maintenance.watch import report, staleness
 from maintenance.web import schedule
 from maintenance.web.schedule import CachedSchedule
 
+_WATCHDOG_WAITS = 120.0
 _logged: process.PerProcess[set[str]] = process.PerProcess(set)
 
 
@@ -52,8 +53,9 @@ def _run_or_queue(task: Task, cached: CachedSchedule, pace: Pace, ask: Ask) -> C
             return schedule.of(task, state)
         if ask is Ask.WON and (not admission.decide(task, state).starts or admission.only_retries(task, state)):
             controls.record_win(state)
-        # With no cluster, the watchdog stays here: someone has to say that the cluster has stopped.
-        if cluster.offer(task, state) or task.name != WATCHDOG:
+        # The watchdog stays here if no worker has run it: someone has to say that the cluster is stopped or stuck.
+        neglected = task.name == WATCHDOG and state.now - admission.due_at(task, state) > _WATCHDOG_WAITS
+        if not neglected and (cluster.offer(task, state) or task.name != WATCHDOG):
             return schedule.until_refresh(clock.now())
     result, after = runner.attempt(task, RunRequest(Trigger.REQUEST, ask, budget=task.budget, pace=pace))
     if after is None or result.reason is Reason.LOCKED:

@@ -209,6 +209,6 @@ def test_an_item_that_kills_its_process_is_passed_and_in_the_end_quarantined(sit
 
 def test_an_item_that_hangs_is_passed_too():
     make_items(3)
-    declare(lambda batch, item: (count_once(batch, item), item.pk == 2 and time.sleep(0.7)), options={"timeout": 0.5})
-    assert [ending(run_now("job")) for _ in range(4)] == ["failed/timeout"] * 3 + ["succeeded/drained"]
+    declare(lambda batch, item: (count_once(batch, item), item.pk == 2 and time.sleep(1.5)), options={"timeout": 0.5})
+    assert [ending(run_now("job")) for _ in range(2)] == ["failed/timeout", "succeeded/drained"]
     assert (done(), list(ledgered())) == ({1: 1, 2: 0, 3: 1}, ["2"])

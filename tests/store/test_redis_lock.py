@@ -4,6 +4,7 @@ import logging
 import time
 
 import pytest
+from django_redis.client import ShardClient
 
 from maintenance import run_now, task
 from maintenance.models import TaskState
@@ -104,3 +105,19 @@ def test_an_acquire_that_timed_out_gives_the_lock_back(database, redis):
     redis.thaw()
     wait_for(lambda: redis.connect().info("commandstats")["cmdstat_set"]["calls"] == 2)
     wait_for(lambda: not redis.connect().keys(), 10)
+
+
+class ShardClient6(ShardClient):
+    """As in django-redis 6.0, whose lock() has no `blocking`."""
+
+    def lock(self, key, version=None, timeout=None, thread_local=True):
+        return super().lock(key, version=version, timeout=timeout, thread_local=thread_local)
+
+
+def test_a_sharded_cache_holds_the_lock(site, redis, settings, caplog):
+    settings.CACHES = redis.caches(OPTIONS={"CLIENT_CLASS": f"{__name__}.ShardClient6"})
+    declare_held(site)
+    hold(site)
+    with statements() as seen:
+        assert ending(run_now("job")) == "skipped/locked"
+    assert not seen and not caplog.records

@@ -11,17 +11,20 @@ from maintenance.declare import registry
 from maintenance.rules import options
 from maintenance.rules.admission import Ask, Trigger
 from maintenance.run.request import RunRequest
-from maintenance.store import clock
+from maintenance.store import clock, clusters
 from maintenance.watch import delivery, staleness
 from maintenance.web import dispatcher, pool, runs
 
 # What the package accepts, for comparison with the manual.
 OPTIONS, LIMITS, SETTINGS, MODES = options.OPTIONS, options.LIMITS, conf.PARSERS, conf.MODES
 
+stamp_cluster = clusters.stamp
+
 _CONSTANTS = {
     "schedule_cache_seconds": "maintenance.web.schedule.GOOD_FOR",
     "keep_connection_seconds": "maintenance.web.pool._KEEP_CONNECTION",
     "most_threads": "maintenance.web.pool.MOST_THREADS",
+    "most_hung": "maintenance.web.pool.MOST_HUNG",
     "longest_wait_for_requests": "maintenance.web.pace._LONGEST_WAIT",
     "wait_per_second_of_work": "maintenance.web.pace._WAIT_PER_WORK",
     "delivery_timeout": "maintenance.watch.http.TIMEOUT",

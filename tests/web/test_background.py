@@ -1,7 +1,6 @@
 """The background threads: their number, their connections, and the wins that they leave out."""
 
 import threading
-import time
 
 import pytest
 from django.db import connection
@@ -21,6 +20,7 @@ def threaded(settings):
     settings.MAINTENANCE = {"MODE": "thread"}
 
 
+@pytest.mark.slow
 @on_postgresql
 @pytest.mark.parametrize("max_age", [0, 600])
 def test_two_hundred_runs_leave_no_connection_open(database, client, monkeypatch, connects, max_age):
@@ -71,23 +71,6 @@ def test_a_process_leaves_a_busy_task_to_another_until_that_one_stops(database, 
     visit(client, 1)  # and this one finds it awake
     visit(client, 1)
     assert tables.state("job").runs == 3
-
-
-def test_runs_that_overstay_grow_the_pool_to_four_threads_and_are_never_restarted(database, client):
-    release, started = threading.Event(), []
-    for name in "abcde":
-        task(name=name, probability=1, budget=0.05, timeout=0.2, cooldown=0)(
-            lambda name=name: started.append(name) or release.wait(30) * 1
-        )
-    client.get("/")
-    wait_for(lambda: all(endings(name) for name in "abcd"))
-    later_for_all(3600)
-    for _ in range(30):
-        client.get("/")
-        time.sleep(0.01)
-    assert started == list("abcd")
-    release.set()
-    wait_for(lambda: "e" in started)
 
 
 def test_a_hung_task_is_not_restarted_but_the_others_go_on(database, client):

@@ -17,7 +17,11 @@ on_both_servers = pytest.mark.parametrize("server", ["gunicorn", "uvicorn"])
 @with_and_without_redis
 @pytest.mark.parametrize(
     ("server", "workers", "database"),
-    [("gunicorn", 4, "postgresql"), ("gunicorn", 4, "sqlite"), ("uvicorn", 2, "postgresql")],
+    [
+        ("gunicorn", 4, "postgresql"),
+        ("gunicorn", 4, "sqlite"),
+        pytest.param("uvicorn", 2, "postgresql", marks=pytest.mark.slow),
+    ],
     indirect=["database"],
 )
 def test_runs_never_overlap_and_the_cooldown_holds_fleet_wide(site, redis, server, workers):

@@ -1,5 +1,6 @@
 """What the package asks of a database, with the answers that most give."""
 
+import socket
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from enum import Enum, auto
@@ -64,6 +65,10 @@ class Vendor:
         """A message and a hint, if this connection's settings would let a task fail visitors."""
         return None
 
+    def end_session(self, other: Any) -> None:
+        """Stop the query of another thread's driver connection, and roll its transaction back."""
+        other.close()
+
     def close(self) -> None:
         self.connection.close()
 
@@ -79,3 +84,14 @@ class Vendor:
             finally:
                 with suppress(self.connection.Database.Error):
                     cursor.execute(restore)
+
+
+@contextmanager
+def disconnecting(descriptor: int) -> Iterator[None]:
+    """Shut a connection's socket after the block: the server rolls back, and a thread that waits on it wakes."""
+    with socket.socket(fileno=socket.dup(descriptor)) as copy:
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                copy.shutdown(socket.SHUT_RDWR)

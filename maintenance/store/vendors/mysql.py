@@ -1,7 +1,7 @@
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from maintenance.store.vendors.base import Fault, Vendor
+from maintenance.store.vendors.base import Fault, Vendor, disconnecting
 
 _FAULTS = {
     Fault.ROW_LOCKED: (1205, 1213),  # lock timeout, deadlock
@@ -25,6 +25,12 @@ class MySQL(Vendor):
     def giving_way(self) -> AbstractContextManager[object]:
         # InnoDB looks for a deadlock at once, so the only safe wait is none, which only MariaDB offers.
         return self._lock_timeout(0 if self.connection.mysql_is_mariadb else 1)
+
+    def end_session(self, other: Any) -> None:
+        stream = getattr(other, "_sock", other)  # PyMySQL has a socket, and mysqlclient may have fileno()
+        then_disconnect = disconnecting(stream.fileno()) if hasattr(stream, "fileno") else nullcontext()
+        with then_disconnect, self.connection.cursor() as cursor:
+            cursor.execute("KILL CONNECTION %s", [other.thread_id()])
 
     def exact_template(self, field: Any) -> str:
         # As a double, a float has all its digits, and an enum is the number that it sorts by.

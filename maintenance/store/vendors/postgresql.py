@@ -4,7 +4,7 @@ from typing import Any
 from django.db import OperationalError
 
 from maintenance import compat
-from maintenance.store.vendors.base import Fault, Vendor
+from maintenance.store.vendors.base import Fault, Vendor, disconnecting
 
 _FAULTS = {
     Fault.ROW_LOCKED: ("55P03", "40P01"),  # lock timeout, deadlock
@@ -43,6 +43,12 @@ class PostgreSQL(Vendor):
             with self.connection.cursor() as cursor:
                 cursor.execute("SET LOCAL lock_timeout = '10ms'")
         return nullcontext()
+
+    def end_session(self, other: Any) -> None:
+        # Unlike pg_terminate_backend(), this needs no free connection, no privilege and no true process id.
+        if not other.closed:
+            with disconnecting(other.fileno()):
+                other.cancel_safe(timeout=2) if hasattr(other, "cancel_safe") else other.cancel()
 
     def exact_template(self, field: Any) -> str:
         return "(%(expressions)s)::text"  # sent back as a literal, it takes the column's type

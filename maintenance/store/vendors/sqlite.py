@@ -1,8 +1,9 @@
 import os
 import sqlite3
 import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 from maintenance.store.vendors.base import Fault, Vendor
@@ -38,6 +39,17 @@ class SQLite(Vendor):
         self.connection.ensure_connection()
         (before,) = self.connection.connection.execute("PRAGMA busy_timeout").fetchone()
         return self._session_setting("PRAGMA busy_timeout = 1000", f"PRAGMA busy_timeout = {before}")
+
+    def end_session(self, other: Any) -> None:
+        # A rollback waits for a running query. The interrupt comes second, since with a cursor open it fails both.
+        interrupt = threading.Timer(0.2, other.interrupt)
+        interrupt.start()
+        with suppress(sqlite3.OperationalError):
+            other.rollback()
+        interrupt.cancel()
+        interrupt.join()
+        other.rollback()
+        other.interrupt()
 
     def exact_template(self, field: Any) -> str:
         return "+%(expressions)s"  # hides the declared type, by which the driver would convert it
