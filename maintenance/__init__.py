@@ -32,7 +32,7 @@ __all__ = [
 
 
 def run_now(name: str) -> Result:
-    """Force a run in this thread. It ignores dice, rest, pause and `when`, but never the lock."""
+    """Force a run and wait for it. It ignores dice, rest, pause and `when`, but never the lock."""
     from maintenance import operations
 
     return operations.run_now(name)

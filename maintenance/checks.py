@@ -14,6 +14,7 @@ from django.utils.module_loading import import_string
 
 from maintenance import compat, conf, queues
 from maintenance.declare import registry, validate
+from maintenance.isolation import host
 from maintenance.rules import values
 from maintenance.rules.expect import accepts, parameters
 from maintenance.store import database
@@ -24,7 +25,7 @@ _MIDDLEWARE = "maintenance.middleware.MaintenanceMiddleware"
 
 @checks.register("maintenance")
 def check_all(**kwargs: Any) -> list[CheckMessage]:
-    groups = (_settings, _stray_files, _signatures, _lock_cache, _requests, _database, _channels, _queue)
+    groups = (_settings, _stray_files, _signatures, _isolation, _lock_cache, _requests, _database, _channels, _queue)
     return [message for group in groups for message in group()]
 
 
@@ -88,6 +89,15 @@ def _signatures() -> Iterator[CheckMessage]:
                         "Otherwise give the parameter a default, or bind it with functools.partial().",
                         id="maintenance.W012",
                     )
+
+
+def _isolation() -> Iterator[CheckMessage]:
+    for task in registry.tasks().values():
+        if host.isolates(task) and not host.settings_module():
+            hint = "Set DJANGO_SETTINGS_MODULE in place of settings.configure(), or remove isolate=True."
+            yield Error(f"{task.name} is isolated. {host.NO_SETTINGS}", hint=hint, id="maintenance.E020")
+        if found := getattr(task.body, "shell_warning", None):
+            yield Warning(f"{task.name}: {found[0]}", hint=found[1], id="maintenance.W020")
 
 
 def _lock_cache() -> Iterator[CheckMessage]:

@@ -4,12 +4,12 @@ import os
 import socket
 from contextvars import Context
 from dataclasses import replace
-from typing import NamedTuple
 
 from django.db import Error
 
 from maintenance import process, signals, text
 from maintenance.batch.loop import run_batch
+from maintenance.isolation import host, parent
 from maintenance.process import log
 from maintenance.rules import admission, waits
 from maintenance.rules.admission import Ask, Trigger, Wait
@@ -20,7 +20,7 @@ from maintenance.rules.settle import Outcome
 from maintenance.rules.state import RunOwner, State
 from maintenance.run.active import ActiveRun
 from maintenance.run.context import RunContext
-from maintenance.run.endings import Ending, RunFailed, reason_for, too_long
+from maintenance.run.endings import Attempt, Ending, RunFailed, reason_for, too_long
 from maintenance.run.function import run_function
 from maintenance.run.heartbeat import Heartbeat
 from maintenance.run.request import RunRequest
@@ -37,19 +37,27 @@ _SKIPPED = {Wait.DISABLED: Reason.DISABLED, Wait.PAUSED: Reason.PAUSED, Wait.RUN
 local_cooldowns: process.PerProcess[dict[str, float]] = process.PerProcess(dict)
 
 
-class Attempt(NamedTuple):
-    result: Result
-    state: State | None = None  # as last seen, if the database was asked
-
-
 def attempt(task: Task, request: RunRequest) -> Attempt:
-    """Run the task here if it may run. Raises only if the database is out of reach, or on an interrupt."""
+    """Run the task if it may run. Raises only if the database is out of reach, or on an interrupt."""
+    if not host.isolates(task):
+        return _attempt_here(task, request, Heartbeat)
+
+    def ended(done: Attempt) -> None:
+        if done.state and not task.lock:
+            local_cooldowns.get()[task.name] = done.state.cooldown_until
+
+    task = parent.as_child_sees(task)
+    refused = _refusal(task, request, reap(task, jobs.read(task.name)))
+    return refused or parent.attempt(task, request, _attempt_here, ended)
+
+
+def _attempt_here(task: Task, request: RunRequest, beating: type[Heartbeat]) -> Attempt:
     lock = (request.lock if task.lock else NoLock)(task.name, task.lease)
     if not lock.acquire():
         return Attempt(Result(Status.SKIPPED, Reason.LOCKED))
     try:
         # A new context has no language, time zone or other leftovers of a request or an earlier run.
-        return Context().run(_claim_and_run, task, request, lock)
+        return Context().run(_claim_and_run, task, request, lock, beating)
     finally:
         lock.release()
 
@@ -69,10 +77,15 @@ def with_local_cooldown(task: Task, state: State) -> State:
     return state if task.lock else replace(state, cooldown_until=local_cooldowns.get().get(task.name, 0.0))
 
 
-def _claim_and_run(task: Task, request: RunRequest, lock: NoLock) -> Attempt:
+def _refusal(task: Task, request: RunRequest, state: State) -> Attempt | None:
+    wait = admission.decide(task, state, request.ask, request.trigger).wait
+    return Attempt(Result(Status.SKIPPED, _SKIPPED.get(wait, Reason.NOT_DUE)), state) if wait else None
+
+
+def _claim_and_run(task: Task, request: RunRequest, lock: NoLock, beating: type[Heartbeat]) -> Attempt:
     state = reap(task, jobs.read(task.name))
-    if wait := admission.decide(task, state, request.ask, request.trigger).wait:
-        return Attempt(Result(Status.SKIPPED, _SKIPPED.get(wait, Reason.NOT_DUE)), state)
+    if refused := _refusal(task, request, state):
+        return refused
     if state.forced and not request.ask.forced:
         request = replace(request, trigger=Trigger.MANUAL, ask=Ask.FORCED)
     pausable = request.ask is not Ask.FORCED
@@ -80,7 +93,7 @@ def _claim_and_run(task: Task, request: RunRequest, lock: NoLock) -> Attempt:
     if claim is None:
         return Attempt(Result(Status.SKIPPED, Reason.LOCKED))
 
-    with Heartbeat(claim, lock, stops_on_pause=pausable) as heartbeat:
+    with beating(claim, lock, stops_on_pause=pausable) as heartbeat:
         run = ActiveRun(request, claim, heartbeat)
         ending = _perform(run)
         interrupt = ending.error if isinstance(ending.error, tuple(request.interrupts)) else None

@@ -2,17 +2,26 @@
 
 import re
 import shlex
-from typing import Unpack
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Unpack
 
+from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
-from django.core.management import call_command, get_commands
+from django.core.management import BaseCommand, ManagementUtility, call_command, get_commands
+from django.db import connections
 
+from maintenance.contrib import shell, subprocesses
 from maintenance.contrib.console import Console, capturing
 from maintenance.contrib.defaults import declare
+from maintenance.isolation import child, host
+from maintenance.isolation.tree import how_it_ended
 from maintenance.rules import values
 from maintenance.rules.options import TaskOptions
 from maintenance.run.context import RunContext
 from maintenance.run.endings import RunFailed
+
+_UNANSWERED = "{} asked {!r}, which nobody can answer. Pass its --no-input option."
 
 
 def run_command(command: str, *arguments: object, **options: Unpack[TaskOptions]) -> None:
@@ -26,21 +35,55 @@ def run_command(command: str, *arguments: object, **options: Unpack[TaskOptions]
     def body(run: RunContext) -> None:
         printed = Console()
         try:
-            with capturing(printed):
-                call_command(name, *words, stdout=printed, stderr=printed, no_color=True)
-        except SystemExit as stop:
-            if stop.code:
-                raise RunFailed(f"{name} exited with {stop.code}. {printed.last}".strip()) from None
-        except EOFError as error:
-            if not printed.was_read:
-                raise
-            message = f"{name} asked {printed.last!r}, which nobody can answer. Pass its --no-input option."
-            raise RunFailed(message) from error
+            # An atomic command has to use the connection that holds the transaction.
+            apart = child.is_this_process() and not run._active.task.atomic
+            code = (subprocesses.manage if apart else _call)([name, *words], printed)
         finally:
             run._active.printed = printed.text
+        if code and printed.last == "EOFError: EOF when reading a line":
+            asked = printed.text.rpartition("Traceback (most")[0].strip().rpartition("\n")[2]
+            raise RunFailed(_UNANSWERED.format(name, asked))
+        if code:
+            ending = how_it_ended(code) if apart else f"exited with {code}"
+            raise RunFailed(f"{name} {ending}. {printed.last}".strip())
 
     body.__doc__ = f"Runs `manage.py {shlex.join([name, *words])}`."
-    declare(body, f"command.{name}", options, every=86400)
+    vars(body)["shell_warning"] = shell.warning(command, arguments)
+    # A new process knows only the tasks that are declared while the apps load.
+    isolate = bool(host.settings_module()) and not options.get("atomic") and not apps.ready
+    declare(body, f"command.{name}", {"isolate": isolate, **options}, every=86400)
+
+
+def _call(words: list[str], printed: Console) -> Any:
+    """In this process. Returns the exit code."""
+    try:
+        with capturing(printed):
+            command = ManagementUtility().fetch_command(words[0])
+            if type(command).run_from_argv is BaseCommand.run_from_argv:
+                call_command(command, *words[1:], stdout=printed, stderr=printed, no_color=True)
+            else:  # it reads its own arguments, as django-click's and django-tenants' commands do
+                with _connections_kept_open():
+                    command.run_from_argv(["manage.py", *words])
+    except SystemExit as stop:
+        return stop.code
+    except EOFError as error:
+        if not printed.was_read:
+            raise
+        raise RunFailed(_UNANSWERED.format(words[0], printed.last)) from error
+    return 0
+
+
+@contextmanager
+def _connections_kept_open() -> Iterator[None]:
+    """run_from_argv() ends by closing them, which would break a test's transaction, or an atomic run's."""
+    held = [vars(each) for each in connections.all(initialized_only=True) if each.in_atomic_block]
+    for each in held:
+        each["close"] = lambda: None
+    try:
+        yield
+    finally:
+        for each in held:
+            each.pop("close", None)
 
 
 def _words(command: object, arguments: tuple[object, ...]) -> list[str]:
@@ -54,7 +97,7 @@ def _words(command: object, arguments: tuple[object, ...]) -> list[str]:
             raise ValueError("leave out everything up to and including manage.py.")
         raise ValueError(f"there is no such command. {values.suggest(name, get_commands())}")
     # A line pasted from a crontab would otherwise hand these to the command as arguments.
-    if found := re.search(r"[<>|&;$`]", re.sub(r"'[^']*'|\"[^\"]*\"", "", command)):
+    if found := re.search(r"[<>|&;$`]", re.sub(r"'[^']*'|\"[^\"]*\"", "", shell.without_comment(command))):
         raise ValueError(
             f"there is no shell to read {found[0]!r}. Remove it, or quote it if the command should get it."
         )

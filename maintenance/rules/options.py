@@ -47,6 +47,7 @@ class TaskOptions(TypedDict, total=False):
     cron: Annotated[str | time | None, optional(expression)]
     timezone: Annotated[str | tzinfo | None, optional(calendar.zone)]
     heavy: Annotated[bool | str, values.flag]
+    isolate: Annotated[bool | str, values.flag]
     cluster: Annotated[str | None, optional(values.word)]
     when: Annotated[Callable[..., object] | None, optional(_predicate)]
     budget: Annotated[Duration, values.positive_seconds]
@@ -86,6 +87,7 @@ class Task:
     cron: str | None = None
     timezone: str = "UTC"
     heavy: bool = False
+    isolate: bool = False
     cluster: str = ""
     when: Callable[..., object] | None = None
     budget: float = 2.0

@@ -65,7 +65,7 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
         new.last_success = owner.started
         if outcome.served:
             new.watermark = owner.opened
-    if owner.trigger == "request" and not task.is_batch and result.status is not Status.IDLE:
+    if owner.trigger == "request" and not (task.is_batch or task.isolate) and result.status is not Status.IDLE:
         new.overruns = state.overruns + 1 if outcome.duration > task.budget else 0
     # A hung item does not hold up the rest, unless run after run hangs with nothing done.
     goes_on = task.is_batch and outcome.hung and (new.failures_in_a_row == 1 or result.processed > 0)

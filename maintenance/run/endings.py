@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from maintenance.rules.options import Task
 from maintenance.rules.progress import Progress
-from maintenance.rules.result import Reason, RetryLater, StopBatch
+from maintenance.rules.result import Reason, Result, RetryLater, StopBatch
+from maintenance.rules.state import State
 from maintenance.store.claim import LockLost
 
 
@@ -17,6 +18,11 @@ class Ending(NamedTuple):
     served: bool = False  # the work that was asked for is done: the slot, the nudges, the interval
     progress: Progress | None = None  # set when a pass closes
     error_rate: float | None = None  # of the whole function run or pass, once that is finished
+
+
+class Attempt(NamedTuple):
+    result: Result
+    state: State | None = None  # as last seen, if the database was asked
 
 
 class RunStopped(BaseException):

@@ -1,0 +1,41 @@
+"""A management command in a process of its own, as cron would start it."""
+
+import codecs
+import os
+import selectors
+import subprocess
+from typing import IO
+
+from maintenance.contrib.console import Console
+from maintenance.isolation import child, host
+
+
+def manage(words: list[str], printed: Console) -> int:
+    """Run `manage.py <words>` with nothing to read and one pipe for its output. Returns its exit code."""
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    process = subprocess.Popen(host.command_line(*words), **streams)  # type: ignore[call-overload]
+    with process.stdout as output:
+        try:
+            _copy(process, output, printed)
+        except KeyboardInterrupt:
+            process.terminate()  # if it takes too long over that, the supervisor kills it
+            _copy(process, output, printed)
+            raise
+    return int(process.wait())
+
+
+def _copy(process: "subprocess.Popen[bytes]", output: IO[bytes], printed: Console) -> None:
+    """Until the command ends. The pipe stays open beyond that if it has left a daemon behind."""
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    with selectors.DefaultSelector() as selector:
+        selector.register(output, selectors.EVENT_READ)
+        ended = False
+        while not ended:
+            ended = process.poll() is not None
+            if selector.select(0 if ended else 0.2):
+                # One read empties the pipe.
+                if not (chunk := os.read(output.fileno(), 1 << 20)):
+                    break
+                printed.write(decoder.decode(chunk))
+                child.keep_output(printed.text)
+    process.wait()

@@ -1,0 +1,106 @@
+"""The process that does the run, and what it tells its supervisor."""
+
+import faulthandler
+import mmap
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import IO, Any, NamedTuple
+
+from maintenance import process, text
+from maintenance.rules.options import Task
+from maintenance.rules.result import Reason
+from maintenance.run.endings import Attempt
+from maintenance.run.heartbeat import Heartbeat
+from maintenance.run.request import RunRequest
+from maintenance.store.claim import Claim
+from maintenance.store.redis_lock import NoLock
+
+RunHere = Callable[[Task, RunRequest, type[Heartbeat]], Attempt]
+
+
+class Order(NamedTuple):
+    """What the parent asks for."""
+
+    name: str
+    request: RunRequest
+    callbacks: list[str]  # the request's fields that had one
+    run_here: RunHere
+    site_key: str
+
+
+class Pulse:
+    """Memory that the child writes and the supervisor reads, so that a check-in costs no system call."""
+
+    def __init__(self) -> None:
+        self._shared = memoryview(mmap.mmap(-1, 16)).cast("d")
+        self.beat(in_body=False)
+
+    def beat(self, *, in_body: bool) -> None:
+        self._shared[0], self._shared[1] = time.monotonic(), float(in_body)
+
+    @property
+    def silent_for(self) -> float:
+        return time.monotonic() - self._shared[0]
+
+    @property
+    def in_body(self) -> bool:
+        return bool(self._shared[1])
+
+
+_supervisor: process.PerProcess[list[Connection]] = process.PerProcess(list)
+_sending = threading.Lock()
+
+
+def is_this_process() -> bool:
+    return bool(_supervisor.peek())
+
+
+def keep_output(printed: str) -> None:
+    """Leave what a command has printed with the supervisor, in case this process is killed."""
+    _send("printed", printed)
+
+
+def _send(*message: object) -> None:
+    for pipe in _supervisor.get():  # none in a process that the task has forked
+        with _sending:
+            pipe.send(message)
+
+
+def run(task: Task, order: Order, supervisor: Connection, pulse: Pulse, stacks: IO[bytes]) -> None:
+    _supervisor.get().append(supervisor)
+    # These write from C, so they work in a crash and while the GIL is held.
+    faulthandler.enable(stacks)
+    faulthandler.register(signal.SIGUSR2, stacks)
+
+    class Supervised(Heartbeat):
+        def __init__(self, claim: Claim, *args: Any, **kwargs: Any) -> None:
+            super().__init__(claim, *args, **kwargs)
+            pulse.beat(in_body=True)
+            _send("claimed", claim.state, claim.owner)
+
+        def check_in(self, *, finishing: bool = False) -> None:
+            super().check_in(finishing=finishing)
+            pulse.beat(in_body=True)
+
+        def disarm(self) -> bool:
+            pulse.beat(in_body=False)
+            return super().disarm()
+
+    callbacks: dict[str, Any] = {name: partial(_call_back, name) for name in order.callbacks}
+    # The Redis lock and the timeout are left to the supervisor, which no call of the task's can hold up.
+    request = replace(order.request, lock=NoLock, interrupts={KeyboardInterrupt: Reason.SHUTDOWN}, **callbacks)
+    with suppress(KeyboardInterrupt):  # the supervisor asked for it, with SIGINT
+        try:
+            _send("done", order.run_here(replace(task, timeout=None), request, Supervised))
+        except Exception as error:
+            _send("error", text.describe(error))
+
+
+def _call_back(name: str, *arguments: object) -> None:
+    _send("call", name, arguments)

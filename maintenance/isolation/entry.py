@@ -1,0 +1,85 @@
+"""The script that a new process starts with. It enters Django through the site's manage.py, if there is one.
+
+It imports nothing early, since manage.py may have to prepare the way, as for dotenv or a database driver.
+"""
+
+import json
+import os
+import runpy
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+_NICE = 10  # not the lowest: on a busy host, a run that holds row locks must still get to its commit
+_LONGEST_START = 300
+
+
+def main() -> None:
+    site = json.loads(sys.argv[1])
+    sys.path[:], sys.argv[:] = site["path"], [site["script"] or "manage.py", *sys.argv[2:]]
+    os.environ["DJANGO_SETTINGS_MODULE"] = site["settings"]
+    if site["pipe"] is None:
+        _enter(site)
+        return
+    _prepare_supervisor()
+    if site["quietly"]:
+        lower_priority()
+    try:
+        _enter(site)
+    except Exception as error:
+        from multiprocessing.connection import Connection
+
+        with suppress(OSError):
+            Connection(site["pipe"]).send(("error", f"{type(error).__name__}: {error}"))
+        raise
+
+
+def _enter(site: dict[str, Any]) -> None:
+    from django.core import management
+
+    execute = management.ManagementUtility.execute
+    entered = False
+
+    def execute_once(utility: management.ManagementUtility) -> None:
+        nonlocal entered
+        entered = True
+        management.ManagementUtility.execute = execute  # type: ignore[method-assign]
+        os.environ["DJANGO_SETTINGS_MODULE"] = site["settings"]  # manage.py may name those of development
+        if site["pipe"] is None:
+            execute(utility)
+        else:
+            import django
+
+            django.setup()
+            signal.alarm(0)
+            resolve_name("maintenance.isolation.supervisor:main")(site["pipe"], site["slot"])
+
+    management.ManagementUtility.execute = execute_once  # type: ignore[method-assign, assignment]
+    if site["script"]:
+        runpy.run_path(site["script"], run_name="__main__")
+    if not entered:
+        management.execute_from_command_line()
+
+
+def _prepare_supervisor() -> None:
+    # Servers and workers block or ignore signals, and a new process inherits that.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in (signal.SIGTERM, signal.SIGALRM, signal.SIGCHLD, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.alarm(_LONGEST_START)
+
+
+def lower_priority() -> None:
+    """Of a process that leads a session of its own."""
+    with suppress(OSError):
+        os.nice(max(0, _NICE - os.nice(0)))
+    with suppress(OSError):  # Linux may share the CPU among sessions first
+        Path("/proc/self/autogroup").write_text(str(_NICE))
+
+
+if __name__ == "__main__":
+    main()

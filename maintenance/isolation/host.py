@@ -1,0 +1,98 @@
+"""What it takes to start a process of this site on this host: its Python, its manage.py and a free slot."""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO
+
+from django.conf import settings
+
+from maintenance import compat, text
+from maintenance.rules.options import Task
+from maintenance.store import database
+
+SLOTS = 4
+INSIDE = "MAINTENANCE_ISOLATED"  # in the environment of an isolated run and of all that it starts
+NO_SETTINGS = "A new process cannot load this site, which has no settings module."
+
+
+def isolates(task: Task) -> bool:
+    """Never under a test runner, where a new process would reach the real database."""
+    return task.isolate and hasattr(os, "fork") and not compat.under_test()
+
+
+def settings_module() -> str | None:
+    return getattr(settings, "SETTINGS_MODULE", None)
+
+
+def command_line(*words: str, pipe: int | None = None, slot: int | None = None, quietly: bool = False) -> list[str]:
+    """Like `python manage.py <words>`. With a pipe to report on, it starts a supervisor instead.
+
+    With `quietly`, even loading the site is done at low priority, which on a busy host takes much longer.
+    """
+    site = {"path": list(map(str, sys.path)), "settings": settings_module(), "script": _manage_py()}
+    entry = str(Path(__file__).with_name("entry.py"))
+    return [_python(), "-P", "-u", entry, json.dumps({**site, "pipe": pipe, "slot": slot, "quietly": quietly}), *words]
+
+
+def _python() -> str:
+    """Under uWSGI and mod_wsgi, sys.executable is the server, or a Python that lacks the site's packages."""
+    embedded = "uwsgi" in sys.modules or "mod_wsgi" in sys.modules
+    if not embedded and Path(sys.executable or "").name.lower().startswith(("python", "pypy")):
+        return sys.executable
+    name = f"python{sys.version_info.major}.{sys.version_info.minor}"
+    for each in (f"{sys.prefix}/bin/{name}", f"{sys.prefix}/bin/python", f"{sys.base_prefix}/bin/{name}", name):
+        if found := shutil.which(each):
+            return found
+    raise FileNotFoundError(f"There is no {name} in {sys.prefix}/bin or on PATH.")
+
+
+def _manage_py() -> str | None:
+    """The nearest one above the settings file, as far as one folder beyond the import path (for a `src` layout)."""
+    name = settings_module() or ""
+    if not (file := getattr(sys.modules.get(name), "__file__", None)):
+        return None
+    depth = name.count(".") + (Path(file).stem == "__init__") + 1
+    folders = Path(file).absolute().parents[: depth + 1]
+    # Only one of the same owner, since that folder may be /tmp, where anyone can write.
+    scripts = (folder / "manage.py" for folder in folders if (folder / "manage.py").is_file())
+    return next((str(script) for script in scripts if script.stat().st_uid == os.stat(file).st_uid), None)
+
+
+def site_key() -> str:
+    """Tells the sites of one host apart, by the database that holds their state."""
+    given = database.connection().settings_dict
+    return text.digest(" ".join(str(given[key]) for key in ("HOST", "PORT", "NAME")))[:16]
+
+
+def take_slot(name: str, *, alone: bool) -> IO[bytes] | None:
+    """A locked file, which the system unlocks when the last process that has it open ends, however it ends.
+
+    With `alone`, there is none for a task that has one already: its process may be yet to claim it.
+    """
+    import fcntl
+
+    folder = Path(tempfile.gettempdir(), f"maintenance-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if folder.lstat().st_uid != os.getuid():
+        raise PermissionError(f"{folder} belongs to another user. Remove it, or set TMPDIR.")
+    paths = [folder / f"{site_key()}-{number}" for number in range(SLOTS)]
+    with (folder / site_key()).open("ab") as turn, ExitStack() as opened:
+        fcntl.flock(turn, fcntl.LOCK_EX)  # one looks at a time, or two could each see the other's test as a run
+        free = []
+        for path in paths:
+            file = opened.enter_context(path.open("ab"))
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                free.append(file)
+            except BlockingIOError:
+                if alone and path.read_bytes() == name.encode():
+                    return None
+        if not free:
+            return None
+        Path(free[0].name).write_bytes(name.encode())
+        return open(os.dup(free[0].fileno()), "ab")

@@ -1,0 +1,190 @@
+"""The side of the process that wants the run: a web worker, a queue's worker or a command."""
+
+import math
+import os
+import pickle
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from multiprocessing import Pipe
+from typing import IO, Any, NoReturn
+
+from django.db import connections
+
+from maintenance import process, text
+from maintenance.isolation import host
+from maintenance.isolation.child import Order, RunHere
+from maintenance.isolation.tree import how_it_ended
+from maintenance.process import log
+from maintenance.rules.admission import Trigger
+from maintenance.rules.options import Task
+from maintenance.rules.result import Reason, Result, Status
+from maintenance.run.endings import Attempt, RunFailed, reason_for
+from maintenance.run.heartbeat import Heartbeat
+from maintenance.run.pace import SharedPace
+from maintenance.run.request import RunRequest
+
+_ELSEWHERE = Attempt(Result(Status.SKIPPED, Reason.LOCKED))
+_POLL = 0.2
+
+# By file, the code and release that the last child had. After a deploy they are newer than this process's.
+_versions: process.PerProcess[dict[str, dict[str, Any]]] = process.PerProcess(dict)
+
+
+def as_child_sees(task: Task) -> Task:
+    """A back-off binds one version of the code. Judged by another, children would start only to be refused."""
+    return replace(task, **_versions.get().get(task.file, {}))
+
+
+def attempt(task: Task, request: RunRequest, run_here: RunHere, ended: Callable[[Attempt], None]) -> Attempt:
+    """Have a child call `run_here`. A web request does not wait: to it, the task is now running elsewhere."""
+    try:
+        with ExitStack() as stack:
+            slot = None
+            if host.INSIDE not in os.environ:  # a run that starts another would wait for its own slot
+                if not (slot := _wait_for_slot(task, request)):
+                    return _ELSEWHERE
+                stack.enter_context(slot)
+            launch = _Launch(task, request, run_here, slot)
+    except (OSError, RunFailed) as error:
+        return _record_no_start(task, request, run_here, str(error))
+    if request.trigger is Trigger.REQUEST:
+        launch.finish_in_background(ended)
+        return _ELSEWHERE
+    ended(done := launch.wait())
+    return done
+
+
+def _wait_for_slot(task: Task, request: RunRequest) -> IO[bytes] | None:
+    """A person waits their turn. A request or a worker leaves the task due, for a later trigger."""
+    patience = {Trigger.REQUEST: 0.0, Trigger.SCHEDULE: (request.budget or 0.0) / 4}.get(request.trigger, math.inf)
+    give_up_at = time.monotonic() + patience
+    while not (slot := host.take_slot(task.name, alone=not patience)) and time.monotonic() < give_up_at:
+        time.sleep(_POLL)
+    return slot
+
+
+class _Launch:
+    def __init__(self, task: Task, request: RunRequest, run_here: RunHere, slot: IO[bytes] | None) -> None:
+        if not host.settings_module():
+            raise RunFailed(host.NO_SETTINGS)
+        self._task, self._request, self._run_here = task, request, run_here
+        self._done: Attempt | None = None
+        self._error = ""
+        order = pickle.dumps(_order(task, request, run_here))
+        self._reports, theirs = Pipe(duplex=False)
+        with theirs:
+            pipe, held = theirs.fileno(), slot.fileno() if slot else None
+            self._process = subprocess.Popen(
+                host.command_line(
+                    "maintenance", "run", task.name, pipe=pipe, slot=held, quietly=request.trigger is Trigger.REQUEST
+                ),
+                stdin=subprocess.PIPE,
+                pass_fds=[each for each in (pipe, held) if each is not None],
+                env={**os.environ, host.INSIDE: "1"},
+                start_new_session=True,  # out of reach of the signals that a server sends to its workers
+            )
+        assert self._process.stdin
+        with suppress(BrokenPipeError), self._process.stdin as stdin:
+            stdin.write(order)
+
+    def wait(self) -> Attempt:
+        interrupts: tuple[type[BaseException], ...] = (_Terminated, *self._request.interrupts)
+        try:
+            with _terminate_later():
+                try:
+                    self._listen()
+                except interrupts as interrupt:
+                    timed_out = reason_for(interrupt, self._request.interrupts) is Reason.TIMEOUT
+                    self._process.send_signal(signal.SIGALRM if timed_out else signal.SIGTERM)
+                    self._listen()
+                    raise
+        except BaseException:
+            if self._process.poll() is None:
+                self.finish_in_background(lambda done: None)
+            raise
+        return self._outcome()
+
+    def finish_in_background(self, ended: Callable[[Attempt], None]) -> None:
+        def finish() -> None:
+            try:
+                self._listen()
+                ended(self._outcome())
+            except Exception as error:
+                log.warning("%s: the end of its process was not recorded: %s", self._task.name, text.describe(error))
+            finally:
+                connections.close_all()
+
+        threading.Thread(target=finish, name="maintenance-isolated", daemon=True).start()
+
+    def _listen(self) -> None:
+        with suppress(EOFError):
+            while not self._reports.closed and self._reports.poll(None):  # under gevent, only poll() gives way
+                match self._reports.recv():
+                    case "call", name, arguments:
+                        getattr(self._request, name)(*arguments)
+                    case "version", version:
+                        _versions.get()[self._task.file] = version
+                    case "error", message:
+                        self._error = message
+                    case "done", done:
+                        self._done = done
+        self._reports.close()
+        self._process.wait()
+
+    def _outcome(self) -> Attempt:
+        cause = self._error or f"It {how_it_ended(self._process.returncode)}."
+        return self._done or _record_no_start(self._task, self._request, self._run_here, cause)
+
+
+def _order(task: Task, request: RunRequest, run_here: RunHere) -> Order:
+    """The request's plain fields travel as they are. Its callbacks stay here, and are called from there."""
+    callbacks = [name for name, value in vars(request).items() if name.startswith("on_") and value]
+    pace = request.pace
+    if isinstance(pace, SharedPace) and pace.page_seconds:
+        pace = SharedPace(pace.page_seconds)  # it shares the database with visitors, but not the GIL
+    local: dict[str, Any] = dict.fromkeys(callbacks)
+    return Order(task.name, replace(request, pace=pace, interrupts={}, **local), callbacks, run_here, host.site_key())
+
+
+def _record_no_start(task: Task, request: RunRequest, run_here: RunHere, cause: str) -> Attempt:
+    """As a failed run, so that it backs off and is alerted like any other."""
+    message = f"Its process failed. {cause}"
+
+    class Failing(Heartbeat):
+        def check_in(self, *, finishing: bool = False) -> None:
+            raise RunFailed(message)
+
+    done = run_here(task, request, Failing)
+    # A supervisor that was killed in mid-run has left its lock to lapse.
+    held = done.result.status is Status.SKIPPED
+    return Attempt(Result(Status.FAILED, Reason.ABANDONED, error=text.line(message))) if held else done
+
+
+class _Terminated(BaseException):
+    """SIGTERM, in a process that has no handler for it."""
+
+
+@contextmanager
+def _terminate_later() -> Iterator[None]:
+    """Where SIGTERM would end this process on the spot, let it stop the child first."""
+
+    def interrupt(*_: object) -> NoReturn:
+        raise _Terminated
+
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    except _Terminated:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+        raise SystemExit(128 + signal.SIGTERM) from None  # the first process of a container ignores the signal
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -1,0 +1,188 @@
+"""The process between the parent and the child. It outlives the one and has the last word on the other."""
+
+import math
+import os
+import pickle
+import signal
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import IO
+
+from django.db import connections
+
+from maintenance import text
+from maintenance.declare import registry
+from maintenance.isolation import child, host, tree
+from maintenance.isolation.lease import Lease
+from maintenance.rules.options import Task
+from maintenance.rules.result import Reason, Result, Status, status_of
+from maintenance.rules.settle import Outcome
+from maintenance.run.endings import Attempt, too_long
+from maintenance.store.claim import Claim
+from maintenance.store.redis_lock import NoLock
+
+_POLL = 0.1
+_GRACE = 5.0  # for a child to stop when it is asked to, or to exit once its run has ended
+_LOST = "It was killed, since another run took the lock over or it was unlocked."
+_CUT_OFF = "It was killed, since the database was out of reach for longer than the lease."
+
+
+def main(pipe: int, slot: int | None) -> None:
+    """Returns in both processes, so that each exits as Python normally does."""
+    order: child.Order = pickle.loads(sys.stdin.buffer.read())
+    if order.site_key != host.site_key():
+        raise LookupError(f"{host.settings_module()} names another database than the one that its parent uses.")
+    task = registry.get(order.name)
+    parent = Connection(os.dup(pipe))
+    _tell(parent, "version", {"code": task.code, "release": task.release})
+    lock = (order.request.lock if task.lock else NoLock)(task.name, task.lease)
+    if not lock.acquire():
+        _tell(parent, "done", Attempt(Result(Status.SKIPPED, Reason.LOCKED)))
+        return
+    _close_connections()
+    tree.adopt_orphans()
+    (from_child, to_supervisor), (lifeline, our_end), pulse = Pipe(duplex=False), os.pipe(), child.Pulse()
+    with tempfile.TemporaryFile() as stacks:
+        try:
+            pid = os.fork()
+        except OSError:
+            lock.release()
+            raise
+        if not pid:
+            tree.lead_group(lifeline)
+            for ours in (parent, from_child):
+                ours.close()
+            for descriptor in filter(None, (pipe, slot, our_end)):
+                os.close(descriptor)
+            child.run(task, order, to_supervisor, pulse, stacks)
+            return
+        to_supervisor.close()
+        os.close(lifeline)
+        try:
+            _Supervisor(task, pid, lock, parent, from_child, pulse, stacks).see_through()
+        finally:
+            lock.release()
+
+
+def _close_connections() -> None:
+    """Any that the site opened while it loaded: two processes cannot share one."""
+    for each in connections.all(initialized_only=True):
+        each.close()
+        if each.settings_dict["OPTIONS"].get("pool"):
+            each.close_pool()  # type: ignore[attr-defined]
+
+
+def _tell(parent: Connection, *message: object) -> None:
+    with suppress(OSError):  # the run does not depend on its parent
+        parent.send(message)
+
+
+class _Supervisor:
+    def __init__(
+        self,
+        task: Task,
+        pid: int,
+        lock: NoLock,
+        parent: Connection,
+        reports: Connection,
+        pulse: child.Pulse,
+        stacks: IO[bytes],
+    ) -> None:
+        self._task, self._pid, self._lock, self._parent = task, pid, lock, parent
+        self._reports, self._pulse, self._stacks = reports, pulse, stacks
+        self._lease: Lease | None = None
+        self._done = False
+        self._printed = self._error = ""
+        self._asked: Reason | None = None  # why the run was told to stop
+        self._kill_at = math.inf
+        signal.signal(signal.SIGTERM, lambda *_: self._ask(Reason.SHUTDOWN, _GRACE))
+        signal.signal(signal.SIGINT, lambda *_: self._ask(Reason.SHUTDOWN, _GRACE))
+        signal.signal(signal.SIGALRM, lambda *_: self._ask(Reason.TIMEOUT, 0.0))
+
+    def see_through(self) -> None:
+        reason, message = self._wait()
+        if not self._done or reason is not Reason.ABANDONED:
+            tree.kill(self._pid)
+        while self._read(0):
+            pass
+        if self._lease:
+            self._lease.stop()
+        if self._done:
+            return
+        if not self._lease:
+            _tell(self._parent, "error", message)
+            return
+        self._stacks.seek(0)
+        stacks = text.block(self._stacks.read().decode(errors="replace"))
+        result = Result(status_of(reason), reason, error=text.line(message))
+        outcome = Outcome(result=result, duration=0.0, traceback=stacks, output=text.block(self._printed))
+        _tell(self._parent, "done", self._lease.record(outcome))
+
+    def _wait(self) -> tuple[Reason, str]:
+        """Until the child is dead or must be killed. Says what to record, if it has recorded nothing."""
+        while (code := tree.reap().get(self._pid)) is None:
+            self._read(_POLL)
+            if time.monotonic() >= self._kill_at:
+                break
+            if self._done:
+                continue
+            if self._pulse.silent_for > max(self._task.timeout or math.inf, 0 if self._pulse.in_body else _GRACE):
+                self._dump_stacks()
+                return Reason.TIMEOUT, too_long(self._task)
+            # In this order: a child that ends its run leaves the body first, and then moves the fence.
+            if self._lease and self._lease.taken_over and self._pulse.in_body:
+                return Reason.LOCK_LOST, _LOST
+            if self._lease and self._lease.in_doubt and self._pulse.in_body:
+                return Reason.RETRY_LATER, _CUT_OFF
+        while self._read(0):
+            pass
+        if self._asked is Reason.TIMEOUT:
+            return Reason.TIMEOUT, "It was killed at the timeout of the worker that started it."
+        if self._asked or code is None:
+            return Reason.SHUTDOWN, ""
+        return Reason.ABANDONED, self._error or f"Its process {tree.how_it_ended(code)}."
+
+    def _read(self, timeout: float) -> bool:
+        """Act on one report of the child's, if there is one."""
+        try:
+            if not self._reports.poll(timeout):
+                return False
+            report = self._reports.recv()
+        except (EOFError, OSError):  # it is on its way out
+            time.sleep(min(timeout, 0.01))
+            return False
+        match report:
+            case "claimed", state, owner:
+                self._lease = Lease(Claim(self._task, state, owner), self._lock)
+            case "printed", printed:
+                self._printed = printed
+            case "error", message:
+                self._error = message
+            case "done", _:
+                self._done, self._kill_at = True, time.monotonic() + _GRACE
+                self._lock.release()
+                _tell(self._parent, *report)
+            case _:
+                _tell(self._parent, *report)
+        return True
+
+    def _ask(self, reason: Reason, grace: float) -> None:
+        if not self._asked and grace:
+            self._signal(signal.SIGINT)
+        self._asked, self._kill_at = reason, min(self._kill_at, time.monotonic() + grace)
+
+    def _dump_stacks(self) -> None:
+        self._signal(signal.SIGUSR2)
+        for _ in range(10):
+            written = os.fstat(self._stacks.fileno()).st_size
+            time.sleep(0.05)
+            if written:
+                return
+
+    def _signal(self, number: int) -> None:
+        with suppress(OSError):
+            os.kill(self._pid, number)

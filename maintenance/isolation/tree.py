@@ -1,0 +1,70 @@
+"""A child process and everything that it starts. What only Linux offers is left out elsewhere."""
+
+import ctypes
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from maintenance.isolation import entry
+
+_PR_SET_CHILD_SUBREAPER = 36
+_LONGEST_KILL = 10.0
+
+
+def adopt_orphans() -> None:
+    """A descendant that loses its parent becomes our child, so that it can be found, killed and reaped."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+def lead_group(lifeline: int) -> None:
+    """Start a process group at low priority, which is killed when the other end of the pipe `lifeline` closes."""
+    os.setsid()
+    entry.lower_priority()
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        with suppress(OSError):  # when memory runs out, this goes before a web worker or the database
+            Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def reap() -> dict[int, int]:
+    """The exit code of each child that has ended, by its id."""
+    ended = {}
+    with suppress(ChildProcessError):
+        while (found := os.waitpid(-1, os.WNOHANG))[0]:
+            ended[found[0]] = os.waitstatus_to_exitcode(found[1])
+    return ended
+
+
+def kill(leader: int) -> None:
+    """Kill the group, then those that left it, which become our children a generation at a time."""
+    with suppress(OSError):
+        os.killpg(leader, signal.SIGKILL)
+    give_up_at = time.monotonic() + _LONGEST_KILL  # one that waits for a dead disk cannot be killed
+    with suppress(ChildProcessError):
+        while time.monotonic() < give_up_at:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                _kill_children()
+                time.sleep(0.01)
+
+
+def _kill_children() -> None:
+    for stat in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, IndexError):
+            if int((stat / "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                os.kill(int(stat.name), signal.SIGKILL)
+
+
+def how_it_ended(code: int) -> str:
+    if code >= 0:
+        return f"exited with {code}"
+    name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
+    return f"was killed by {name}" + (", as happens when memory runs out" if name == "SIGKILL" else "")

@@ -1,0 +1,240 @@
+"""What works after `manage.py` works in run_command()."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from django.core.checks import run_checks
+
+from maintenance.contrib import run_command
+from maintenance.models import Run
+from maintenance.testing import run_task
+from tests.adoption.manual import FreshSite
+from tests.site.shop.models import Item
+from tests.support import tables
+from tests.support.isolated import declare, exists, run
+from tests.support.marks import on_postgresql
+from tests.support.servers import wait_for
+from tests.support.shortcuts import endings
+
+slow = pytest.mark.slow
+
+CLICK = """
+    import djclick as click
+
+    @click.command()
+    @click.option("--times", type=int)
+    @click.argument("word")
+    def command(times, word):
+        click.echo(word * times)
+"""
+POOL = """
+    import concurrent.futures, multiprocessing
+    for method in ("fork", "spawn"):
+        with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
+            print(*pool.map(abs, [-1, -2]))
+"""
+
+
+def add_command(site, settings, monkeypatch, source):
+    """The command `mine`, from a module's source or the body of its handle()."""
+    source, app = textwrap.dedent(source), f"app_{abs(hash(site.folder))}"
+    if "djclick" not in source:
+        head = "from django.core.management import *\nclass Command(BaseCommand):\n  def handle(self, **options):\n"
+        source = "import os, signal, subprocess, sys, time\n" + head + textwrap.indent(source, "    ")
+    (folder := site.folder / app / "management/commands").mkdir(parents=True)
+    (site.folder / app / "__init__.py").touch()
+    (folder / "mine.py").write_text(source)
+    monkeypatch.syspath_prepend(site.folder)
+    settings.INSTALLED_APPS = [*settings.INSTALLED_APPS, app]
+
+
+@pytest.fixture
+def mine(site, settings, monkeypatch):
+    return lambda source: add_command(site, settings, monkeypatch, source)
+
+
+@pytest.mark.parametrize(
+    ("source", "arguments", "output", "error"),
+    [
+        (CLICK, "--times 2 ab", "abab\n", ""),
+        pytest.param(POOL, "", "1 2\n1 2\n", "", marks=slow),
+        (
+            """
+            import atexit
+            atexit.register(print, "at exit")
+            print(sys.argv[1:], repr(sys.stdin.read()))
+            subprocess.run(["echo", "é"], stdout=sys.stdout, stderr=sys.stderr, check=True)
+            signal.signal(signal.SIGALRM, lambda *_: sys.exit(3))
+            signal.raise_signal(signal.SIGALRM)
+            """,
+            "-v 2",
+            "['mine', '-v', '2'] ''\né\nat exit\n",
+            "mine exited with 3. at exit",
+        ),
+        pytest.param("os._exit(0)", "", "", "", marks=slow),
+        pytest.param("os.kill(os.getpid(), 15)", "", "", "mine was killed by SIGTERM.", marks=slow),
+        pytest.param(
+            "raise CommandError('no', returncode=4)",
+            "",
+            "CommandError: no\n",
+            "mine exited with 4. CommandError: no",
+            marks=slow,
+        ),
+    ],
+    ids=["click", "pool", "streams and signals", "_exit", "killed", "CommandError"],
+)
+def test_a_command_runs_as_under_cron(site, mine, source, arguments, output, error):
+    mine(source)
+    site.settings["SILENCED_SYSTEM_CHECKS"] = [each.id for each in run_checks()] + ["maintenance.W005"]
+    declare(site, f"run_command('mine {arguments}')")
+    result = run(site, "command.mine")
+    assert (result["status"], result["error"]) == ("failed" if error else "succeeded", error)
+    assert Run.objects.get().output == output
+
+
+@slow
+def test_a_prompt_fails_with_advice(site):
+    declare(site, "run_command('flush')")
+    assert "Type 'yes' to continue" in (error := run(site, "command.flush")["error"]) and "--no-input" in error
+
+
+@slow
+def test_a_command_that_is_killed_at_its_timeout_keeps_its_output(site, mine):
+    mine("print('pid', os.getpid())\ntime.sleep(100)")
+    declare(site, "run_command('mine', timeout=8)")
+    assert run(site, "command.mine")["reason"] == "timeout"
+    assert not exists(int(Run.objects.get().output.split()[-1]))
+
+
+@slow
+def test_a_heavy_command_may_use_a_process_pool_on_a_cluster(site, mine):
+    mine(POOL)
+    declare(site, "run_command('mine', heavy=True)")
+    tables.stamp_cluster("test")
+    site.start("django", "qcluster")
+    site.manage("maintenance", "run", "command.mine", "--queue")
+    assert wait_for(lambda: endings("command.mine"), 90) == ["succeeded/finished"]
+    assert Run.objects.get(task="command.mine").output.endswith("1 2\n1 2\n")
+
+
+def test_in_a_test_a_click_command_runs_in_the_process(mine):
+    mine(CLICK)
+    run_command("mine --times 2 ab")
+    assert (run_task("command.mine").status, Run.objects.get().output) == ("succeeded", "abab\n")
+
+
+def test_an_atomic_command_stays_in_the_process_and_rolls_back(site, mine):
+    mine("""
+        from tests.site.shop.models import Item
+        Item.objects.create()
+        sys.exit(os.environ.get("MAINTENANCE_ISOLATED", 2))
+    """)
+    declare(site, "run_command('mine', atomic=True)")
+    assert (run(site, "command.mine")["error"], Item.objects.count()) == ("mine exited with 2.", 0)
+
+
+@slow
+def test_with_no_settings_module_a_command_stays_in_the_process(site):
+    declare(site, "run_command('chatter'); task(name='job', isolate=True)(began)")
+    script = """
+import os, django, maintenance
+from django.conf import settings
+from django.core.checks import run_checks
+from tests.site import settings as given
+del os.environ["DJANGO_SETTINGS_MODULE"]
+settings.configure(**{key: value for key, value in vars(given).items() if key.isupper()})
+django.setup()
+print([each.msg.split()[0] for each in run_checks() if each.id == "maintenance.E020"])
+print(maintenance.run_now("command.chatter").status, maintenance.run_now("job").error)
+"""
+    said = subprocess.run([sys.executable, "-c", script], env=site.environment(), capture_output=True, text=True)
+    assert "['job']" in said.stdout and "succeeded Its process failed" in said.stdout, said.stderr
+    assert "no settings module" in said.stdout
+
+
+@slow
+@on_postgresql
+def test_a_tenants_command_runs_through_the_sites_own_manage_py(databases, database, tmp_path):
+    site = FreshSite(tmp_path / "site")
+    config = {
+        **databases.servers["postgresql"].create_database("tenants"),
+        "ENGINE": "django_tenants.postgresql_backend",
+    }
+    site.add(
+        "settings.py",
+        f"""
+        import os
+        os.environ["SET_BY_MANAGE_PY"]
+        SHARED_APPS = INSTALLED_APPS = ["django_tenants", "maintenance", *INSTALLED_APPS]
+        TENANT_APPS, TENANT_MODEL, TENANT_DOMAIN_MODEL = ["django.contrib.sessions"], "shop.Tenant", "shop.Domain"
+        DATABASES, DATABASE_ROUTERS = {{"default": {config!r}}}, ["django_tenants.routers.TenantSyncRouter"]
+        """,
+    )
+    manage = site.folder / "manage.py"
+    manage.write_text("import os; os.environ['SET_BY_MANAGE_PY'] = '1'\n" + manage.read_text())
+    site.add(
+        "shop/models.py",
+        "from django_tenants.models import *\nclass Tenant(TenantMixin): ...\nclass Domain(DomainMixin): ...",
+    )
+    (site.folder / "shop/management/commands").mkdir(parents=True)
+    site.add(
+        "shop/management/commands/tidy.py",
+        """
+        from django.core.management import BaseCommand
+        from django.db import connection
+        class Command(BaseCommand):
+            def handle(self, **options):
+                print("tidied", connection.schema_name)
+        """,
+    )
+    site.add(
+        "shop/maintenance_tasks.py", "from maintenance.contrib import *\nrun_command('tenant_command tidy --schema=a')"
+    )
+    site.manage("makemigrations", "shop")
+    site.manage("migrate_schemas", "--shared")
+    script = """
+import os, maintenance
+from django.test.utils import setup_test_environment
+from maintenance.models import Run
+from shop.models import Tenant
+Tenant(schema_name="a").save(verbosity=0)
+del os.environ["SET_BY_MANAGE_PY"]
+maintenance.run_now("command.tenant_command")
+setup_test_environment()
+maintenance.run_now("command.tenant_command")
+print([(run.status, run.pid == os.getpid(), run.output.split()[-2:]) for run in Run.objects.order_by("id")])
+"""
+    expected = [("succeeded", here, ["tidied", "a"]) for here in (False, True)]
+    assert str(expected) in site.manage("shell", "-c", script)
+
+
+@pytest.mark.parametrize(
+    ("line", "written"),
+    [
+        ('chatter "$HOME/a.csv"', "run_command('chatter', os.path.expandvars('$HOME/a.csv'))"),
+        ('chatter --end="${END}"', "os.path.expandvars('--end=${END}')"),
+        ("chatter ~/a.csv", "run_command('chatter', os.path.expanduser('~/a.csv'))"),
+        ("chatter --end well  # nightly; see > wiki", "run_command('chatter', '--end', 'well')"),
+        ("chatter logs/*.csv", "*glob.glob('logs/*.csv')"),
+        ('chatter "$(date +%F)"', "worked out in Python"),
+    ],
+)
+def test_a_check_shows_what_to_write_for_what_a_shell_would_have_read(line, written):
+    run_command(line)
+    (warning,) = [each for each in run_checks() if each.id == "maintenance.W020"]
+    assert "no shell reads" in warning.msg and written in warning.hint
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        ["chatter '$HOME/a.csv' '~/a.csv' '# text' '*'"],
+        ["chatter", "$HOME/a.csv", "~/a.csv", "# text"],
+        ['chatter a#b a~b "~/a" "#" "5$" "\\$HOME" --match=*.csv "*"'],
+    ],
+)
+def test_what_is_plainly_literal_gets_no_warning(given):
+    run_command(*given)
+    assert "maintenance.W020" not in [each.id for each in run_checks()]

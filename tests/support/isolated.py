@@ -1,0 +1,49 @@
+"""For tests of isolated runs, which must start in a process that is not under a test runner."""
+
+import json
+import os
+import signal
+import textwrap
+from contextlib import suppress
+from pathlib import Path
+
+PRELUDE = """\
+import ctypes, subprocess, sys
+from maintenance.contrib import run_command
+
+def began():
+    journal.write("began", {"supervisor": os.getppid(), "nice": os.nice(0), "python": sys.executable})
+
+def until(event):
+    while not journal.read(event):
+        time.sleep(0.02)
+
+def hold_the_gil(seconds):
+    ctypes.PyDLL(None).sleep(seconds)
+"""
+
+
+def declare(site, source):
+    site.tasks(PRELUDE + textwrap.dedent(source))
+
+
+def run(site, name):
+    done = site.manage("maintenance", "run", name, "--json")
+    assert done.stdout, done.stderr
+    return json.loads(done.stdout)[0]
+
+
+def alive(pid):
+    """Whether it runs. A zombie does not."""
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
+
+
+def exists(pid):
+    return Path(f"/proc/{pid}").exists()
+
+
+def kill(pid, which=signal.SIGKILL):
+    with suppress(ProcessLookupError):
+        os.kill(pid, which)
