@@ -95,9 +95,9 @@ def _isolation() -> Iterator[CheckMessage]:
     for task in registry.tasks().values():
         if host.isolates(task) and not host.settings_module():
             hint = "Set DJANGO_SETTINGS_MODULE in place of settings.configure(), or remove isolate=True."
-            yield Error(f"{task.name} is isolated. {host.NO_SETTINGS}", hint=hint, id="maintenance.E020")
+            yield Error(f"{task.name} is isolated. {host.NO_SETTINGS}", hint=hint, id="maintenance.E007")
         if found := getattr(task.body, "shell_warning", None):
-            yield Warning(f"{task.name}: {found[0]}", hint=found[1], id="maintenance.W020")
+            yield Warning(f"{task.name}: {found[0]}", hint=found[1], id="maintenance.W014")
 
 
 def _lock_cache() -> Iterator[CheckMessage]:

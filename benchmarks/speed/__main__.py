@@ -17,6 +17,7 @@ MEASURES = {
     "sessions": "batches:sessions",
     "growth": "batches:growth",
     "latency": "visitors:latency",
+    "isolated": "isolation:latency",
     "saturation": "visitors:saturation",
     "admin": "task_list:measure",
     "losing": "losing:measure",  # last, since it leaves a thousand tasks behind

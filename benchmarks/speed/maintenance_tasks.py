@@ -41,6 +41,13 @@ class BurnByPage(AllRows):
 if settings.SCENE in ("process", "process_page"):
     task(name="burn", probability=1, cooldown=0, budget=600)(BurnByItem if settings.SCENE == "process" else BurnByPage)
 
+if settings.SCENE == "isolated":
+
+    @task(name="isolated", probability=1, isolate=True, timeout=600)
+    def burn_without_a_pause():
+        sum(range(10**15))
+
+
 if settings.SCENE == "ten light tasks":
     for number in range(10):
         task(name=f"light{number}", probability=0.03)(lambda: Article.objects.count())

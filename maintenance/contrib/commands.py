@@ -14,6 +14,7 @@ from django.db import connections
 from maintenance.contrib import shell, subprocesses
 from maintenance.contrib.console import Console, capturing
 from maintenance.contrib.defaults import declare
+from maintenance.declare import validate
 from maintenance.isolation import child, host
 from maintenance.isolation.tree import how_it_ended
 from maintenance.rules import values
@@ -109,7 +110,7 @@ def _words(command: object, arguments: tuple[object, ...]) -> list[str]:
 def _check_options(options: TaskOptions) -> None:
     for key in options.keys() - TaskOptions.__annotations__.keys():
         example = f"--{key.replace('_', '-')}"
-        advice = values.suggest(key, TaskOptions.__annotations__)
+        advice = validate.unknown_option(key, dict(options)[key], TaskOptions.__annotations__)
         raise ValueError(f"{key!r} is not a task option. If it is the command's, add {example} to the string. {advice}")
     if getattr(options.get("expect"), "at_least", None):
         raise ValueError("a command reports no count, so it could never meet at_least. Use Expect(check=...).")

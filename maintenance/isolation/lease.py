@@ -57,8 +57,9 @@ class Lease:
     def record(self, outcome: Outcome) -> Attempt:
         """End the run of a child that is dead."""
         task, claim, result, state = self._task, self._claim, outcome.result, None
-        # As hung, it is credited with the items that it had committed.
-        outcome = replace(outcome, duration=time.monotonic() - self._began, hung=task.is_batch)
+        # A hung run is credited with the items that it had committed, as an abandoned one is anyway.
+        hung = task.is_batch and result.reason is not Reason.ABANDONED
+        outcome = replace(outcome, duration=time.monotonic() - self._began, hung=hung)
         try:
             heartbeats.write(task.name, claim.fence, 0.0, hung=False)  # a run with a live beat cannot be abandoned
             ended = claim.finish(outcome, fresh=True)

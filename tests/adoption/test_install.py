@@ -77,6 +77,16 @@ def test_the_readmes_steps_end_with_a_request_running_a_task(request, clone, tmp
         finally:
             server.terminate()
 
+    site.add(
+        "shop/maintenance_tasks.py",
+        """
+        from maintenance.contrib import run_command
+        run_command("shell -c", "import os; print('isolated:', os.getenv('MAINTENANCE_ISOLATED'))")
+        """,
+    )
+    site.manage("maintenance", "run", "command.shell")
+    assert "isolated: 1" in site.manage("maintenance", "status", "command.shell")
+
 
 def test_the_decorator_keeps_types_for_a_users_checker(tmp_path):
     (tmp_path / "mine.py").write_text(

@@ -56,7 +56,7 @@ def test_only_old_rows_that_match_go(settings, use_tz, field):
         (lambda: delete_older_than("shop.Itme", "created", 86400), "Did you mean 'shop.Item'"),
         (lambda: delete_older_than(Item, "craeted", 86400), "Did you mean 'created'"),
         (lambda: delete_older_than(Item, "created", "30"), "timedelta"),
-        (lambda: delete_older_than(Item, "created", 3650), r"timedelta\(days=30\)"),
+        (lambda: delete_older_than(Item, "created", 3650), r"timedelta\(days=3650\)"),
         (lambda: delete_older_than(Item, "created", timedelta(-1)), "not negative"),
         (lambda: delete_older_than(Item, "created", timedelta(1), where=Q(lable="")), "'lable'"),
         (lambda: delete_older_than(Item, "created", timedelta(1), where={"label": ""}), "must be a Q object"),

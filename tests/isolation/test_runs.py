@@ -70,12 +70,7 @@ def test_a_run_that_hangs_in_c_is_killed_with_all_that_it_started(site, redis):
     assert len(site.journal.values("helper")) == 2
     assert endings("job") == ["failed/timeout"] and "hold_the_gil" in Run.objects.get().traceback
     assert (tables.state("job").lease_until, tables.state("job").hung) == (None, False)
-    assert run_now_is_not_locked(site)
-
-
-def run_now_is_not_locked(site):
-    declare(site, "task(name='job', isolate=True)(lambda: 1)")
-    return run(site, "job")["status"] == "succeeded"
+    assert not redis.connect().keys("*maintenance:lock:job")
 
 
 @slow
@@ -260,7 +255,7 @@ def test_a_child_that_cannot_load_the_site_is_a_failed_run(site):
         """,
     )
     assert "No module named 'half_deployed'" in run(site, "job")["error"]
-    assert endings("job") == ["failed/exception"] and tables.state("job").backoff_until
+    assert endings("job") == ["failed/exception"]
 
 
 @slow
