@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence, Sized
 from contextlib import nullcontext
 from typing import Any
 
+from django.db import Error
+
 from maintenance.batch.sources.base import Handled, Source
 from maintenance.declare.batch import Batch, defines
 from maintenance.rules.progress import Progress
@@ -31,6 +33,8 @@ class Committer:
         self._vendor = vendors.of(source.alias)
         self._one_writer = self._vendor.one_writer or database.vendor().one_writer
         self.paged = defines(type(batch), "process_page")
+        self._returned = False  # whether the task's code came through the last call
+        self.reconnected = False
         self.done = 0
         self.finished = 0  # items that this run has done or passed over
         self.settled = 0  # those, and the items that it has put in the ledger
@@ -49,24 +53,31 @@ class Committer:
                 write()
         self._settle(failed)
 
-    def handle(self, items: Sized, progress: Progress, write: Code | None = None) -> BaseException | None:
-        """Pass items to the handler. If it succeeds, commit `progress`. `write` removes a retry's ledger entry."""
+    def handle(self, items: Sized, progress: Progress, remove_entry: Code | None = None) -> BaseException | None:
+        """Pass items to the handler. If it succeeds, commit `progress`. A retry gives `remove_entry`."""
         source, atomic, handled = self._source, self._run.task.atomic, Handled(0)
+        # A transaction that holds several rows must not wait for one, since its holder may be waiting for ours.
         gives_way = not source.waits or (len(items) > 1 and (atomic or source.locks))
 
         def code() -> None:
             nonlocal handled
             with self._vendor.giving_way() if gives_way else nullcontext():
-                handled = source.handle(items, self._handler, retry=write is not None)
+                handled = source.handle(items, self._handler, retry=remove_entry is not None)
             self._run.effects.processed += handled.done
 
         def after() -> Progress:
             return progress.succeeded() if handled.done else progress.passed_over()
 
+        error = self.call(code, after, remove_entry)
+        if error and atomic and not gives_way and database.fault(error) is Fault.TIMEOUT:
+            # Slow, or held up by a lock? With a short lock timeout, the error's code tells.
+            gives_way = True
+            error = self.call(code, after, remove_entry)
         # A lone row that is deleted gives way for the sake of its cascade's locks, but is worth a short wait.
-        until = time.monotonic() + _TRY_AGAIN_FOR * (source.deletes and len(items) == 1)
-        while (error := self.call(code, after, write)) and gave_way(error) and time.monotonic() < until:
+        until = time.monotonic() + (_TRY_AGAIN_FOR if source.deletes and len(items) == 1 else 0.0)
+        while error and gave_way(error) and time.monotonic() < until:
             time.sleep(0.05)
+            error = self.call(code, after, remove_entry)
         if error is None:
             self.done += handled.done
             self.finished += len(items)
@@ -83,18 +94,35 @@ class Committer:
                 code()
 
         run.heartbeat.check_in(finishing=True)
+        self._returned, connection = False, database.connection().connection
         try:
             with self._transaction(after, first=None if atomic else by_itself, also=source.alias if atomic else ""):
                 if atomic:
                     code()
+                self._returned = True
                 if write:
                     write()
         except BaseException as error:
-            outage = database.fault(error) and not gave_way(error)
-            if outage or reason_for(error, run.request.interrupts) is not Reason.EXCEPTION:
+            if reason_for(error, run.request.interrupts) is not Reason.EXCEPTION or self._is_outage(error, connection):
                 raise
             return error
         return None
+
+    def _is_outage(self, error: BaseException, connection: object) -> bool:
+        """Told by the error's code and by asking the database, never by words, which may quote an item."""
+        fault, closed = (
+            database.fault(error),
+            isinstance(error, Error) and connection not in (None, database.connection().connection),
+        )
+        if fault is not Fault.LOST and not closed:
+            return fault is Fault.BUSY
+        # One lost connection is chance. It is the item's doing if it happens again there, and the database is up.
+        probe = self.progress.probe
+        suspected = probe.items_left or probe.trying or self._vendor.may_be_too_large(error)
+        if self._returned or self._run.in_test or not suspected:
+            return True
+        self.reconnected = database.answers(self._run.alias, self._source.alias)
+        return not self.reconnected
 
     def _handler(self, items: Sequence[Any]) -> None:
         batch = self._batch

@@ -7,18 +7,20 @@ from typing import Any
 
 from maintenance import text
 from maintenance.batch.commit import Code, Committer, gave_way
+from maintenance.batch.departures import Departures
 from maintenance.batch.sources.base import GONE, ItemLeft, Source
-from maintenance.declare.batch import Batch, defines
+from maintenance.declare.batch import Batch
 from maintenance.models import FailedItem
 from maintenance.process import log
-from maintenance.rules.options import WATCHDOG, Limits
+from maintenance.rules import waits
+from maintenance.rules.options import Limits
 from maintenance.rules.progress import Position, Progress
 from maintenance.rules.result import Reason, RetryLater, StopBatch
 from maintenance.run.active import ActiveRun
-from maintenance.run.endings import RunFailed, RunStopped
-from maintenance.store import jobs, ledger
+from maintenance.run.endings import RunStopped
+from maintenance.store import clock, database, ledger
+from maintenance.store.vendors.base import Fault
 
-LEFT = "items_left"  # the counter of failed items that left items() with retries to come
 _MOST_POSTPONED = 10
 
 
@@ -37,46 +39,70 @@ class Retries:
         self._entries = ledger.entries(self._name)
         self._errors: dict[str, BaseException] = {}  # for on_quarantine()
         self._postponed = 0
+        self.departures = Departures(run, source, commits)
         self.had_entries = run.claim.state.retry_at is not None or run.claim.state.quarantined > 0
 
     @property
     def may_have_entries(self) -> bool:
-        return self.had_entries or self._run.effects.failed > 0 or self._postponed > 0
+        ahead = self._commits.progress.breaker.done_ahead
+        return bool(self.had_entries or self._run.effects.failed or self._postponed or ahead)
 
     def without_entries(self, items: list[Any]) -> list[Any]:
-        """The scan leaves failed items to their retries."""
+        """The scan leaves failed items to their retries, and leaves out those that were done before their turn."""
         if not self.may_have_entries:
             return items
         digests = [ref.digest for ref in self._source.refs([*map(self._source.position, items)])]
-        ledgered = ledger.among(self._name, self._source.model, digests)
+        ledgered = ledger.among(self._name, self._source.model, digests) | {*self._commits.progress.breaker.done_ahead}
         return [item for item, digest in zip(items, digests, strict=True) if digest not in ledgered]
 
     def try_page(self, items: Sized, last: Position) -> None:
         self._handle(items, self._commits.progress.advanced(last))
 
-    def try_new(self, item: Any) -> None:
-        """Handle an item from the scan. If it fails, it enters the ledger as the cursor moves past it."""
+    def try_new(self, item: Any, limit: int | None) -> bool | None:
+        """Handle an item from the scan. If it fails, it enters the ledger as the cursor moves past it.
+
+        Returns None unless it failed, and then whether it was the last of `limit` in a row.
+        """
         commits, position = self._commits, self._source.position(item)
         probing = commits.progress.probe.items_left
         error = self._record_attempt(self._source.refs([position])[0].digest) if probing else None
         before, refs = commits.progress, self._source.refs
         self._run.heartbeat.item_in_hand = lambda: refs([position])[0].digest if commits.progress is before else ""
         if not (error := error or self._handle([item], commits.progress.advanced(position))):
-            return
+            return None
         entry = ledger.new_entry(self._name, self._source.refs([position])[0])
-        if gave_way(error):
+        # Outside a transaction an attempt cannot be repeated to see whether a lock held it up, so that is assumed once.
+        if gave_way(error) or (not self._run.task.atomic and database.fault(error) is Fault.TIMEOUT):
             self._postpone(entry, commits.progress.advanced(position))
-            return
-        limit = self._limits.max_consecutive_errors
+            return None
         in_a_row = (*commits.progress.breaker.failed_in_a_row, entry.digest)
-        progress = commits.progress.advanced(position).failed(entry.digest, limit)
         tripped = limit is not None and len(in_a_row) >= limit
+        progress = commits.progress.advanced(position).failed(entry.digest, limit)
         self._fail(entry, error, progress, refund=in_a_row if tripped else ())
-        if tripped:
-            message = f"{len(in_a_row)} items failed in a row, which looks like an outage. Last: {text.describe(error)}"
-            raise RunFailed(message, Reason.TOO_MANY_ERRORS)
         if limit is None:  # otherwise quarantine waits until a success shows that this was not the start of an outage
             self._quarantine_if_spent(entry)
+        return tripped
+
+    def try_ahead(self, item: Any) -> bool:
+        """Handle an item before its turn. A failure is not recorded, since the scan has yet to come to it."""
+        (ref,) = self._source.refs([self._source.position(item)])
+        self._handle([item], self._commits.progress.tried_ahead(ref.digest))
+        return not self._commits.progress.breaker.outage
+
+    def set_aside(self) -> None:
+        """Quarantine what the source could not key or store, before the cursor moves past it."""
+        rejected, self._source.rejected = self._source.rejected, {}
+        for ref, error in rejected.items():
+            if not ledger.among(self._name, ref.model, [ref.digest]):
+                entry, self._run.last_error = ledger.new_entry(self._name, ref), error
+                write = partial(ledger.record, entry, error, self._limits, self._fence, charge=True, final=True)
+                self._commits.save(self._commits.progress, write, failed=1)
+
+    def delay_due(self) -> None:
+        """In an outage, the retries that are due wait their turn. The task does not, so new items go on."""
+        wait = waits.back_off(self._run.claim.state.failures_in_a_row + 1, 0.0)
+        due = self._entries.filter(retry_at__lte=clock.now())
+        self._commits.save(self._commits.progress, partial(due.update, retry_at=clock.now() + wait))
 
     def next_due(self) -> FailedItem | None:
         return ledger.next_retry(self._name, self._fence)
@@ -87,7 +113,7 @@ class Retries:
         error = ItemLeft() if item is GONE else self._record_attempt(entry.digest)
         error = error or self._handle([item], self._commits.progress, self._entries.filter(pk=entry.pk).delete)
         if isinstance(error, ItemLeft):
-            self._drop([entry], self._commits.progress)
+            self.departures.drop([entry], self._commits.progress)
         elif error and gave_way(error):
             self._postpone(entry, self._commits.progress)
         elif error:
@@ -101,21 +127,6 @@ class Retries:
         for entry in list(self._entries.filter(digest__in=digests, retry_at__isnull=False)) if digests else ():
             self._quarantine_if_spent(entry)
         self._errors.clear()
-
-    def drop_departed(self) -> None:
-        """Drop entries whose items have left items(), checking one page of the ledger in each run."""
-        if not self.had_entries:
-            return
-        progress = self._commits.progress
-        page = ledger.page(self._entries.exclude(model="").exclude(fence=self._fence), progress.ledger_cursor)
-        checked = progress.ledger_checked(page[-1].pk if len(page) == ledger.PAGE else 0)
-        gone = self._gone(page)
-        if gone and defines(type(self._batch), "on_quarantine"):
-            # The hook may have removed the item at once. Its entry stays until the watchdog has raised the alert.
-            watched = jobs.read(WATCHDOG).last_success or 0.0
-            gone = [entry for entry in gone if entry.retry_at is not None or entry.last_failed < watched]
-        if gone or checked != progress:
-            self._drop(gone, checked)
 
     def _record_attempt(self, digest: str) -> BaseException | None:
         """If the process dies in this attempt, the next run finds the item named here, and fails it untried."""
@@ -169,18 +180,3 @@ class Retries:
         if failure:
             log.warning("%s: on_quarantine failed for %s: %s", self._name, entry.key, text.describe(failure))
             self._commits.save(progress, mark)
-
-    def _gone(self, entries: list[FailedItem]) -> list[FailedItem]:
-        return [entry for entry, item in zip(entries, self._source.load(entries), strict=True) if item is GONE]
-
-    def _drop(self, gone: list[FailedItem], progress: Progress) -> None:
-        """If one of these still had retries to come, find all such, so that one notice tells of them."""
-        left = {entry.pk: entry.key for entry in gone if entry.retry_at and entry.error != ledger.POSTPONED}
-        waiting, last = self._entries.filter(retry_at__isnull=False).exclude(error=ledger.POSTPONED), 0
-        while left and (page := ledger.page(waiting, last)):
-            self._run.heartbeat.check_in(finishing=True)
-            left |= {entry.pk: entry.key for entry in self._gone(page)}
-            last = page[-1].pk
-        self._commits.save(progress, partial(ledger.drop, self._name, [entry.pk for entry in gone], left))
-        if left:
-            self._run.counters[LEFT] = self._run.counters.get(LEFT, 0) + len(left)

@@ -18,6 +18,7 @@ class Cursor(NamedTuple):
     after: Position | None = None  # the last item that is done or in the ledger
     end: Position | None = None  # the last item when the pass began
     top: int | None = None  # the highest integer primary key when the pass began
+    last_value: Any = None  # where NULLs come last, the first column's last other value when the pass began
 
 
 class Counts(NamedTuple):
@@ -33,6 +34,8 @@ class Breaker(NamedTuple):
 
     failed_in_a_row: tuple[str, ...] = ()  # new items, by digest. Their quarantine waits for a success
     outage: bool = False  # they reached the limit, and nothing has succeeded since
+    backoffs: int = 0  # runs of this outage that ended with new items waiting
+    done_ahead: tuple[str, ...] = ()  # items that were tried before their turn, and succeeded
 
 
 class CrashProbe(NamedTuple):
@@ -60,7 +63,8 @@ class Progress(NamedTuple):
     # A pass
 
     def opened(self, cursor: Cursor, started: float, nudges: int) -> "Progress":
-        return self._replace(open=True, cursor=cursor, started=started, nudges=nudges)
+        breaker = self.breaker._replace(done_ahead=())
+        return self._replace(open=True, cursor=cursor, started=started, nudges=nudges, breaker=breaker)
 
     def advanced(self, position: Position) -> "Progress":
         return self._replace(cursor=self.cursor._replace(after=position))
@@ -74,7 +78,8 @@ class Progress(NamedTuple):
 
     def closed(self) -> "Progress":
         size = self.counts.done + self.counts.failed or self.counts.last_size
-        return self._replace(open=False, counts=Counts(last_size=size), probe=self.probe._replace(items_left=0))
+        breaker, probe = self.breaker._replace(backoffs=0, done_ahead=()), self.probe._replace(items_left=0)
+        return self._replace(open=False, counts=Counts(last_size=size), breaker=breaker, probe=probe)
 
     def rewound(self) -> "Progress":
         """The pass stays open, and so due, but its cursor no longer belongs to any ordering."""
@@ -86,7 +91,11 @@ class Progress(NamedTuple):
         return self._replace(probe=self.probe._replace(trying=digest))
 
     def succeeded(self) -> "Progress":
-        return self._replace(breaker=Breaker(), probe=self.probe.passed())
+        return self._replace(breaker=Breaker(done_ahead=self.breaker.done_ahead), probe=self.probe.passed())
+
+    def tried_ahead(self, digest: str) -> "Progress":
+        """The cursor stays where it is, so the scan must know to leave this item out."""
+        return self._replace(breaker=self.breaker._replace(done_ahead=(*self.breaker.done_ahead, digest)))
 
     def passed_over(self, digest: str = "") -> "Progress":
         """An item that says nothing about an outage: it no longer matched, or it had failed before."""
@@ -95,8 +104,9 @@ class Progress(NamedTuple):
     def failed(self, digest: str, limit: int | None) -> "Progress":
         """A new item failed. `limit` of them in a row is an outage."""
         in_a_row = (*self.breaker.failed_in_a_row, digest) if limit else ()
-        tripped = limit is not None and len(in_a_row) >= limit
-        breaker = Breaker(outage=True) if tripped else self.breaker._replace(failed_in_a_row=in_a_row)
+        breaker = self.breaker._replace(failed_in_a_row=in_a_row)
+        if limit and len(in_a_row) >= limit:
+            breaker = breaker._replace(failed_in_a_row=(), outage=True)
         return self._replace(breaker=breaker, probe=self.probe.passed(digest))
 
     def ledger_checked(self, up_to: int) -> "Progress":
@@ -107,6 +117,9 @@ class Progress(NamedTuple):
     def probing_if_needed(self, items: int) -> "Progress":
         """One death is what any restart of a server causes. Two at one cursor point to an item."""
         return self._replace(probe=self.probe._replace(items_left=items)) if self.probe.deaths >= 2 else self
+
+    def backed_off(self) -> "Progress":
+        return self._replace(breaker=self.breaker._replace(backoffs=self.breaker.backoffs + 1))
 
     def run_ended(self, *, died: bool, hung: bool = False, at: str = "") -> "Progress":
         """No restart explains a hang, so it counts as two deaths. `at` names the item, if the run could tell."""

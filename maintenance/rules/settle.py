@@ -26,6 +26,8 @@ class Outcome:
     served: bool = False  # the work that was asked for is done: the slot, the nudges, the interval
     progress: Progress | None = None  # set when a pass closes
     error_rate: float | None = None  # of the whole function run or pass, once that is finished
+    backoffs: int | None = None  # where only items failed, the count that the back-off follows. 0: none
+    lost_database: bool = False
     hung: bool = False  # its thread is still inside the body
     suspect: str = ""  # the digest of the item that it hung on, if that is known
 
@@ -38,7 +40,7 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
     """The state after this run. The fencing number rises, so nothing more of the run can land."""
     result = outcome.result
     failed = result.status is Status.FAILED
-    died = task.is_batch and result.reason in (Reason.ABANDONED, Reason.TIMEOUT)
+    died = task.is_batch and (outcome.lost_database or result.reason in (Reason.ABANDONED, Reason.TIMEOUT))
     new = replace(
         state,
         now=now,
@@ -71,7 +73,7 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
     goes_on = task.is_batch and outcome.hung and (new.failures_in_a_row == 1 or result.processed > 0)
     cut_off = goes_on or result.reason in (Reason.ABANDONED, Reason.LOCK_LOST)
     new.cooldown_until = now + waits.cooldown(task.cooldown, outcome.duration) if task.lock and not cut_off else 0.0
-    wait = 0.0 if goes_on else _wait_after(new, result, jitter)
+    wait = 0.0 if goes_on else _wait_after(new, outcome, jitter)
     new.backoff_until = now + wait if wait else 0.0
     _count(new.tallies, task, owner, outcome, now)
     _judge_version(new.tallies, owner, outcome, waiting=bool(wait))
@@ -93,7 +95,10 @@ def _failures_in_a_row(state: State, result: Result) -> int:
     return state.failures_in_a_row if no_news or result.reason is Reason.CONDITION else 0
 
 
-def _wait_after(new: State, result: Result, jitter: float) -> float:
+def _wait_after(new: State, outcome: Outcome, jitter: float) -> float:
+    result = outcome.result
+    if outcome.backoffs is not None:
+        return waits.back_off(outcome.backoffs, jitter) if outcome.backoffs else 0.0
     # A person who unlocks wants it to run, and one death is what any restart of a server causes.
     if result.reason is Reason.LOCK_LOST or (result.reason is Reason.ABANDONED and new.failures_in_a_row == 1):
         return 0.0

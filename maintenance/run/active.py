@@ -14,6 +14,7 @@ from maintenance.run.outputs import Outputs
 from maintenance.run.request import RunRequest
 from maintenance.store import database
 from maintenance.store.claim import Claim
+from maintenance.store.vendors.base import Fault
 
 
 @dataclass
@@ -58,5 +59,7 @@ class ActiveRun:
             counters=self.counters,
             served=ending.served,
             progress=ending.progress,
+            backoffs=ending.backoffs,
+            lost_database=ending.error is not None and database.fault(ending.error) is Fault.LOST,
             error_rate=ending.error_rate,
         )

@@ -16,7 +16,8 @@ class Ending(NamedTuple):
     reason: Reason
     error: BaseException | None = None
     served: bool = False  # the work that was asked for is done: the slot, the nudges, the interval
-    progress: Progress | None = None  # set when a pass closes
+    progress: Progress | None = None  # where the end of the run changes it
+    backoffs: int | None = None  # where only items failed, the count that the back-off follows. 0: none
     error_rate: float | None = None  # of the whole function run or pass, once that is finished
 
 

@@ -10,9 +10,9 @@ _REST = 0.11  # a blocked SQLite writer looks again every 100 ms
 
 
 class Pace:
-    """Flat out: for a command, which has the process and its operator's attention to itself."""
+    """Flat out, with full pages: for a database that has no visitors."""
 
-    page_seconds: float | None = None  # how long a page should take, where that matters
+    page_seconds = math.inf  # how long a page should take
     most_items: float = math.inf  # after this many, the run stops as it does on a shutdown
 
     def yield_to_requests(self) -> None:
@@ -28,8 +28,9 @@ class Pace:
 class SharedPace(Pace):
     """For a run that shares its database with visitors."""
 
-    def __init__(self, page_seconds: float = 0.1) -> None:
-        self.page_seconds = page_seconds
+    page_seconds = 0.06  # so that few last the 100 ms that a visitor would notice
+
+    def __init__(self) -> None:
         self._rested = time.monotonic()
 
     def between_transactions(self, *, one_writer: bool) -> None:

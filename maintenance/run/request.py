@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from maintenance.rules.admission import Ask, Trigger
 from maintenance.rules.result import Reason
-from maintenance.run.pace import Pace
+from maintenance.run.pace import Pace, SharedPace
 from maintenance.store.redis_lock import NoLock, RedisLock
 
 
@@ -15,7 +15,7 @@ class RunRequest:
     ask: Ask = Ask.IF_DUE
     budget: float | None = None
     cluster: str = ""
-    pace: Pace = field(default_factory=Pace)
+    pace: Pace = field(default_factory=SharedPace)
     lock: type[NoLock] = RedisLock
     # Exceptions that come from the host, not the task: the run is recorded, then they are raised again.
     interrupts: Mapping[type[BaseException], Reason] = field(default_factory=dict)

@@ -45,7 +45,7 @@ def _known(kind: type, stored: str) -> Any:
 
 
 def _flatten(progress: Progress) -> dict[str, Any]:
-    order, after, end, top = progress.cursor
+    order, after, end, top, last_value = progress.cursor
     after, end = after or _NOWHERE, end or _NOWHERE
     return {
         "open": progress.open,
@@ -55,11 +55,14 @@ def _flatten(progress: Progress) -> dict[str, Any]:
         "after": after.key,
         "end": end.key,
         "top": top,
+        "last_value": last_value,
         # Release 0.1 erases these two whenever it moves the cursor, so they are never out of date.
         "after_exact": after.exact,
         "end_exact": end.exact,
         "streak": progress.breaker.failed_in_a_row,
         "outage": progress.breaker.outage,
+        "backoffs": progress.breaker.backoffs,
+        "done_ahead": progress.breaker.done_ahead,
         "tidied": progress.ledger_cursor,
         **progress.counts._asdict(),
         **dict(zip(_PROBE_KEYS, progress.probe, strict=True)),
@@ -72,9 +75,9 @@ def _progress(flat: dict[str, Any]) -> Progress:
         flat["open"],
         flat["started"],
         flat["nudges"],
-        Cursor(flat["order"], after, end, flat["top"]),
+        Cursor(flat["order"], after, end, flat["top"], flat["last_value"]),
         Counts(*(flat[key] for key in Counts._fields)),
-        Breaker(tuple(flat["streak"]), flat["outage"]),
+        Breaker(tuple(flat["streak"]), flat["outage"], flat["backoffs"], tuple(flat["done_ahead"])),
         CrashProbe(*(flat[key] for key in _PROBE_KEYS)),
         flat["tidied"],
     )

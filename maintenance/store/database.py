@@ -52,7 +52,19 @@ def fault(error: BaseException) -> Fault | None:
         return None
     if isinstance(error, InterfaceError) or type(error) is Error:
         return Fault.LOST
+    if isinstance(error, OperationalError) and not error.__cause__:  # raised by a wrapper or a pool, with no code
+        return Fault.LOST
     return next(filter(None, (each.fault(error) for each in vendors.ALL.values())), None)
+
+
+def answers(*aliases: str) -> bool:
+    """Whether these databases can be reached now, on new connections."""
+    reset()
+    with suppress(Error):
+        for name in aliases:
+            connections[name].ensure_connection()
+        return True
+    return False
 
 
 def is_busy(error: BaseException) -> bool:

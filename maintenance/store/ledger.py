@@ -66,7 +66,9 @@ def drop(name: str, ids: list[int], unfinished: dict[int, str]) -> None:
         outbox.add(name, "notice", f"{message}, and will not be tried again: {named}.")
 
 
-def record(entry: FailedItem, error: BaseException, limits: Limits, fence: int, *, charge: bool) -> None:
+def record(
+    entry: FailedItem, error: BaseException, limits: Limits, fence: int, *, charge: bool, final: bool = False
+) -> None:
     now = clock.now()
     # quarantine_after counts from the first failure that was the item's own.
     if not entry.tries or (charge and not entry.attempts):
@@ -74,7 +76,7 @@ def record(entry: FailedItem, error: BaseException, limits: Limits, fence: int, 
     entry.tries += 1
     entry.attempts += charge
     entry.last_failed, entry.fence = now, fence
-    entry.retry_at = now + waits.retry_delay(values.seconds(limits.retry_delay), entry.tries)
+    entry.retry_at = None if final else now + waits.retry_delay(values.seconds(limits.retry_delay), entry.tries)
     entry.error, entry.traceback = text.describe(error), text.trace(error)
     _save(entry)
 

@@ -12,7 +12,6 @@ from maintenance.rules.admission import Trigger
 from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.result import Reason, Status
 from maintenance.rules.state import State
-from maintenance.run.pace import SharedPace
 from maintenance.run.request import RunRequest
 from maintenance.store import clusters, controls, database, jobs
 from maintenance.store.clusters import Standing
@@ -48,10 +47,8 @@ def work(name: str) -> None:
         _requeue_after_outage(task, cluster, time.monotonic() + seconds)
         return
     staleness.check_self()
-    # A page must end or give way within a second, when PostgreSQL would fail a visitor who is deadlocked with it.
-    pace = SharedPace() if database.vendor().one_writer else SharedPace(page_seconds=min(seconds / 4, 0.5))
     interrupts = {timed_out: Reason.TIMEOUT}
-    request = RunRequest(Trigger.SCHEDULE, cluster=cluster, budget=seconds, pace=pace, interrupts=interrupts)
+    request = RunRequest(Trigger.SCHEDULE, cluster=cluster, budget=seconds, interrupts=interrupts)
     result, state = runner.attempt(task, request)
     if result.status is not Status.SKIPPED:
         # Sweeps may have waited behind this run, and the cluster must not look stopped meanwhile.

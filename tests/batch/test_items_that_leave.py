@@ -6,9 +6,10 @@ import pytest
 from django.db.models import F
 from django.utils.timezone import now
 
-from maintenance.models import Alert, FailedItem, Run
+from maintenance.models import Alert, FailedItem
 from maintenance.testing import run_due, run_task, travel
 from tests.site.shop.models import Cart, Item, TextKey
+from tests.support import tables
 from tests.support.batches import declare, done, with_both_handlers
 from tests.support.marks import on_all_databases
 from tests.support.shortcuts import command, make_items
@@ -21,7 +22,7 @@ def notices():
 
 
 def counted_as_left():
-    return sum(run.counters.get("items_left", 0) for run in Run.objects.filter(task="job"))
+    return tables.tallies("job")["counters"].get("items_left", 0)
 
 
 def failed_keys():

@@ -12,7 +12,7 @@ from uuid import UUID
 import pytest
 from django.db import connection
 from django.db.models import Count, F, Window
-from django.db.models.functions import Lower, RowNumber
+from django.db.models.functions import Now, RowNumber
 from django.test import override_settings
 
 from maintenance import Purge, StopBatch, run_now, task
@@ -123,11 +123,9 @@ def test_annotations_and_prefetches_reach_the_handler():
     ("items", "reason"),
     [
         (lambda rows: rows[:5], "sliced"),
-        (lambda rows: rows.order_by("day"), "'day' is nullable"),
         (lambda rows: rows.order_by("?"), "no key to resume from"),
-        (lambda rows: rows.order_by(Lower("label")), "no key to resume from"),
-        (lambda rows: rows.order_by("part__id"), "not a plain column"),
-        (lambda rows: rows.annotate(parts=Count("part")).order_by("parts"), "not a plain column"),
+        (lambda rows: rows.order_by(Now() - F("created")), "no key to resume from"),
+        (lambda rows: rows.order_by("part__id"), "many values"),
         (lambda rows: rows.annotate(n=Window(RowNumber())), "window"),
         (lambda rows: rows.union(rows), "union()"),
         (lambda rows: rows.values("pk"), "values()"),

@@ -16,6 +16,7 @@ MID_PASS = Progress(
 )
 NEW = Cursor("-pk", None, Position([1]), 12)
 PASSED, CLEARED = CrashProbe(0, 4, "", "s"), CrashProbe(0, 4, "", "")
+AHEAD = Breaker(outage=True, backoffs=2, done_ahead=("x",))
 NO_RUN = Counts(10, 3, 50)
 
 
@@ -45,6 +46,10 @@ TABLE = [
     row("failed", "b", 1, start={"breaker": Breaker()}, breaker=Breaker(outage=True), probe=PASSED),
     row("failed", "b", None, start={"breaker": Breaker(("a",))}, breaker=Breaker(), probe=PASSED),
     row("failed", "s", 3, breaker=Breaker(("a", "s"), outage=True), probe=CLEARED),
+    row("tried_ahead", "x", breaker=Breaker(("a",), outage=True, done_ahead=("x",))),
+    row("backed_off", breaker=Breaker(("a",), outage=True, backoffs=1)),
+    row("succeeded", start={"breaker": AHEAD}, breaker=Breaker(done_ahead=("x",)), probe=PASSED),
+    row("opened", NEW, 100.0, 2, start={"breaker": AHEAD}, cursor=NEW, breaker=AHEAD._replace(done_ahead=())),
     row("ledger_checked", 20, ledger_cursor=20),
     row("probing_if_needed", 500),
     row("probing_if_needed", 500, start={"probe": CrashProbe(2)}, probe=CrashProbe(2, 500)),

@@ -46,6 +46,10 @@ class Source(ABC):
     locks = False  # whether items are read again under lock
     waits = True  # whether an item waits for its row while a visitor holds it
     deletes = False
+    sees_whole_pass = True  # whether it knows where a pass ends, and can read any item before that
+
+    def __init__(self) -> None:
+        self.rejected: dict[Ref, BaseException] = {}  # what cannot be keyed or stored, for the loop to set aside
 
     @abstractmethod
     def begin(self, last: Cursor) -> Cursor | None:
@@ -54,6 +58,10 @@ class Source(ABC):
     @abstractmethod
     def page(self, cursor: Cursor, size: int) -> list[Any]:
         """Fresh copies of the next items. Empty once the pass has drained."""
+
+    @abstractmethod
+    def further_on(self, cursor: Cursor, distance: int | None) -> list[Any]:
+        """A few items from about that far after the cursor. With None, the last ones, backwards."""
 
     @abstractmethod
     def position(self, item: Any) -> Position:

@@ -4,62 +4,38 @@ A value can change on its way through Python: SQLite stores 12:00:00.080 where D
 and a custom field may convert anything. A cursor made from Python's copy would skip or repeat rows.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
-from django.db.models import AutoField, BigAutoField, ExpressionWrapper, F, Field, Func, Model, Q, lookups
-from django.db.models.functions import Left
+from django.db.models import ExpressionWrapper, Field, Func, Model, Q, lookups
 
 from maintenance.store.vendors.base import Vendor
 
-_COMPARISONS = {
-    (True, False): lookups.GreaterThan,
-    (True, True): lookups.GreaterThanOrEqual,
-    (False, False): lookups.LessThan,
-    (False, True): lookups.LessThanOrEqual,
-}
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Column:
-    name: str  # the attribute, so that a foreign key orders by its value and not by the other model
-    field: Any  # the field that knows the value's text form
-    descending: bool
+    name: str  # as the cursor's signature has it
+    attribute: str  # of the model, for one of its own fields
+    annotation: str  # the attribute that brings the exact value with each row. An automatic key needs none
     expression: Any
-
-    @classmethod
-    def of(cls, field: Any, descending: bool = False) -> "Column":
-        target = field
-        while target.is_relation:
-            target = target.target_field
-        if target.generated:
-            target = target.output_field.clone()
-            target.set_attributes_from_name(field.name)
-        return cls(field.attname, target, descending, F(field.attname))
-
-    def as_sorted_by(self, vendor: Vendor) -> "Column":
-        """Where the database sorts long values by their start, they must be compared by it too."""
-        length = vendor.sorted_length(self.field)
-        return replace(self, expression=Left(self.expression, length)) if length else self
-
-    @cached_property
-    def annotation(self) -> str:
-        """The attribute that brings the exact value with each row. An automatic key needs none."""
-        return "" if type(self.field) in (AutoField, BigAutoField) else f"_exact_{self.name}"
+    field: Any  # knows the value's type and its text form
+    descending: bool
+    nulls_last: bool | None = None  # None where it is never NULL
 
     def select(self, vendor: Vendor) -> Func:
         return Func(self.expression, template=vendor.exact_template(self.field), output_field=Field())
 
     def text(self, row: Model) -> str:
-        return str(self.field.value_to_string(SimpleNamespace(**{self.field.attname: getattr(row, self.name)})))
+        if not self.attribute or (value := getattr(row, self.attribute)) is None:
+            return str(self.exact(row))
+        return str(self.field.value_to_string(SimpleNamespace(**{self.field.attname: value})))
 
     def exact(self, row: Model) -> Any:
         """In a form that JSON can hold."""
-        value = getattr(row, self.annotation or self.name)
-        if isinstance(value, int | float | str):
+        value = getattr(row, self.annotation or self.attribute)
+        if value is None or isinstance(value, int | float | str):
             return value
         if isinstance(value, bytes):
             return {"hex": value.hex()}
@@ -69,22 +45,35 @@ class Column:
         """What Django would store for a value that is known only by its text."""
         return self.field.get_db_prep_value(self.field.to_python(text), connection)
 
-    def beyond(self, exact: Any, *, later: bool, or_equal: bool = False) -> Q:
-        return Q(_COMPARISONS[later != self.descending, or_equal](self._untyped, _parameter(exact)))
+    def after(self, exact: Any) -> list[Q]:
+        """The values that come later, as ranges in order."""
+        if exact is None:
+            return [] if self.nulls_last else [~self.equal(None)]
+        later = self._where(lookups.LessThan if self.descending else lookups.GreaterThan, exact)
+        return [later, self.equal(None)] if self.nulls_last else [later]
+
+    def up_to(self, exact: Any, ties: Q) -> Q:
+        """The values that come earlier, and this one where `ties` holds."""
+        if exact is None:
+            return (~self.equal(None) | ties if ties else Q()) if self.nulls_last else self.equal(None) & ties
+        earlier = self._where(lookups.GreaterThan if self.descending else lookups.LessThan, exact)
+        # Spelt so that the column bounds an index scan, which an OR at the top would not.
+        bound = self._where(lookups.GreaterThanOrEqual if self.descending else lookups.LessThanOrEqual, exact)
+        bound = bound & (earlier | ties) if ties else bound
+        return bound | self.equal(None) if self.nulls_last is False else bound
 
     def at_most(self, exact: Any) -> Q:
-        return Q(lookups.LessThanOrEqual(self._untyped, exact))
+        return self._where(lookups.LessThanOrEqual, exact)
 
     def equal(self, exact: Any) -> Q:
-        return Q(lookups.Exact(self._untyped, _parameter(exact)))
+        return self._where(lookups.IsNull, True) if exact is None else self._where(lookups.Exact, exact)
 
     def among(self, exacts: list[Any]) -> Q:
-        return Q(lookups.In(self._untyped, [_parameter(exact) for exact in exacts]))
+        return self._where(lookups.In, [_parameter(exact) for exact in exacts])
 
-    @property
-    def _untyped(self) -> Any:
-        """Compared with this, a value reaches the database as it is."""
-        return ExpressionWrapper(self.expression, output_field=Field())
+    def _where(self, lookup: Any, exact: Any) -> Q:
+        # Compared with an expression of no type, a value reaches the database as it is.
+        return Q(lookup(ExpressionWrapper(self.expression, output_field=Field()), _parameter(exact)))
 
 
 def _parameter(exact: Any) -> Any:

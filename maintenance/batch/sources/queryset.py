@@ -15,7 +15,8 @@ from maintenance import compat
 from maintenance.batch.sources import locking
 from maintenance.batch.sources.base import GONE, ItemLeft, Source
 from maintenance.batch.sources.columns import Column
-from maintenance.batch.sources.keyset import Keyset, refuse_unpageable
+from maintenance.batch.sources.keyset import Keyset
+from maintenance.batch.sources.orderings import refuse_unpageable
 from maintenance.declare.batch import Batch
 from maintenance.models import FailedItem
 from maintenance.process import log
@@ -25,6 +26,7 @@ from maintenance.store import clock, vendors
 from maintenance.store.ledger import Ref
 
 _POSITIONS_REMEMBERED = 100
+_LOOKED_AT = 10
 _LONG_AGO = 2 * 86400.0
 
 
@@ -32,6 +34,7 @@ class QuerySetSource(Source):
     fresh_for = 1.0
 
     def __init__(self, batch: Batch) -> None:
+        super().__init__()
         self._batch, given = batch, batch.items()
         refuse_unpageable(given)
         # Never a replica: one that lags would hand back rows that are already done.
@@ -56,8 +59,13 @@ class QuerySetSource(Source):
         top, key = None, self.keyset.key
         if len(key) == 1 and key[0] is not self.keyset.columns[0] and isinstance(key[0].field, IntegerField):
             # Under another ordering, new rows can land before the end for ever. Their keys give them away.
-            top = self._table.aggregate(top=Max(key[0].name, output_field=IntegerField()))["top"]
-        return Cursor(self.order, None, self.position(end), top)
+            top = self._table.aggregate(top=Max(key[0].attribute, output_field=IntegerField()))["top"]
+        first, highest = self.keyset.columns[0], None
+        if first.nulls_last and first.exact(end) is None:
+            # NULL is no bound on the values, so a handler that raises one would meet its row again for ever.
+            row = self._rows.prefetch_related(None).filter(~first.equal(None)).reverse().first()
+            highest = row and first.exact(row)
+        return Cursor(self.order, None, self.position(end), top, highest)
 
     def ranges(self, cursor: Cursor, rows: QuerySet[Any] | None = None) -> list[QuerySet[Any]]:
         """What is left of the pass, as queries to read in turn."""
@@ -65,6 +73,9 @@ class QuerySetSource(Source):
             self._bounds = self.keyset.up_to(self._exact(cursor.end))
             if cursor.top is not None:
                 self._bounds &= self.keyset.key[0].at_most(cursor.top)
+            if cursor.last_value is not None:
+                first = self.keyset.columns[0]
+                self._bounds &= first.up_to(cursor.last_value, Q()) | first.equal(None)
         conditions = self.keyset.after(self._exact(cursor.after)) if cursor.after else [Q()]
         return [(self._rows if rows is None else rows).filter(self._bounds & each) for each in conditions]
 
@@ -79,6 +90,13 @@ class QuerySetSource(Source):
             found = list({str(self.keyset.exact_key(row)): row for row in found}.values())
         self._require_advance(cursor.after, found[:1] + found[-1:])
         return found
+
+    def further_on(self, cursor: Cursor, distance: int | None) -> list[Any]:
+        for rows in self.ranges(cursor)[:: 1 if distance else -1]:
+            if found := list(rows[distance : distance + _LOOKED_AT] if distance else rows.reverse()[:_LOOKED_AT]):
+                return found
+            distance = distance and max(distance - rows.count(), 1)
+        return []
 
     def position(self, item: Any) -> Position:
         return self.keyset.position(item)
@@ -134,15 +152,14 @@ class QuerySetSource(Source):
             run.last_success = real
 
     def _prepared(self, rows: QuerySet[Any]) -> QuerySet[Any]:
-        return rows.using(self.alias).annotate(**self.keyset.annotations).order_by(*self.keyset.order_by)  # type: ignore[no-any-return]
+        return self.keyset.ordered(rows.using(self.alias))
 
     def _from_text(self, columns: list[Column], texts: list[str]) -> list[Any]:
         return [column.from_text(text, connections[self.alias]) for column, text in zip(columns, texts, strict=True)]
 
     def _by_text(self, keys: list[list[str]]) -> QuerySet[Any]:
-        return self._prepared(self._table).filter(
-            self.keyset.among([self._from_text(self.keyset.key, k) for k in keys])
-        )
+        rows = self.keyset.with_exact_values(self._table, [each for each in self.keyset.columns if each.attribute])
+        return rows.filter(self.keyset.among([self._from_text(self.keyset.key, key) for key in keys]))
 
     def _exact(self, position: Any) -> Any:
         if position.exact:

@@ -15,6 +15,7 @@ class Fault(Enum):
     ROW_LOCKED = auto()  # another transaction holds the row
     CONFLICT = auto()  # another transaction wrote the row after this one began
     BUSY = auto()  # the whole database is locked
+    TIMEOUT = auto()  # the statement was slow, or waited for a lock
     LOST = auto()  # it is out of reach, full or read-only
 
 
@@ -29,6 +30,10 @@ class Vendor:
     @staticmethod
     def fault(error: BaseException) -> Fault | None:
         return None
+
+    def may_be_too_large(self, error: BaseException) -> bool:
+        """Whether the server may have closed the connection over the size of a statement."""
+        return False
 
     def atomic(self) -> AbstractContextManager[object]:
         """A transaction that will write."""

@@ -5,9 +5,10 @@ from maintenance.store.vendors.base import Fault, Vendor, disconnecting
 
 _FAULTS = {
     Fault.ROW_LOCKED: (1205, 1213),  # lock timeout, deadlock
+    Fault.TIMEOUT: (1969, 3024),
     Fault.CONFLICT: (1020,),
-    # A full disk, too many connections, a shutdown, a killed connection, and the client's own four.
-    Fault.LOST: (1021, 1040, 1053, 1203, 1927, 2002, 2003, 2006, 2013),
+    # A full disk, too many connections, a shutdown, too large a packet, a killed connection, and the client's own four.
+    Fault.LOST: (1021, 1040, 1053, 1153, 1203, 1927, 2002, 2003, 2006, 2013),
 }
 
 
@@ -18,6 +19,9 @@ class MySQL(Vendor):
     def fault(error: BaseException) -> Fault | None:
         code = error.args[0] if error.args else None
         return next((fault for fault, codes in _FAULTS.items() if code in codes), None)
+
+    def may_be_too_large(self, error: BaseException) -> bool:
+        return error.args[:1] in ((1153,), (2006,))
 
     def short_lock_timeout(self) -> AbstractContextManager[object]:
         return self._lock_timeout(1)

@@ -8,6 +8,7 @@ from maintenance.store.vendors.base import Fault, Vendor, disconnecting
 
 _FAULTS = {
     Fault.ROW_LOCKED: ("55P03", "40P01"),  # lock timeout, deadlock
+    Fault.TIMEOUT: ("57014",),
     Fault.CONFLICT: ("40001",),
     # Connection, rollback, resources, shutdown, idle timeout, read-only standby.
     Fault.LOST: ("08", "40", "53", "57P0", "25P03", "25006"),
