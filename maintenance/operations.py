@@ -101,7 +101,7 @@ def _cut_off_holder(task: Task) -> bool | None:
     message = "It was unlocked by a person. Nothing more of this run was saved."
     with database.vendor().short_lock_timeout(), database.writing():
         # Written before it is read: with the row locked, a busy batch cannot move it on in between.
-        jobs.update(task.name, {}, {}, short_wait=True)
+        jobs.update(task.name, {}, {}, short_wait=True, idle_seconds=task.lease)
         state = jobs.read(task.name)
         if state.owner and not claim.cut_off(task, state, Reason.LOCK_LOST, message):
             transaction.set_rollback(True, using=database.alias())

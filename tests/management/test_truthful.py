@@ -42,7 +42,7 @@ def test_an_unlock_that_cannot_get_the_row_says_so(site):
         with transaction.atomic():
             tables.rows(TaskState).filter(name="job").update(runs=F("runs"))
             site.journal.write("locked")
-            wait_for(lambda: site.journal.read("never"), 60)
+            wait_for(lambda: site.journal.read("never"), 40)
 
     site.fork(keep_the_row)
     site.journal.wait("locked")
