@@ -63,8 +63,8 @@ def seconds(value: Any) -> float:
 
 def age(value: Any) -> float:
     """Seconds, from a value that has a unit. Read as seconds, a number of days would delete nearly everything."""
-    if _is_number(_number(value)):
-        raise ValueError('needs a unit: write it as "30d" or timedelta(days=30)')
+    if _is_number(number := _number(value)):
+        raise ValueError(f'needs a unit: for days, write "{number}d" or timedelta(days={number})')
     return value.total_seconds() if isinstance(value, timedelta) and value >= timedelta() else seconds(value)
 
 
