@@ -93,7 +93,7 @@ class Guard:
         """From another thread: use the run's connection to the state, between two of the run's own calls on it."""
         alias = database.alias()
         own, theirs = connections[alias], self._connections.get(alias)
-        if theirs is None or theirs.connection is None:
+        if self._stop or theirs is None or theirs.connection is None:
             raise ConnectionError("The run has no connection either.")
         if not self._shared:
             self._share(theirs)
