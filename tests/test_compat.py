@@ -110,6 +110,13 @@ def test_take_callbacks():
     assert called == ["left", "taken"]
 
 
+def test_execute_wrappers():
+    wrapper = object()
+    with connection.execute_wrapper(wrapper):
+        assert compat.execute_wrappers(connection)[-1] is wrapper
+    assert wrapper not in compat.execute_wrappers(connection)
+
+
 def test_chosen_alias():
     assert [compat.chosen_alias(rows) for rows in (Item.objects.all(), Item.objects.using("other"))] == [None, "other"]
 

@@ -17,6 +17,7 @@ HOURLY = Task(name="job", cron="0 * * * *")
 INTERVAL = Task(name="job", at_least_every=100)
 BATCH = Task(name="job", body=object)
 HOURLY_BATCH = Task(name="job", body=object, cron="0 * * * *")
+DISABLED = Task(name="job", enabled=False)
 FIXED = Task(name="job", code="new")
 
 PAUSED = {"paused": True}
@@ -53,6 +54,9 @@ TABLE = {
     "a pause stops a win": (DICE, PAUSED, WON, Wait.PAUSED, inf),
     "a pause stops run --all": (DICE, PAUSED, ALL, Wait.PAUSED, inf),
     "a pause is named before a run": (DICE, PAUSED | RUNNING, {}, Wait.PAUSED, inf),
+    "a stored force does not let run --all past a pause": (DICE, PAUSED | FORCED, ALL, Wait.PAUSED, inf),
+    "a disabled task waits": (DISABLED, NUDGED, WON, Wait.DISABLED, inf),
+    "unless it is forced by name": (DISABLED, {}, FORCE, None, NOW),
     "force passes every wait": (DICE, PAUSED | COOLING | FAILING | QUEUED, FORCE | REQUEST, None, NOW),
     "a stored force passes them too": (DICE, FORCED | PAUSED | COOLING | FAILING, {}, None, NOW - 7),
     "a served force": (DICE, FORCED | {"force_served": NOW - 7}, {}, Wait.NOT_DUE, inf),

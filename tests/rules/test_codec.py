@@ -77,6 +77,7 @@ def test_an_unknown_key_is_passed_over_and_not_written_back(attribute):
         ("progress", Progress()),
         ("progress", PROGRESS._replace(cursor=Cursor("x", Position([0.1], ["0.10"]), Position([2.0], ["2.00"])))),
         *(("progress", PROGRESS.advanced(Position(key))) for key in (0, "", [None, 2**70], 'é"\0\ud800😀')),
+        ("progress", PROGRESS._replace(cursor=Cursor(last_value=3)).tried_ahead("x").backed_off()),
         ("owner", None),
         ("tallies", Tallies()),
         ("lease_until", None),

@@ -17,12 +17,13 @@ MID_PASS = Progress(
 NEW = Cursor("-pk", None, Position([1]), 12)
 PASSED, CLEARED = CrashProbe(0, 4, "", "s"), CrashProbe(0, 4, "", "")
 AHEAD = Breaker(outage=True, backoffs=2, done_ahead=("x",))
+OUTAGE = Breaker(outage=True)
 NO_RUN = Counts(10, 3, 50)
 
 
-def row(transition, *arguments, start=None, died=None, **changes):
+def row(transition, *arguments, start=None, **changes):
     """`start` is how the value differs from MID_PASS beforehand. `changes` is everything that changes."""
-    keywords = {} if died is None else {"died": died}
+    keywords = {name: changes.pop(name) for name in ("died", "hung", "at") if name in changes}
     return pytest.param(transition, arguments, keywords, start or {}, changes, id=transition)
 
 
@@ -53,6 +54,8 @@ TABLE = [
     row("ledger_checked", 20, ledger_cursor=20),
     row("probing_if_needed", 500),
     row("probing_if_needed", 500, start={"probe": CrashProbe(2)}, probe=CrashProbe(2, 500)),
+    row("closed", start={"breaker": AHEAD, "counts": Counts(), "probe": CrashProbe()}, open=False, breaker=OUTAGE),
+    row("run_ended", died=True, hung=True, at="h", counts=NO_RUN, probe=CrashProbe(3, 5, "", "h")),
     row("run_ended", died=False, counts=NO_RUN, probe=CrashProbe(1, 5, "", "s")),
     row("run_ended", died=True, counts=NO_RUN, probe=CrashProbe(2, 5, "", "t")),
     row("run_ended", died=True, start={"probe": PASSED}, counts=NO_RUN, probe=CrashProbe(1, 4, "", "s")),
