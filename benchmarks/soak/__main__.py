@@ -10,7 +10,7 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.soak.checker import alerts, hosting, overlap, recovery, rows, writes
+from benchmarks.soak.checker import alerts, hosting, overlap, recovery, rows, waiting, writes
 from benchmarks.soak.faults import MENU
 from benchmarks.soak.soak import Soak, plan
 
@@ -25,6 +25,10 @@ CHECKS = {
     "lock kept": overlap.kept,
     "requests": hosting.requests,
     "recovery": recovery.check,
+    "runs end": waiting.runs_end,
+    "good work": waiting.good_work,
+    "jobs once": waiting.jobs,
+    "webhook": waiting.webhook,
     "alerted once": alerts.once,
     "none unsaid": alerts.complete,
     "flat": hosting.flat,
@@ -35,7 +39,12 @@ PROOFS = {
     "renewal": ("flush_redis", ["lock kept"]),
     "the_claim": ("flush_redis", ["overlap"]),
     "row_locks": ("flush_redis", ["none undone", "revived kept"]),  # the visitors expose it, under any fault
+    "timeouts": ("hang_function", ["good work"]),
+    "finding_items": ("hang_item", ["good work"]),
+    "passing_bad_rows": ("bad_rows", ["good work"]),
+    "refusals": ("refuse_alert", ["webhook"]),
 }
+_IN_A_CALM = {"good work", "webhook"}  # these count calm seconds, and one fault is enough
 _PROOF_FAULTS = 100  # at most: a proof ends with the first storm that shows the violation
 _SHOWN = 5
 
@@ -61,13 +70,17 @@ def soak(folder, faults, seed, sabotage):
 def prove(folder, part, seed):
     kind, names = PROOFS[part]
     unseen = list(names)
-    storms = plan(_PROOF_FAULTS, seed, {kind: 1})
+    needs_calm = _IN_A_CALM.issuperset(names)
+    faults = 2 if needs_calm else _PROOF_FAULTS
+    storms = plan(faults, seed, {kind: 1})
     folder.mkdir()
     with ExitStack() as stack:
         site = Soak(stack, folder, storms, part)
         site.start()
         for number in range(len(storms)):
-            site.storm(number)
+            forced = site.storm(number)
+            if needs_calm:
+                site.calm(number, forced)
             evidence = site.evidence()
             for name in list(unseen):
                 if violations := CHECKS[name](evidence).violations:
@@ -75,7 +88,7 @@ def prove(folder, part, seed):
                     unseen.remove(name)
             if not unseen:
                 return True
-    print(f"MISSED  without {part}: {' and '.join(map(repr, unseen))} saw nothing in {_PROOF_FAULTS} faults")
+    print(f"MISSED  without {part}: {' and '.join(map(repr, unseen))} saw nothing in {faults} faults")
     return False
 
 

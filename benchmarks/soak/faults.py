@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from benchmarks.soak.fleet import HOSTS
-from benchmarks.soak.terms import LEASE
+from benchmarks.soak.terms import LEASE, STRETCH
 
 MENU = {
     "kill": 18,
@@ -21,6 +21,11 @@ MENU = {
     "delay": 8,
     "lose_answers": 9,
     "deploy": 3,
+    "hang_function": 3,
+    "hang_item": 2,
+    "bad_rows": 2,
+    "refuse_alert": 2,
+    "stop_webhook": 2,
 }
 _AIMED = 0.85  # the share of faults that look for a lock holder
 
@@ -114,6 +119,27 @@ class Faults:
                 self._stopping.wait(1.5)
                 old.terminate()
         sync.wait(60)
+
+    def hang_function(self, fault, random):
+        self._plant("hung_function", ["good"])
+
+    def hang_item(self, fault, random):
+        self._plant("hung_items", ["good"] * random.randrange(3) + ["hung"] + ["good"] * 5)
+
+    def bad_rows(self, fault, random):
+        self._plant("bad_rows", ["bad"] * STRETCH + ["good"] * 20)
+
+    def refuse_alert(self, fault, random):
+        self._fleet.webhook.refuse_next_notice()
+
+    def stop_webhook(self, fault, random):
+        with self._fleet.webhook.down():
+            self._last(random)
+
+    def _plant(self, task, kinds):
+        insert = "INSERT INTO soak_job (task, kind, planted) SELECT %s, unnest(%s::text[]), %s"
+        with self._turns["postgresql"], self._fleet.postgresql.connect("soak") as connection:
+            connection.execute(insert, [task, kinds, time.monotonic()])
 
     def _trouble(self, fault, random, kind, choices=(("postgresql",), ("redis",), ("postgresql", "redis")), **how_long):
         fault.servers, fault.host = random.choice(choices), random.choice(HOSTS[:3])

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchmarks.soak import terms
 from benchmarks.soak.proxy import Proxy
+from benchmarks.soak.webhook import Webhook
 from tests.support.servers import HOST, PostgreSQL, Redis
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -31,6 +32,7 @@ class Fleet:
         self.folder = folder
         self.postgresql = stack.enter_context(PostgreSQL(durable=True))
         self.redis = stack.enter_context(Redis())
+        self.webhook = stack.enter_context(Webhook())
         self.proxies = {
             (host, name): stack.enter_context(Proxy(server.port))
             for host in HOSTS
@@ -52,6 +54,8 @@ class Fleet:
         if self.manage("shell", "-v0", "-c", _PREPARE).wait(120):
             raise RuntimeError((self.folder / "log").read_text())
         with self.postgresql.connect("soak") as connection:
+            for task in terms.BLOCKED:
+                connection.execute("INSERT INTO soak_row (task, number) VALUES (%s, 0)", [task])
             for table in terms.TABLE_SIZES.items():
                 connection.execute("INSERT INTO soak_row (task, number) SELECT %s, generate_series(1, %s::int)", table)
         for host in (*WEB_HOSTS, "cluster"):
@@ -109,6 +113,8 @@ class Fleet:
             "SOAK_HOST": host,
             "SOAK_RELEASE": f"r{self.release}",
             "SOAK_POSTGRESQL": str(self.proxies[host, "postgresql"].port),
+            "SOAK_WEBHOOK": self.webhook.url,
+            "no_proxy": HOST,
             "SOAK_REDIS": str(self.proxies[host, "redis"].port),
         }
         with self._guard, (self.folder / "log").open("ab") as log:

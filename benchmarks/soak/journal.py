@@ -24,6 +24,7 @@ class Run:
     began: float
     steps: list[float] = field(default_factory=list)  # when it did a piece of work
     check_ins: list[float] = field(default_factory=list)  # when it made each check_in() that then returned
+    hangs: list[int] = field(default_factory=list)  # the jobs on which it hung
     ended: float | None = None
     ending: str = ""  # status/reason
 
@@ -76,6 +77,8 @@ class Journal:
                 self._runs[entry["run"]].steps.append(entry["at"])
                 if "checked_in" in entry:
                     self._runs[entry["run"]].check_ins.append(entry["checked_in"])
+            case "hang":
+                self._runs[entry["run"]].hangs.append(entry["job"])
             case "ended" if run := self._runs.get(entry["run"]):
                 run.ended, run.ending = entry["at"], entry["ending"]
             case "alert":

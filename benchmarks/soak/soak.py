@@ -9,7 +9,7 @@ from functools import partial
 from random import Random
 
 from benchmarks.soak import load, tables, terms
-from benchmarks.soak.checker import Evidence, alerts, recovery, rows, writes
+from benchmarks.soak.checker import Evidence, alerts, recovery, rows, waiting, writes
 from benchmarks.soak.faults import Faults
 from benchmarks.soak.fleet import WEB_HOSTS, Fleet
 from benchmarks.soak.journal import Journal
@@ -22,7 +22,7 @@ _PATIENCE = 60.0  # after this the checker is left to say what is missing
 
 
 def plan(faults, seed, menu):
-    """Each storm's faults, as (pause, kind, seed). Kinds are dealt in proportion, so a short soak has them all."""
+    """Each storm's faults, as (pause, kind, seed). Each kind is dealt once, and the rest in proportion."""
     random = Random(seed)
     deck = sorted((turn / weight, kind) for kind, weight in menu.items() for turn in range(faults))[:faults]
     random.shuffle(deck)
@@ -36,6 +36,8 @@ class Soak:
         self._folder, self._storms = folder, storms
         self._journal = Journal(folder)
         (folder / "feed").touch()
+        (folder / "calms").touch()
+        self._calm_since = None
         self._fleet = Fleet(stack, folder, storms=len(storms), sabotage=sabotage)
         self._threads = stack.enter_context(ThreadPoolExecutor(2 * _LARGEST_STORM))
         self._stopping, self._draining = threading.Event(), threading.Event()
@@ -53,7 +55,7 @@ class Soak:
             *(visit(host, load.reading(), self._stopping, self._requests) for host in WEB_HOSTS * 2),
             *(visit(host, load.writing(host), self._draining, self._requests) for host in WEB_HOSTS),
         ]
-        if not self._wait(lambda: all(self._journal.runs(task) for task in terms.TASKS)):
+        if not self._wait(lambda: all(self._journal.runs(task) for task in (*terms.TASKS, *terms.BLOCKED))):
             raise RuntimeError(f"Not every task started. See {self._folder / 'log'}.")
 
     def storm(self, number):
@@ -71,7 +73,7 @@ class Soak:
         return forced
 
     def calm(self, number, forced):
-        began = time.monotonic()
+        began = self._calm_since = time.monotonic()
 
         def recovered():
             self._readings.append((number, load.gauges(self._fleet)))
@@ -82,22 +84,33 @@ class Soak:
             )
 
         self._wait(recovered)
+        self._wait_for_blocked_work(began)
         self._calms.append((began, time.monotonic()))
+        self._calm_since = None
+        with (self._folder / "calms").open("ab") as file:  # wakes the hung calls
+            file.write(b".")
 
     def drain(self):
         """Close the feed, the writes and the last incident, and give the site time to finish with them."""
         self._draining.set()
+        self._calm_since = time.monotonic()
         self._tell_canaries(breaks=None, mends=len(self._storms) - 1)
         checks = (rows.complete, writes.complete, alerts.complete)
         self._wait(lambda: not any(check(self.evidence()).violations for check in checks), 1)
+        self._wait_for_blocked_work(time.monotonic())
 
     def evidence(self):
         for job in self._background:
             if job.done():
                 job.result()  # a harness that broke must not pass for a site that held
         requests = list(self._requests)  # before the tables, which then hold every write that was answered
+        now = time.monotonic()
         return Evidence(
             **tables.read(self._fleet.postgresql),
+            posted=dict(self._fleet.webhook.taken),
+            refused=set(self._fleet.webhook.refused),
+            now=now,
+            calm_since=self._calm_since,
             feed_size=(self._folder / "feed").stat().st_size,
             runs=self._journal.runs(),
             alerts=self._journal.alerts(),
@@ -111,6 +124,11 @@ class Soak:
         """Just before a storm, so that the alerts have to get through it."""
         names = [f"canary_{number}" for number in (mends, breaks) if number is not None and number >= 0]
         self._fleet.manage("maintenance", "run", *names, SOAK_BREAK=f"canary_{breaks}").wait(_PATIENCE)
+
+    def _wait_for_blocked_work(self, since):
+        """This ends, since the checker's limits do."""
+        while not waiting.is_over(self.evidence(), since):
+            time.sleep(1)
 
     def _wait(self, condition, every=0.25):
         deadline = time.monotonic() + _PATIENCE

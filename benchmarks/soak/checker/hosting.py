@@ -1,4 +1,4 @@
-"""The site does not suffer for its guest: no request fails, and nothing leaks."""
+"""Maintenance does the site no harm: no request fails, and nothing leaks."""
 
 from statistics import median
 

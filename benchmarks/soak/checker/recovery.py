@@ -6,8 +6,8 @@ from benchmarks.soak import terms
 from benchmarks.soak.checker import Verdict
 
 # What it takes for a trigger to come, whatever the lock does.
-_HINT = 5.0  # a web process looks at the state this often
-_CLUSTER = 10.0  # django-q2 sleeps this long after a broker error, and `retry` redelivers after as long
+CACHED_SCHEDULE = 5.0  # a web process looks at the state this often
+CLUSTER = 10.0  # django-q2 sleeps this long after a broker error, and `retry` redelivers after as long
 
 
 def first_work(runs, calm):
@@ -25,13 +25,15 @@ def check(evidence):
         runs = evidence.runs_of(task)
         for calm, calm_ends in evidence.calms:
             if not (again := first_work(runs, calm)) or again.began > calm_ends:
-                violations.append(f"{task} did not run in the {calm_ends - calm:.0f} s of the calm at {calm:.2f}")
+                # A live run is work, whoever started it. The task waits only from the last sign of one.
+                idle = calm_ends - _last_at_work(runs, calm, calm_ends)
+                if idle >= min(calm_ends - calm, terms.LEASE + CACHED_SCHEDULE):
+                    violations.append(f"{task} did not run in the last {idle:.0f} s of the calm at {calm:.2f}")
                 continue
             before = [run for run in runs if run.began < again.began and (run.began < calm or run.trigger == "command")]
-            # While a run that outlived the storm goes on, the task is not waiting.
-            wait = again.began - max([calm, *(run.last_step for run in before if run.last_step < again.began)])
-            target = terms.LEASE + _back_off(before)
-            limit = target + _HINT + (_CLUSTER if again.trigger == "schedule" else 0)
+            wait = again.began - _last_at_work(before, calm, again.began)
+            target = terms.LEASE + earned_back_off(before)
+            limit = target + CACHED_SCHEDULE + (CLUSTER if again.trigger == "schedule" else 0)
             waits.setdefault(again.trigger, []).append(wait)
             prompt += wait <= target
             if wait > limit:
@@ -41,12 +43,21 @@ def check(evidence):
     return Verdict("; ".join([f"{prompt} of {total} within a lease and the back-off alone", *spreads]), violations)
 
 
-def _back_off(runs):
-    """As documented: 10 s, doubling with each failure in a row, and up to a fifth more."""
+def _last_at_work(runs, since, until):
+    signs = (at for run in runs for at in (*run.steps, *([] if run.failed else [run.ended])))
+    return max((at for at in signs if since < at <= until), default=since)
+
+
+def earned_back_off(runs):
     failures = 0
     for run in reversed(runs):
         if run.failed:
             failures += 1
         elif run.steps or run.task == terms.WATCHDOG:
             break
+    return back_off(failures)
+
+
+def back_off(failures):
+    """As documented: 10 s, doubling with each failure in a row, and up to a fifth more."""
     return min(10 * 2 ** (failures - 1) * 1.2, 3600) * terms.BACK_OFF_SCALE if failures else 0.0

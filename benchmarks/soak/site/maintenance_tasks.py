@@ -9,7 +9,7 @@ from django.db.models.signals import pre_delete
 from django.dispatch import receiver
 
 from benchmarks.soak import terms
-from benchmarks.soak.site import witness
+from benchmarks.soak.site import blockers, witness  # noqa: F401 (blockers declares tasks)
 from benchmarks.soak.site.models import Account, Cart, Receipt, Row, Token
 from maintenance import Batch, Feed, Purge, task
 

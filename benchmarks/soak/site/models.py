@@ -2,7 +2,7 @@ from django.db import models
 
 
 class Row(models.Model):
-    """What a batch passes over, again and again."""
+    """What a batch passes over, again and again. A task that does jobs counts them in its one row."""
 
     task = models.CharField(max_length=20)
     number = models.IntegerField()
@@ -13,6 +13,16 @@ class Receipt(models.Model):
 
     task = models.CharField(max_length=20, db_index=True)
     number = models.IntegerField()
+
+
+class Job(models.Model):
+    """Work that a fault plants. Times are on the journal's clock."""
+
+    task = models.CharField(max_length=20)
+    kind = models.CharField(max_length=20)  # good, hung or bad
+    planted = models.FloatField()
+    done = models.IntegerField(db_default=0)
+    done_at = models.FloatField(null=True)
 
 
 class Visited(models.Model):

@@ -10,12 +10,17 @@ from dataclasses import replace
 from itertools import count
 from unittest.mock import ANY, patch
 
+from django.conf import settings
 from django.db.models import QuerySet
+from django.test import override_settings
 
 from benchmarks.soak import terms
 from maintenance import signals
+from maintenance.batch.outages import Outages
+from maintenance.batch.retries import Retries
 from maintenance.rules import incidents, waits
 from maintenance.store import claim, heartbeats, jobs, ledger, redis_lock
+from maintenance.watch import http
 from maintenance.web import dispatcher
 
 
@@ -60,6 +65,35 @@ def the_claim():
 
     patch.object(jobs, "read", lambda name: replace(read(name), lease_until=None, beat_until=0.0)).start()
     patch.object(jobs, "update", update_anyway).start()
+
+
+def timeouts():
+    """A hung function keeps its run, and its transaction, for as long as it hangs."""
+    tasks = settings.MAINTENANCE["TASKS"] | {"hung_function": {"timeout": None}}
+    override_settings(MAINTENANCE=settings.MAINTENANCE | {"TASKS": tasks}).enable()
+
+
+def finding_items():
+    """No item is blamed for the end of a run, so the one that hangs is tried again and again."""
+    patch.object(Retries, "_record_attempt", lambda self, digest: None).start()
+
+
+def passing_bad_rows():
+    """No item further on is tried, so a stretch of bad rows passes for an outage."""
+    patch.object(Outages, "_succeeds_further_on", lambda self, may_go_on: False).start()
+
+
+def refusals():
+    """A refusal looks like an outage, so the same message is sent again and again."""
+    call = http.call
+
+    def call_and_hide_the_answer(*arguments, **options):
+        try:
+            return call(*arguments, **options)
+        except http.DeliveryError:
+            raise http.DeliveryError("the server could not be reached", down=True) from None
+
+    patch.object(http, "call", call_and_hide_the_answer).start()
 
 
 def the_rest():

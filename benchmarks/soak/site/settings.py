@@ -41,6 +41,7 @@ Q_CLUSTER = {
 MAINTENANCE = {
     "RELEASE": os.environ["SOAK_RELEASE"],
     "ALERT_CHANNELS": ["benchmarks.soak.site.witness.alert"],
+    "WEBHOOK_URL": os.environ["SOAK_WEBHOOK"],
     "TASKS": {terms.WATCHDOG: {"at_least_every": 2, "cooldown": 1, "lease": terms.LEASE}},
 }
 LOGGING = {

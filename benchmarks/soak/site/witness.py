@@ -19,6 +19,10 @@ def step(**details):
     journal.write("step", run=_run.get(), **details)
 
 
+def hang(job):
+    journal.write("hang", run=_run.get(), job=job)
+
+
 def ended(result, **kwargs):
     journal.write("ended", run=_run.get(), ending=f"{result.status}/{result.reason}")
 

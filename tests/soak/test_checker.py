@@ -1,0 +1,93 @@
+"""The soak's checks on waiting, each given evidence that it must pass and evidence that it must fail."""
+
+from dataclasses import fields
+from types import SimpleNamespace
+
+import pytest
+
+from benchmarks.soak import terms
+from benchmarks.soak.checker import Evidence, recovery, waiting
+from benchmarks.soak.journal import Run
+
+CALM, END = 100.0, 300.0
+
+
+def evidence(**given):
+    empty = {field.name: [] for field in fields(Evidence)} | {"job_counts": {}, "posted": {}, "calm_since": None}
+    return Evidence(**empty | {"calms": [(CALM, END)], "now": END + 50} | given)
+
+
+def run(task, began, until, trigger="request", ending="succeeded/drained", hangs=()):
+    steps = [began + 0.1, *range(int(began) + 1, int(until) + 1)]
+    return Run(task, trigger, "web", 1, began, steps, hangs=[*hangs], ended=until + 0.2, ending=ending)
+
+
+def job(task, kind="good", after=None, done=None, number=1000):
+    done = int(after is not None) if done is None else done
+    return SimpleNamespace(id=number, task=task, kind=kind, planted=10.0, done=done, done_at=after and CALM + after)
+
+
+def timeouts(count):
+    return [run("hung_items", CALM + 3 * n, CALM + 3 * n, ending="failed/timeout", hangs=[1]) for n in range(count)]
+
+
+STRETCH = [job("bad_rows", "bad", number=number) for number in range(terms.STRETCH)]
+TRIPS = [run("bad_rows", 20 + n, 20 + n, ending="failed/too_many_errors") for n in range(9)]
+
+
+@pytest.mark.parametrize(
+    ("jobs", "runs", "fails"),
+    [
+        ([job("hung_function", after=7)], [], False),
+        ([job("hung_function", after=9)], [], True),
+        ([job("hung_function")], [], True),
+        ([job("hung_items", after=15)], timeouts(1), False),
+        ([job("hung_items", after=20)], timeouts(1), True),
+        ([job("hung_items", after=60)], timeouts(15), True),
+        ([*STRETCH, job("bad_rows", after=30)], TRIPS, False),
+        ([*STRETCH, job("bad_rows", after=40)], TRIPS, True),
+    ],
+)
+def test_good_work_may_wait_only_so_long(jobs, runs, fails):
+    assert bool(waiting.good_work(evidence(jobs=jobs, runs=runs)).violations) is fails
+
+
+@pytest.mark.parametrize(
+    ("kind", "done", "counted", "fails"),
+    [("good", 1, 1, False), ("good", 0, 0, True), ("good", 2, 2, True), ("hung", 1, 1, True), ("bad", 0, 1, True)],
+)
+def test_only_good_jobs_are_done_and_each_once(kind, done, counted, fails):
+    seen = evidence(jobs=[job("hung_items", kind, done=done)], job_counts={"hung_items": counted})
+    assert bool(waiting.jobs(seen).violations) is fails
+
+
+@pytest.mark.parametrize(
+    ("after", "refused", "fails"), [(20, False, False), (30, False, True), (None, False, True), (None, True, False)]
+)
+def test_an_alert_reaches_the_webhook_in_time_unless_it_is_refused(after, refused, fails):
+    alert = {"task": "feed", "kind": "notice", "text": "25", "at": 10.0}
+    key = terms.planted_alert(alert)
+    seen = evidence(alerts=[alert], posted={key: CALM + after} if after else {}, refused={key} if refused else set())
+    assert bool(waiting.webhook(seen).violations) is fails
+
+
+@pytest.mark.parametrize(("until", "fails"), [(CALM + 40, False), (CALM + 110, True)])
+def test_a_run_must_end(until, fails):
+    assert bool(waiting.runs_end(evidence(runs=[run("feed", 10, until, "command")])).violations) is fails
+
+
+@pytest.mark.parametrize(
+    ("runs", "fails"),
+    [
+        ([run("feed", CALM - 5, END + 9, "command")], False),
+        ([run("feed", CALM + 1, END + 9, "command")], False),
+        ([run("feed", CALM - 5, END + 9, "schedule")], False),
+        ([run("feed", CALM - 5, CALM + 50, "command"), run("feed", CALM + 55, CALM + 56)], False),
+        ([run("feed", CALM - 5, CALM + 50, "command"), run("feed", CALM + 60, CALM + 61)], True),
+        ([run("feed", CALM - 5, CALM + 50, "command")], True),
+        ([], True),
+    ],
+)
+def test_recovery_counts_a_live_run_whoever_started_it(runs, fails):
+    others = [run(task, CALM + 1, CALM + 2) for task in terms.TASKS if task != "feed"]
+    assert bool(recovery.check(evidence(runs=others + runs)).violations) is fails
