@@ -18,6 +18,7 @@ class MaintenanceConfig(AppConfig):
     def ready(self) -> None:
         import_module("maintenance.checks")
         import_module("maintenance.watch.watchdog")
+        import_module("maintenance.watch.sentry")
         autodiscover_modules("maintenance_tasks")
         import_module("maintenance.triggers.presence").install()
         post_migrate.connect(_sync_after_migrate, sender=self)

@@ -1,7 +1,5 @@
 """The built-in alert channels, for ALERT_CHANNELS. Each takes one alert or several, which make one digest."""
 
-import html
-import json
 from typing import Any
 
 import django
@@ -10,7 +8,7 @@ from django.core import mail as django_mail
 
 from maintenance import conf, process, text
 from maintenance.models import Alert
-from maintenance.watch import http
+from maintenance.watch import chat, http
 
 __all__ = ["log", "mail", "webhook"]
 
@@ -42,11 +40,10 @@ def webhook(*alerts: Alert) -> None:
     """JSON to WEBHOOK_URL, with the `text` that Slack, Mattermost and their kin show."""
     if not (url := conf.get().WEBHOOK_URL):
         return
-    listed = [{"task": alert.task, "kind": alert.kind, "text": _for_chat(alert.text)} for alert in alerts]
-    lines = [_for_chat(f"{alert}: {text.line(alert.text, 2000)}") for alert in alerts]
-    http.call(url, json.dumps({"text": "\n".join(lines), "mrkdwn": False, "alerts": listed}).encode())
-
-
-def _for_chat(words: str) -> str:
-    """Chat services read <...> as links and mentions. A zero-width space disarms @name and [text](url)."""
-    return html.escape(words, quote=False).replace("@", "@\u200b").replace("](", "]\u200b(")
+    try:
+        http.call(url, chat.message(alerts))
+    except http.DeliveryError as error:
+        # A digest is split by its sender. One alert can only be shortened.
+        if len(alerts) > 1 or error.status not in http.TOO_LONG or len(chat.message(alerts)) <= chat.SMALLEST_LIMIT:
+            raise
+        http.call(url, chat.short_message(alerts[0]))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cache
+from importlib.util import find_spec
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -47,9 +48,20 @@ def _label(value: Any) -> str:
 
 
 def _url(value: Any) -> str:
-    if (url := _text(value)) and not re.fullmatch(r"https?://[\w.:@%~!$&'()*+,;=-]+([/?][!-~]*)?", url, re.ASCII):
+    host = r"[\w.:@%~!$&'()*+,;=-]+|([\w.:%~!$&'()*+,;=-]+@)?\[[\da-fA-F:.]+\](:\d+)?"
+    if (url := _text(value)) and not re.fullmatch(rf"https?://({host})([/?][!-~]*)?", url, re.ASCII):
         raise ValueError("must be an http:// or https:// URL with no spaces")
+    try:
+        urlsplit(url)
+    except ValueError:
+        raise ValueError("has no IPv6 address between its brackets") from None
     return url
+
+
+def _sentry(value: Any) -> bool:
+    if (chosen := values.flag(value)) and not find_spec("sentry_sdk"):
+        raise ValueError('needs sentry-sdk: pip install "django-random-cron[sentry]"')
+    return chosen
 
 
 def _mapping(value: Any) -> Mapping[str, Any]:
@@ -76,6 +88,7 @@ class Settings:
     WEBHOOK_URL: Annotated[str, _url] = ""
     PING_URL: Annotated[str, _url] = ""
     PROBE_TOKEN: Annotated[str, _text] = ""
+    SENTRY: Annotated[bool, _sentry] = False
     KEEP_RUNS: Annotated[int, values.count] = 100
     KEEP_FAILURES: Annotated[float, values.positive_seconds] = 30 * 86400.0
 

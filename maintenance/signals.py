@@ -6,5 +6,7 @@ from django.dispatch import Signal
 run_started = Signal()
 # sender: the task's function or class. Arguments: name, trigger, result, duration, exception.
 run_finished = Signal()
+# Sent once the failure is committed. sender: the class. Arguments: name, key, exception, quarantined.
+item_failed = Signal()
 # Sent once the alert is committed to the outbox. Argument: alert.
 alert_raised = Signal()

@@ -2,42 +2,77 @@
 
 import hashlib
 import re
-import traceback
+from collections.abc import Iterator
+from itertools import islice
+from traceback import TracebackException
 from urllib.parse import urlsplit
 
 from maintenance import conf
 
 # Controls, surrogates, and the characters that break or reorder lines. Tab and newline may stay.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
+_UNSAFE_IN_A_LINE = re.compile(rf"[\t\n]|{_UNSAFE.pattern}")
 
 
 def block(value: object, limit: int = 8000) -> str:
     """Lines of text with no secrets or control characters. Too long a text loses its middle."""
-    text = str(value)
-    for secret in _secrets():
-        text = text.replace(secret, "[hidden]")
-    text = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
-    if len(text) > limit:
-        half = (limit - 5) // 2
-        text = f"{text[:half]} ... {text[-half:]}"
-    return text
+    return _clean(str(value), limit, _UNSAFE)
 
 
 def line(value: object, limit: int = 1000) -> str:
-    return block(str(value).replace("\n", "\\n").replace("\t", "\\t"), limit)
+    return _clean(str(value), limit, _UNSAFE_IN_A_LINE)
 
 
 def describe(error: BaseException) -> str:
-    try:
-        message = str(error).strip()
-    except Exception:
-        message = "(its message could not be read)"
-    return line(f"{type(error).__name__}: {message}" if message else type(error).__name__)
+    """One line. That of a group, as from a TaskGroup, goes on with the first errors inside it."""
+    inner = [_summary(each) for each in islice(_leaves(error), 3) if each is not error]
+    return line(f"{_summary(error)}: {'; '.join(inner)}" if inner else _summary(error))
 
 
 def trace(error: BaseException) -> str:
     """The traceback, without local variables."""
-    return block("".join(traceback.format_exception(error)))
+    whole = TracebackException.from_exception(error)
+    waiting = [whole]
+    while waiting:
+        # Messages are cut first: format() would split each into lines, and a long one would push the frames out.
+        each = waiting.pop()
+        message = [block(part, 4000) for part in each.format_exception_only()]
+        each.format_exception_only = lambda message=message, **options: message  # type: ignore[method-assign,assignment,misc,unused-ignore]
+        waiting += filter(None, [each.__cause__, each.__context__, *(each.exceptions or ())])
+    return block("".join(whole.format()))
+
+
+def _summary(error: BaseException) -> str:
+    try:
+        message = block(str(error).strip(), 2000)
+    except Exception:
+        message = "(its message could not be read)"
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    waiting = [error]
+    while waiting:
+        if isinstance(each := waiting.pop(), BaseExceptionGroup):
+            waiting += reversed(each.exceptions)
+        else:
+            yield each
+
+
+def _clean(text: str, limit: int, unsafe: re.Pattern[str]) -> str:
+    secrets, half = _secrets(), (limit - 5) // 2
+
+    def safe(part: str) -> str:
+        for secret in secrets:
+            part = part.replace(secret, "[hidden]")
+        return unsafe.sub(lambda match: ascii(match[0])[1:-1], part)
+
+    # Only the two ends of a huge text are read. Their inner edges are dropped, as half a secret may stand there.
+    edge = max(map(len, secrets), default=1)
+    if len(text) > 2 * (reach := limit + 2 * edge):
+        return f"{safe(text[:reach])[:-edge][:half]} ... {safe(text[-reach:])[edge:][-half:]}"
+    text = safe(text)
+    return f"{text[:half]} ... {text[-half:]}" if len(text) > limit else text
 
 
 def _secrets() -> list[str]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from maintenance import text
+from maintenance import signals, text
 from maintenance.batch.commit import Code, Committer, gave_way
 from maintenance.batch.departures import Departures
 from maintenance.batch.sources.base import GONE, ItemLeft, Source
@@ -97,6 +97,7 @@ class Retries:
                 entry, self._run.last_error = ledger.new_entry(self._name, ref), error
                 write = partial(ledger.record, entry, error, self._limits, self._fence, charge=True, final=True)
                 self._commits.save(self._commits.progress, write, failed=1)
+                self._announce(entry, error, quarantined=True)
 
     def delay_due(self) -> None:
         """In an outage, the retries that are due wait their turn. The task does not, so new items go on."""
@@ -149,6 +150,12 @@ class Retries:
 
         self._run.last_error = self._errors[entry.digest] = error
         self._commits.save(progress, write, failed=1)
+        if refund or not (self._is_charged(error) and ledger.is_exhausted(entry, self._limits)):
+            self._announce(entry, error, quarantined=False)  # a last attempt is announced with its quarantine
+
+    def _announce(self, entry: FailedItem, error: BaseException, *, quarantined: bool) -> None:
+        details = {"name": self._name, "key": entry.key, "exception": error, "quarantined": quarantined}
+        signals.item_failed.send_robust(self._run.task.body, **details)
 
     def _postpone(self, entry: FailedItem, progress: Progress) -> None:
         self._commits.save(progress.passed_over(), partial(ledger.postpone, entry, self._fence))
@@ -180,3 +187,4 @@ class Retries:
         if failure:
             log.warning("%s: on_quarantine failed for %s: %s", self._name, entry.key, text.describe(failure))
             self._commits.save(progress, mark)
+        self._announce(entry, error, quarantined=True)

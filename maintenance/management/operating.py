@@ -5,9 +5,7 @@ from typing import Any
 from maintenance import operations, queues, text
 from maintenance.declare import registry
 from maintenance.management.terminal import Exit, Terminal, chosen, usage
-from maintenance.models import Alert
-from maintenance.store import clock, controls, ledger
-from maintenance.watch import delivery
+from maintenance.store import controls, ledger
 
 
 def pause(terminal: Terminal, options: dict[str, Any]) -> Exit:
@@ -68,25 +66,6 @@ def sync(terminal: Terminal, options: dict[str, Any]) -> Exit:
         sweepers = ", ".join(clusters) or f"none, as {queues.get().label} is not set up"
         terminal.say(f"{len(registry.tasks())} tasks. Sweepers: {sweepers}.")
     return Exit.FINE
-
-
-def test_alert(terminal: Terminal, options: dict[str, Any]) -> Exit:
-    message = "This is a test alert from `manage.py maintenance test-alert`."
-    alert = Alert(kind="notice", text=message, raised=clock.now())
-    unused = {path: why for path in delivery.channels() if (why := delivery.why_unused(path))}
-    sent = delivery.send({path: [alert] for path in delivery.channels() if path not in unused})
-    errors = {path: text.describe(error) if error else "" for path, _, error in sent}
-    rows = [
-        {"channel": path, "sent": errors.get(path) == "", "error": errors.get(path) or unused.get(path, "")}
-        for path in delivery.channels()
-    ]
-    terminal.data(rows)
-    for row in rows:
-        outcome = "sent" if row["sent"] else f"{'skipped' if row['channel'] in unused else 'failed'}: {row['error']}"
-        terminal.say(f"{row['channel']}: {outcome}")
-    if not errors:
-        terminal.warn("No channel could be used. Set ADMINS, WEBHOOK_URL or ALERT_CHANNELS.")
-    return Exit.FAILED if any(errors.values()) or not errors else Exit.FINE
 
 
 def _tell(terminal: Terminal, changed: dict[str, bool], yes: str, no: str) -> Exit:

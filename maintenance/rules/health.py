@@ -38,6 +38,7 @@ class HealthContext:
     chance_at: float = 0.0  # the last time, at least GRACE ago, when some trigger was alive
     no_worker: str = ""  # why a task that needs a cluster has none
     stale: str = ""  # a process that runs old code
+    retrying: int = 0  # items that were let out of quarantine and have yet to succeed
 
 
 def problems(task: Task, state: State, around: HealthContext) -> dict[Health, str]:
@@ -49,7 +50,7 @@ def problems(task: Task, state: State, around: HealthContext) -> dict[Health, st
         Health.FAILING: _failing(task, state),
         Health.OVERDUE: _overdue(task, state, around),
         Health.NO_OUTPUT: _no_output(task, state),
-        Health.QUARANTINED: _quarantined(task, state),
+        Health.QUARANTINED: _quarantined(task, state) or _retrying(around.retrying),
         Health.STALE_CODE: around.stale,
     }
     return {health: why for health, why in found.items() if why}
@@ -130,3 +131,12 @@ def _quarantined(task: Task, state: State) -> str:
         state.quarantined,
     )
     return message % {"n": state.quarantined, "name": task.name}
+
+
+def _retrying(count: int) -> str:
+    message = ngettext(
+        "%(n)d item was let out of quarantine and has yet to succeed. If it cannot, dismiss it in the admin.",
+        "%(n)d items were let out of quarantine and have yet to succeed. If they cannot, dismiss them in the admin.",
+        count,
+    )
+    return message % {"n": count} if count else ""

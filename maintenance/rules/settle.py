@@ -21,6 +21,7 @@ class Outcome:
     result: Result
     duration: float
     traceback: str = ""
+    exception: BaseException | None = None  # what the task raised, if this process saw it
     output: str = ""
     counters: dict[str, float] = field(default_factory=dict)
     served: bool = False  # the work that was asked for is done: the slot, the nudges, the interval
@@ -120,6 +121,8 @@ def _count(tallies: Tallies, task: Task, owner: RunOwner, outcome: Outcome, now:
     for name, amount in outcome.counters.items():
         if name in tallies.counters or len(tallies.counters) < COUNTERS_KEPT:
             tallies.counters[name] = tallies.counters.get(name, 0) + amount
+            if amount < 0 and name not in tallies.fallen:
+                tallies.fallen.append(name)
 
     window = expect.window(task.expect)
     if not window:

@@ -32,6 +32,7 @@ class Tallies:
     unwatched_until: float = 0.0  # the last run that had no such window
     triggers: dict[str, int] = field(default_factory=dict)
     counters: dict[str, float] = field(default_factory=dict)
+    fallen: list[str] = field(default_factory=list)  # the counters that a run has lowered
     versions: dict[str, dict[str, Any]] = field(default_factory=dict)  # how recent code has fared
 
 

@@ -55,6 +55,7 @@ class ActiveRun:
             result=Result(status, ending.reason, self.effects.processed, self.effects.failed, message),
             duration=time.monotonic() - self.began,
             traceback=text.trace(cause) if cause else "",
+            exception=cause if cause is ending.error else None,
             output=text.block(self.printed),
             counters=self.counters,
             served=ending.served,

@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from maintenance import process
+from maintenance.models import TaskState
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result, Status
 from maintenance.rules.settle import Outcome, settle
 from maintenance.rules.state import RunOwner, State
-from maintenance.store import clock, codec, database, heartbeats, history, jobs
+from maintenance.store import charsets, clock, codec, database, heartbeats, history, jobs
 
 
 class LockLost(BaseException):
@@ -95,6 +96,8 @@ def _end(task: Task, state: State, owner: RunOwner, outcome: Outcome, *, short_w
         outcome = replace(outcome, result=counted)
     new = settle(task, state, owner, outcome, clock.now(), process.random.get().random())
     changes = {name: getattr(new, name) for name in codec.COLUMNS if getattr(new, name) != getattr(state, name)}
+    if "last_error" in changes:
+        changes["last_error"] = charsets.storable(TaskState, "last_error", new.last_error)
     stored = outcome.result.status is not Status.IDLE
     try:
         with (
@@ -113,4 +116,5 @@ def _end(task: Task, state: State, owner: RunOwner, outcome: Outcome, *, short_w
         return None
     heartbeats.remove_file(task.name, state.fence)
     new.revision += 1
+    history.run_ended.send_robust(task.body, task=task, owner=owner, outcome=outcome)
     return new

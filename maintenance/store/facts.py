@@ -20,6 +20,8 @@ class Kind(StrEnum):
     STALE = "stale"  # value: a process, since when it is stale, and for which tasks
     WATCHDOG = "watchdog"  # value: open incidents and the like
     CHANNELS = "channels"  # value: the failures of each alert channel
+    RELEASED = "released"  # value: a task, and the ids of its items that were let out of quarantine
+    CHECK_IN = "check_in"  # value: a task's last cron slot, and the status that Sentry has for it
 
 
 class Known(NamedTuple):

@@ -1,11 +1,15 @@
 """The run history."""
 
 from django.db.models import QuerySet
+from django.dispatch import Signal
 
 from maintenance.models import Run
 from maintenance.rules.settle import Outcome
 from maintenance.rules.state import RunOwner
-from maintenance.store import database
+from maintenance.store import charsets, database
+
+# Sent once for each run, by whoever has recorded its end. Arguments: task, owner, outcome.
+run_ended = Signal()
 
 
 def runs() -> QuerySet[Run]:
@@ -14,7 +18,7 @@ def runs() -> QuerySet[Run]:
 
 def add(name: str, owner: RunOwner, outcome: Outcome) -> None:
     result = outcome.result
-    runs().create(
+    run = Run(
         task=name,
         started=owner.started,
         duration=outcome.duration,
@@ -23,7 +27,7 @@ def add(name: str, owner: RunOwner, outcome: Outcome) -> None:
         trigger=owner.trigger,
         processed=result.processed,
         items_failed=result.items_failed,
-        counters=outcome.counters,
+        counters={charsets.storable(Run, "error", key): amount for key, amount in outcome.counters.items()},
         error=result.error,
         traceback=outcome.traceback,
         output=outcome.output,
@@ -33,3 +37,4 @@ def add(name: str, owner: RunOwner, outcome: Outcome) -> None:
         release=owner.release,
         code=owner.code,
     )
+    charsets.save(run, "error", "traceback", "output", "host", "release")

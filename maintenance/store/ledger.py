@@ -9,7 +9,7 @@ from maintenance import text
 from maintenance.models import FailedItem
 from maintenance.rules import values, waits
 from maintenance.rules.options import Limits
-from maintenance.store import clock, database, outbox
+from maintenance.store import charsets, clock, database, outbox, released
 from maintenance.text import digest
 
 PAGE = 500
@@ -94,7 +94,7 @@ def _save(entry: FailedItem) -> None:
     if entry.pk is None:  # since items() changed to another model, an entry of the old one may have this key
         same_key = entries(entry.task).filter(digest=entry.digest).exclude(model=entry.model)
         same_key.update(digest=digest(f"{entry.digest} {clock.now()}"))
-    entry.save(using=database.alias())
+    charsets.save(entry, "key", "error", "traceback")
 
 
 def is_exhausted(entry: FailedItem, limits: Limits) -> bool:
@@ -106,4 +106,5 @@ def is_exhausted(entry: FailedItem, limits: Limits) -> bool:
 
 def retry_now(chosen: QuerySet[FailedItem]) -> int:
     """Make these entries due for a retry, with all their attempts restored."""
+    released.remember(chosen)
     return chosen.update(attempts=0, tries=0, retry_at=clock.now())

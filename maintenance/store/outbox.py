@@ -9,7 +9,7 @@ from django.db.models.functions import Concat
 
 from maintenance import signals, text
 from maintenance.models import Alert
-from maintenance.store import clock, database, facts
+from maintenance.store import charsets, clock, database, facts
 from maintenance.store.facts import Kind
 
 
@@ -18,7 +18,7 @@ def alerts() -> QuerySet[Alert]:
 
 
 def add(task: str, kind: str, message: str) -> None:
-    alert = alerts().create(task=task, kind=kind, text=text.block(message, 2000), raised=clock.now())
+    alert = charsets.save(Alert(task=task, kind=kind, text=text.block(message, 2000), raised=clock.now()), "text")
     transaction.on_commit(partial(signals.alert_raised.send_robust, Alert, alert=alert), using=database.alias())
 
 
@@ -41,8 +41,8 @@ def undelivered() -> QuerySet[Alert]:
     return alerts().filter(delivered__isnull=True)
 
 
-def waiting_for(channel: str, limit: int) -> list[Alert]:
-    return list(undelivered().exclude(sent_to__contains=f" {channel} ").order_by("id")[:limit])
+def waiting_for(channel: str) -> list[int]:
+    return list(undelivered().exclude(sent_to__contains=f" {channel} ").order_by("id").values_list("id", flat=True))
 
 
 def mark_sent(sent: Sequence[Alert], channel: str) -> None:

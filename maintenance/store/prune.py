@@ -6,6 +6,7 @@ from typing import Any
 from django.db.models import Count, Min, Q, QuerySet
 
 from maintenance import conf
+from maintenance.models import FailedItem
 from maintenance.store import clock, facts, history, outbox
 from maintenance.store.facts import Kind
 
@@ -42,6 +43,7 @@ def _surpluses() -> Iterator[QuerySet[Any]]:
 
     of_tasks = facts.rows().filter(kind__in=[Kind.OBSERVED.value, Kind.NOTIFIED.value])
     yield facts.rows().filter(kind=Kind.STALE.value, seen__lt=now - DAY)
+    yield facts.rows().filter(kind=Kind.RELEASED.value).exclude(task__in=FailedItem.objects.values("task"))
     yield of_tasks.filter(seen__lt=now - FACTS_KEPT)
     for crowded in of_tasks.values("task").annotate(held=Count("pk")).filter(held__gt=MOST_FACTS):
         yield _beyond(of_tasks.filter(task=crowded["task"]), MOST_FACTS, by="seen")

@@ -1,34 +1,48 @@
-"""Empties the outbox: at least once, in order, and with each channel on its own."""
+"""Empties the outbox: at least once, with each channel on its own, and in order but for alerts that are refused."""
 
-import queue
-import threading
-import time
-from collections.abc import Callable, Iterator
+import smtplib
+import socket
+from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
 from django.conf import settings
-from django.db import connections
-from django.utils.module_loading import import_string
 
 from maintenance import conf, process, text
 from maintenance.models import Alert
 from maintenance.process import log
 from maintenance.rules import waits
-from maintenance.store import clock, database, facts, outbox
+from maintenance.store import clock, facts, outbox
 from maintenance.store.facts import Kind
-from maintenance.watch import http
+from maintenance.watch import calls, chat, http
 
 LOG, MAIL, WEBHOOK = (f"maintenance.channels.{name}" for name in ("log", "mail", "webhook"))
+PING = "PING_URL"  # its failures are kept beside those of the channels
 _PER_RUN = 500
 _DIGEST_ALERTS = 100
 _DIGEST_CHARACTERS = 30_000  # Slack cuts a message at 40,000
+_FAILURES_IN_A_ROW = 25  # after these, the rest waits for the next run
+_FAILED_RETRIES = 5  # in one run, of alerts that were refused before
+_MAIL_DOWN = (
+    ConnectionRefusedError,
+    TimeoutError,
+    socket.gaierror,
+    smtplib.SMTPConnectError,
+    smtplib.SMTPAuthenticationError,
+)
 
-_calls: process.PerProcess[dict[str, threading.Thread]] = process.PerProcess(dict)
+# What is stored of a channel that fails: since, failures, error, retry_at (while it is down), and
+# refused, which has the failures and the next try of each alert that it would not take, by id.
+Failure = dict[str, Any]
 
 
 def channels() -> list[str]:
     given = conf.get()
     return list(dict.fromkeys([*given.ALERT_CHANNELS, *([WEBHOOK] if given.WEBHOOK_URL else [])]))
+
+
+def watched() -> list[str]:
+    return [*channels(), *([PING] if conf.get().PING_URL else [])]
 
 
 def why_unused(channel: str) -> str:
@@ -38,97 +52,119 @@ def why_unused(channel: str) -> str:
     return "WEBHOOK_URL is not set" if channel == WEBHOOK and not conf.get().WEBHOOK_URL else ""
 
 
-def ping() -> None:
+def ping(failing: dict[str, Failure]) -> None:
     try:
-        http.call(conf.get().PING_URL)
+        http.ping(conf.get().PING_URL)
     except http.DeliveryError as error:
-        # The service behind the URL raises the alarm when pings stop.
         log.info("PING_URL was not reached: %s", text.describe(error))
+        facts.put(Kind.CHANNELS, {**failing, PING: _counted(failing.get(PING, {}), error)})
+    else:
+        if PING in failing:
+            facts.put(Kind.CHANNELS, {path: failure for path, failure in failing.items() if path != PING})
 
 
-def deliver(*, forced: bool, check_in: Callable[[], None]) -> int:
-    """Send what is waiting. Returns how many deliveries were made."""
-    if not outbox.undelivered().exists():
+def deliver(failing: dict[str, Failure], *, forced: bool, check_in: Callable[[], None]) -> int:
+    """Send what is waiting, and bring `failing` up to date. Returns how many deliveries were made."""
+    if not failing.keys() - {PING} and not outbox.undelivered().exists():
         return 0
-    known = facts.get(Kind.CHANNELS)
-    failing = {path: entry for path, entry in (known.value if known else {}).items() if path in channels()}
-    ready = [path for path in channels() if forced or failing.get(path, {}).get("retry_at", 0) <= clock.now()]
-    delivered = 0
-    for path, sent, error in send({path: outbox.waiting_for(path, _PER_RUN) for path in ready}):
+    before, delivered = deepcopy(failing), 0
+    rounds = {path: _Round(path, failing.pop(path, {}), forced) for path in channels()}
+    for path, sent, error in calls.send({path: each.messages for path, each in rounds.items()}):
         if error is None:
-            outbox.mark_sent(sent, path)
+            rounds[path].taken(sent)
             delivered += len(sent)
-            failing.pop(path, None)
         else:
-            failures = failing.get(path, {}).get("failures", 0) + 1
-            asked_for = min(getattr(error, "retry_after", 0), 3600)
-            wait = max(waits.back_off(failures, process.random.get().random()), asked_for)
-            failing[path] = {"failures": failures, "retry_at": clock.now() + wait, "error": text.describe(error)}
-            if failures == 1:
-                log.warning("The alert channel %s failed, and will be retried: %s", path, text.describe(error))
+            rounds[path].failed(sent, error)
         check_in()
-    facts.put(Kind.CHANNELS, failing)
+    failing |= {path: each.failure for path, each in rounds.items() if each.failure and each.waiting}
+    if failing != before:
+        facts.put(Kind.CHANNELS, failing)
     outbox.close_delivered(channels())
     return delivered
 
 
-def send(batches: dict[str, list[Alert]]) -> Iterator[tuple[str, list[Alert], BaseException | None]]:
-    """Yields each delivery, and each channel's first failure, as it happens."""
-    events: queue.SimpleQueue[tuple[str, list[Alert], BaseException | None]] = queue.SimpleQueue()
-    waiting = {path: _parcels(path, alerts) for path, alerts in batches.items() if alerts}
-    deadlines: dict[str, float] = {}
+class _Round:
+    """What one run sends to one channel."""
 
-    def start(path: str) -> None:
-        deadlines[path] = time.monotonic() + http.TIMEOUT + 1
-        _start_call(path, waiting[path].pop(0), events.put)
+    def __init__(self, path: str, failure: Failure, forced: bool) -> None:
+        self.path, self.failure = path, failure
+        self._in_a_row = self._failed_retries = 0
+        ids, now = outbox.waiting_for(path), clock.now()
+        self.waiting = set(ids)
+        self._refused = {pk: entry for pk, entry in failure.get("refused", {}).items() if int(pk) in self.waiting}
+        self._new = set([pk for pk in ids if str(pk) not in self._refused][:_PER_RUN])
+        # Those that have waited longest for their retry, so that each gets its turn.
+        again = sorted(self._refused, key=lambda pk: self._refused[pk][1])[:_PER_RUN]
+        self._due = {int(pk) for pk in again if forced or self._refused[pk][1] <= now}
+        ready = (self._new or self._due) and (forced or failure.get("retry_at", 0) <= now)
+        # Refused alerts go first even before their time: if the channel was only down, all then arrive in order.
+        chosen = outbox.alerts().filter(pk__in=[*self._new, *map(int, again)]).order_by("id") if ready else ()
+        self.messages = self._pack(list(chosen), _DIGEST_CHARACTERS)
+        if failure:
+            failure["refused"] = self._refused
 
-    for path in waiting:
-        start(path)
-    while deadlines:
-        first = min(deadlines, key=deadlines.__getitem__)
-        try:
-            path, sent, error = events.get(timeout=max(deadlines[first] - time.monotonic(), 0))
-        except queue.Empty:
-            path, sent, error = first, [], TimeoutError(f"no answer in {http.TIMEOUT:g} s")
-        in_time = deadlines.pop(path, None) is not None
-        if in_time or error is None:
-            yield path, sent, error
-        if in_time and error is None and waiting[path]:
-            start(path)
+    def taken(self, sent: list[Alert]) -> None:
+        outbox.mark_sent(sent, self.path)
+        self._in_a_row = 0
+        for alert in sent:
+            self.waiting.discard(alert.pk)
+            self._refused.pop(str(alert.pk), None)
+        self.failure = {**self.failure, "retry_at": 0} if self._refused else {}
+
+    def failed(self, sent: list[Alert], error: BaseException) -> None:
+        self._in_a_row += 1
+        if _is_down(self.path, error):
+            self._note(error)
+            asked_for = min(getattr(error, "retry_after", 0), 3600)
+            self.failure["retry_at"] = max(_next_try(self.failure["failures"]), clock.now() + asked_for)
+            self.messages.clear()
+        elif len(sent) > 1:  # too long, or one of them is at fault
+            too_long = getattr(error, "status", 0) in http.TOO_LONG
+            parts, half = self._pack(sent, chat.SMALLEST_LIMIT) if too_long else [sent], len(sent) // 2
+            self.messages[:0] = parts if len(parts) > 1 else [sent[:half], sent[half:]]
+        else:
+            self._set_aside(sent[0], error)
+        if self._in_a_row >= _FAILURES_IN_A_ROW:
+            self.messages.clear()
+
+    def _set_aside(self, alert: Alert, error: BaseException) -> None:
+        failures = self._refused.get(str(alert.pk), [0])[0] + 1
+        self._refused[str(alert.pk)] = [failures, _next_try(failures)]
+        self._note(error)
+        self._failed_retries += failures > 1
+        wanted = self._new | (self._due if self._failed_retries < _FAILED_RETRIES else set())
+        self.messages[:] = [message for message in self.messages if message[0].pk in wanted]
+
+    def _note(self, error: BaseException) -> None:
+        if not self.failure:
+            log.warning("The alert channel %s failed, and will be retried: %s", self.path, text.describe(error))
+        self.failure = {**_counted(self.failure, error), "refused": self._refused}
+
+    def _pack(self, alerts: list[Alert], characters: int) -> list[list[Alert]]:
+        """Digests of at most this size once escaped. An alert that was refused before goes alone."""
+        most = _DIGEST_ALERTS if self.path in (LOG, MAIL, WEBHOOK) else 1
+        messages: list[list[Alert]] = []
+        room = 0
+        for alert in alerts:
+            size = chat.size(chat.line(alert)) + 1 if self.path == WEBHOOK else len(alert.text) + len(alert.task)
+            alone = alert.pk not in self._new
+            if alone or size >= room or len(messages[-1]) == most:
+                messages.append([])
+                room = 0 if alone else characters
+            messages[-1].append(alert)
+            room -= size
+        return messages
 
 
-def _start_call(path: str, alerts: list[Alert], report: Callable[[Any], None]) -> None:
-    def call() -> None:
-        try:
-            import_string(path)(*alerts)
-            report((path, alerts, None))
-        except BaseException as error:
-            report((path, alerts, error))
-
-    def on_thread() -> None:
-        call()
-        connections.close_all()
-
-    if database.in_transaction():  # a test's, which another thread could not see
-        call()
-        return
-    if earlier := _calls.get().get(path):
-        earlier.join(0.2)
-        if earlier.is_alive():
-            report((path, alerts, TimeoutError("an earlier call has still not returned")))
-            return
-    _calls.get()[path] = thread = threading.Thread(target=on_thread, name="maintenance-alert", daemon=True)
-    thread.start()
+def _is_down(path: str, error: BaseException) -> bool:
+    """Whether the error shows that no message can get through. Any other may be about this message alone."""
+    return error.down if isinstance(error, http.DeliveryError) else path == MAIL and isinstance(error, _MAIL_DOWN)
 
 
-def _parcels(path: str, alerts: list[Alert]) -> list[list[Alert]]:
-    most = _DIGEST_ALERTS if path in (LOG, MAIL, WEBHOOK) else 1
-    parcels: list[list[Alert]] = [[]]
-    size = 0
-    for alert in alerts:
-        size += len(alert.text) + len(alert.task)
-        if len(parcels[-1]) == most or size > _DIGEST_CHARACTERS:
-            parcels.append([])
-            size = len(alert.text)
-        parcels[-1].append(alert)
-    return parcels
+def _counted(failure: Failure, error: BaseException) -> Failure:
+    count, since = failure.get("failures", 0) + 1, failure.get("since", clock.now())
+    return {"since": since, "failures": count, "error": text.describe(error), "retry_at": 0}
+
+
+def _next_try(failures: int) -> float:
+    return clock.now() + waits.back_off(failures, process.random.get().random())

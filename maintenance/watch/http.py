@@ -2,28 +2,39 @@
 
 import base64
 from http.client import HTTPException
-from urllib.error import HTTPError
+from typing import Any
+from urllib.error import HTTPError, URLError
 from urllib.parse import unquote, urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
+from maintenance import text
+
 TIMEOUT = 10.0
+TOO_LONG = (400, 413, 422)  # what services answer to a message above their limit
+_WHATEVER_THE_MESSAGE = (*range(300, 400), 401, 404, 405, 410, 429, 502, 503, 504)
 
 
 class DeliveryError(Exception):
-    def __init__(self, message: str, retry_after: float = 0.0) -> None:
+    def __init__(self, message: str, *, down: bool = False, status: int = 0, retry_after: float = 0.0) -> None:
         super().__init__(message)
-        self.retry_after = retry_after
+        self.down = down  # any other message would have failed too
+        self.status, self.retry_after = status, retry_after
 
 
-class _NoRedirects(HTTPRedirectHandler):
-    """Following one would turn the POST into a GET, and the alert would be lost with a 200."""
+class _Redirects(HTTPRedirectHandler):
+    def redirect_request(self, req: Request, fp: Any, code: int, msg: str, headers: Any, newurl: str) -> Request | None:
+        old, new = urlsplit(req.full_url), urlsplit(newurl)
+        # Following a POST would turn it into a GET, and the alert would be lost with a 200.
+        if req.data or new.scheme not in ("http", "https"):
+            return None
+        following = super().redirect_request(req, fp, code, msg, headers, newurl)
+        if following and (new.netloc != old.netloc or new.scheme not in (old.scheme, "https")):
+            following.remove_header("Authorization")
+        return following
 
-    def redirect_request(self, *args: object, **kwargs: object) -> None:
-        return None
 
-
-def call(url: str, body: bytes | None = None) -> None:
-    """POST a JSON body, or GET if there is none."""
+def call(url: str, body: bytes | None = None) -> str:
+    """POST a JSON body, or GET if there is none. Returns the status and, of a GET, the start of the answer."""
     parts = urlsplit(url)
     login, _, host = parts.netloc.rpartition("@")
     headers = {"User-Agent": "django-random-cron", **({"Content-Type": "application/json"} if body else {})}
@@ -31,11 +42,23 @@ def call(url: str, body: bytes | None = None) -> None:
         headers["Authorization"] = f"Basic {base64.b64encode(unquote(login).encode()).decode()}"
     try:
         request = Request(parts._replace(netloc=host).geturl(), data=body, headers=headers)
-        build_opener(_NoRedirects).open(request, timeout=TIMEOUT).close()
+        with build_opener(_Redirects).open(request, timeout=TIMEOUT) as response:
+            answer = "" if body else response.read1(4096).decode(errors="replace").strip()
+            return f"{response.status} {text.line(answer, 4096)[:100]}".strip()
     except HTTPError as error:
-        wait = error.headers.get("Retry-After", "")
+        asked = error.headers.get("Retry-After", "")
         error.close()
-        raise DeliveryError(f"the server answered {error.code}", float(wait) if wait.isdecimal() else 0.0) from None
+        wait, down = float(asked) if asked.isdecimal() else 0.0, error.code in _WHATEVER_THE_MESSAGE
+        raise DeliveryError(
+            f"the server answered {error.code}", down=down, status=error.code, retry_after=wait
+        ) from None
     except (OSError, HTTPException, ValueError) as error:
-        cause = getattr(error, "reason", error)
-        raise DeliveryError(f"the server could not be reached ({type(cause).__name__})") from None
+        cause, down = getattr(error, "reason", error), isinstance(error, URLError | TimeoutError)
+        raise DeliveryError(f"the server could not be reached ({type(cause).__name__})", down=down) from None
+
+
+def ping(url: str) -> str:
+    answer = call(url)
+    if "(not found)" in answer:  # Healthchecks answers 200 even to an id that it does not know
+        raise DeliveryError(f"the server answered {answer}, so it knows no check at this URL")
+    return answer

@@ -36,15 +36,20 @@ def _families(report: Report) -> Iterator[tuple[str, str, Iterable[Sample]]]:
     yield "task_health", "1 for the task's present health.", healths
     for metric, (meaning, read) in _PER_TASK.items():
         yield f"task_{metric}", meaning, [({"task": name}, read(each)) for name, each in tasks]
-    counters: list[Sample] = [
-        ({"task": name, "counter": counter}, total)
-        for name, each in tasks
-        for counter, total in each.state.tallies.counters.items()
-    ]
+    counters: list[Sample] = []
+    balances: list[Sample] = []  # Prometheus reads a counter that falls as a restart
+    for name, each in tasks:
+        for counter, total in each.state.tallies.counters.items():
+            falls = total < 0 or counter in each.state.tallies.fallen
+            (balances if falls else counters).append(({"task": name, "counter": counter}, total))
     yield "task_reported_total", "Sums of the counters given to run.report().", counters
+    yield "task_reported_balance", "Sums of those counters that a run has lowered.", balances
     yield "redis_up", "1 when Redis takes locks.", [({}, report.redis)]
     live: list[Sample] = [({"cluster": each.name}, each.live) for each in report.clusters if each.configured]
     yield "cluster_up", "1 when the cluster is live.", live
+    failures: list[Sample] = [({"channel": each.name}, each.failures) for each in report.channels]
+    yield "channel_up", "1 when the channel has nothing to retry.", [(labels, not count) for labels, count in failures]
+    yield "channel_failures", "Failed calls since the channel was last up.", failures
     yield "alerts_undelivered", "Alerts that some channel has yet to take.", [({}, outbox.undelivered().count())]
 
 

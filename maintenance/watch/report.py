@@ -1,4 +1,4 @@
-"""The health of every task and of the site, from two queries. Every reader starts here."""
+"""The health of every task and of the site, from a few queries. Every reader starts here."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,15 +6,16 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from maintenance import conf, queues
+from maintenance import conf, queues, text
 from maintenance.declare import registry
 from maintenance.rules import health, words
 from maintenance.rules.health import GRACE, Health, HealthContext
 from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.state import State
-from maintenance.store import clock, clusters, facts, jobs, outbox, redis_lock
+from maintenance.store import access, clock, clusters, facts, jobs, outbox, redis_lock, released
 from maintenance.store.facts import Kind
-from maintenance.watch import staleness
+from maintenance.watch import delivery, staleness
+from maintenance.watch.channel_health import ChannelReport
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class SiteProblem:
     subject: str  # never a valid task name
     kind: str
     why: str
+    alerts: bool = True  # False while it may yet pass by itself
 
 
 @dataclass(frozen=True)
@@ -79,17 +81,24 @@ class Report:
     redis: bool | None  # None where none is configured
     memory: dict[str, Any]  # the watchdog's
     site_problems: list[SiteProblem]
+    channels: list[ChannelReport]
+    failing: dict[str, delivery.Failure]  # what is stored of them
 
     @property
     def well(self) -> bool:
-        return not self.site_problems and not any(each.unwell for each in self.tasks.values())
+        return self.well_but_for("")
+
+    def well_but_for(self, kind: str) -> bool:
+        tasks_well = not any(each.unwell for each in self.tasks.values())
+        return tasks_well and all(problem.kind == kind for problem in self.site_problems)
 
 
 def build(*, probe: bool = False, create: bool = False) -> Report:
-    """A probe also counts a due task that nothing came to run. Only `create` writes anything."""
+    """A probe also counts a due task that nothing came to run, and tries a write. Only `create` stores anything."""
     declared = registry.tasks()
-    known = jobs.read_all(create=declared if create else ())
-    found = facts.of_kinds(Kind.CLUSTER, Kind.STALE, Kind.WATCHDOG)
+    write_error = access.write_error() if probe else None
+    known = jobs.read_all(create=declared if create and not write_error else ())
+    found = facts.of_kinds(Kind.CLUSTER, Kind.STALE, Kind.WATCHDOG, Kind.CHANNELS, Kind.RELEASED)
     now = clock.now()
     memory = found[Kind.WATCHDOG][0].value if found[Kind.WATCHDOG] else {}
     chance_at = now if probe else max((at for at in memory.get("chances", ()) if at <= now - GRACE), default=0.0)
@@ -99,11 +108,15 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
         live = clusters.live(name, stamps.get(name), known.values())
         by_cluster[name] = ClusterReport(name, not queues.get().why_unusable(name), stamps.get(name), live)
     stale = staleness.by_task(found[Kind.STALE], now)
+    retried = {fact.value["task"]: fact.value["ids"] for fact in found[Kind.RELEASED]}
     tasks = {}
     for name, task in declared.items():
         state = known.get(name) or State(name=name, first_seen=now, now=now)
         no_worker = why_no_worker(by_cluster[task.cluster]) if needs_worker(task) else ""
-        around = HealthContext(chance_at=chance_at, no_worker=no_worker, stale=stale.get(name) or stale.get("", ""))
+        retrying = len(released.still_waiting(name, retried[name])) if name in retried and state.retry_at else 0
+        around = HealthContext(
+            retrying=retrying, chance_at=chance_at, no_worker=no_worker, stale=stale.get(name) or stale.get("", "")
+        )
         tasks[name] = TaskReport(task, state, health.problems(task, state, around), no_worker)
     redis = redis_lock.is_reachable()
     # The watchdog can run on any live cluster, so its own may be down if no other task needs it.
@@ -114,8 +127,19 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
     if probe and delivers and outbox.undelivered().filter(raised__lt=now - GRACE).exists():
         why = _("Alerts have waited over 10 minutes for delivery. Run `manage.py maintenance test-alert`.")
         site_problems.append(SiteProblem("/alerts", "undelivered", why))
+    if write_error:
+        why = _("Nothing can run, because the database is read-only: %(error)s") % {"error": text.describe(write_error)}
+        site_problems.insert(0, SiteProblem("/database", "database_read_only", why))
+    stored = found[Kind.CHANNELS][0].value if found[Kind.CHANNELS] else {}
+    failing = {name: stored[name] for name in delivery.watched() if name in stored}
+    channels = [ChannelReport.of(name, failing.get(name, {}), now) for name in delivery.watched()]
+    site_problems += [
+        SiteProblem(f"/channel/{each.name}", "channel_failing", each.why(now), alerts=each.lasting)
+        for each in channels
+        if each.unwell
+    ]
     removed = [state for name, state in sorted(known.items()) if name not in declared]
-    return Report(now, tasks, removed, list(by_cluster.values()), redis, memory, site_problems)
+    return Report(now, tasks, removed, list(by_cluster.values()), redis, memory, site_problems, channels, failing)
 
 
 def needs_worker(task: Task) -> bool:

@@ -33,9 +33,10 @@ def watchdog(run: RunContext) -> int:
             runner.reap(each.task, each.state)
         snapshot = report.build()
     done = _raise_alerts(active, snapshot)
-    done += delivery.deliver(forced=active.request.ask.forced, check_in=run.check_in)
-    if conf.get().PING_URL and snapshot.well and not outbox.undelivered().exists():
-        delivery.ping()
+    done += delivery.deliver(snapshot.failing, forced=active.request.ask.forced, check_in=run.check_in)
+    # A channel that still fails leaves an alert undelivered, and a ping that fails must be tried again.
+    if conf.get().PING_URL and snapshot.well_but_for("channel_failing") and not outbox.undelivered().exists():
+        delivery.ping(snapshot.failing)
     _prune(run)
     return done
 
@@ -47,7 +48,7 @@ def _raise_alerts(active: ActiveRun, snapshot: Report) -> int:
     # Subjects that are well are listed too: that is how their incidents close.
     known = snapshot.memory.get("incidents", {})
     sentences: dict[str, dict[str, str]] = {subject: {} for subject in known if subject.startswith("/")}
-    sentences |= {problem.subject: {problem.kind: problem.why} for problem in snapshot.site_problems}
+    sentences |= {problem.subject: {problem.kind: problem.why} for problem in snapshot.site_problems if problem.alerts}
     paused = [name for name, each in snapshot.tasks.items() if admission.is_off(each.task, each.state)]
     for name, each in snapshot.tasks.items():
         if name not in paused:

@@ -12,7 +12,7 @@ from maintenance.rules import options
 from maintenance.rules.admission import Ask, Trigger
 from maintenance.run.request import RunRequest
 from maintenance.store import clock, clusters
-from maintenance.watch import delivery, staleness
+from maintenance.watch import calls, staleness
 from maintenance.web import dispatcher, pool, runs
 
 # What the package accepts, for comparison with the manual.
@@ -59,7 +59,7 @@ def temporary_tasks():
 
 def forget_process_memory():
     clock._skew = 0.0
-    for memory in (runner.local_cooldowns, process.shutdown, runs._logged, staleness._watch, delivery._calls):
+    for memory in (runner.local_cooldowns, process.shutdown, runs._logged, staleness._watch, calls.threads):
         memory.reset()
 
 

@@ -1,6 +1,8 @@
 import json
+import socket
 import threading
 import time
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import django
@@ -13,10 +15,12 @@ from tests.support.servers import HOST
 class Receiver(ThreadingHTTPServer):
     """A real HTTP server. `replies` holds the next answers: a status, or "slow"."""
 
-    def __init__(self):
-        super().__init__((HOST, 0), Handler)
-        self.url = f"http://{HOST}:{self.server_port}/services/T0/s3cretkey"
+    def __init__(self, host=HOST):
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, 0), Handler)
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.server_port}/services/T0/s3cretkey"
         self.replies, self.posts, self.gets, self.calls = [], [], [], 0
+        self.judge, self.answer, self.location = lambda body: 200, b"", self.url
 
     @property
     def texts(self):
@@ -27,7 +31,7 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.calls += 1
-        reply = self.server.replies.pop(0) if self.server.replies else 200
+        reply = self.server.replies.pop(0) if self.server.replies else self.server.judge(body)
         if reply == "slow":
             time.sleep(1)
             return
@@ -37,8 +41,9 @@ class Handler(BaseHTTPRequestHandler):
             )
         self.send_response(reply)
         self.send_header("Retry-After", "600" if reply == 429 else "")
-        self.send_header("Location", self.server.url)
+        self.send_header("Location", self.server.location)
         self.end_headers()
+        self.wfile.write(self.server.answer)
 
     do_GET = do_POST = answer  # noqa: N815
 
@@ -46,12 +51,28 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture
-def receiver():
-    with Receiver() as server:
+@contextmanager
+def serving(host):
+    try:
+        server = Receiver(host)
+    except OSError as error:
+        pytest.skip(f"This machine has no {host}: {error}")
+    with server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def receiver(request):
+    with serving(getattr(request, "param", HOST)) as server:
+        yield server
+
+
+@pytest.fixture
+def second_receiver():
+    with serving(HOST) as server:
+        yield server
 
 
 @pytest.fixture

@@ -207,6 +207,7 @@ def test_with_nothing_to_report_the_queries_do_not_grow_with_the_tasks(client, s
     assert counts[0] == counts[1] and counts[0][0] <= 16 and counts[0][1] == 3
 
 
+@pytest.mark.slow
 def test_pruning_catches_up_in_pages_and_leaves_the_totals(database):
     broken = switchable()
     run_now("job")

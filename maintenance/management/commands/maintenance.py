@@ -11,7 +11,7 @@ from django.db import Error
 
 from maintenance import compat, text
 from maintenance.declare.registry import UnknownTask
-from maintenance.management import operating, reporting, running
+from maintenance.management import alerts, operating, reporting, running
 from maintenance.management.terminal import Exit, Terminal, usage
 from maintenance.operations import Held, Refused
 from maintenance.rules import values
@@ -28,7 +28,7 @@ VERBS: dict[str, tuple[Callable[[Terminal, dict[str, Any]], Exit], str]] = {
     "rewind": (operating.rewind, "Restart a batch's pass from the top."),
     "retry": (operating.retry, "Release quarantined items."),
     "sync": (operating.sync, "Bring state rows and the queue's schedules in step with the code."),
-    "test-alert": (operating.test_alert, "Send one alert through every channel."),
+    "test-alert": (alerts.test_alert, "Send one alert through every channel."),
     "simulate": (reporting.simulate, "Show how often each task would run at a given traffic."),
 }
 

@@ -1,0 +1,44 @@
+"""Escapes the characters that a column cannot hold, such as an emoji in MySQL's utf8mb3, so that the write succeeds."""
+
+import re
+from typing import TypeVar
+
+from django.db.models import Model
+
+from maintenance.store import database
+
+M = TypeVar("M", bound=Model)
+
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
+_NOT_LATIN1 = re.compile(r"[^\x00-\x7f\xa0-\xff]")
+_ABOVE_THREE_BYTES = re.compile(r"[^\x00-\uffff]")
+# Any character set that is not listed is trusted with ASCII alone.
+_CANNOT_HOLD = {
+    "mysql": {"utf8mb4": None, "utf8mb3": _ABOVE_THREE_BYTES, "utf8": _ABOVE_THREE_BYTES, "latin1": _NOT_LATIN1},
+    "postgresql": {"UTF8": None, "SQL_ASCII": None, "LATIN1": _NOT_LATIN1},
+}
+
+
+def storable(model: type[Model], column: str, words: str) -> str:
+    connection = database.connection()
+    if words.isascii() or connection.vendor not in _CANNOT_HOLD:
+        return words
+    sql = "SELECT current_setting('server_encoding')"
+    if connection.vendor == "mysql":
+        of_column = f"CHARSET(MAX({connection.ops.quote_name(column)}))"
+        sql = f"SELECT {of_column}, @@character_set_connection FROM {model._meta.db_table} WHERE 1 = 0"
+    with connection.cursor() as cursor:
+        cursor.execute(sql)
+        for charset in cursor.fetchone():
+            if unfit := _CANNOT_HOLD[connection.vendor].get(charset, _NOT_ASCII):
+                words = unfit.sub(lambda match: ascii(match[0])[1:-1], words)
+    return words
+
+
+def save(row: M, *columns: str) -> M:
+    """Save a row of ours, of which these columns hold text from outside."""
+    for column in columns:
+        most = getattr(row._meta.get_field(column), "max_length", None)
+        setattr(row, column, storable(type(row), column, getattr(row, column))[:most])
+    row.save(using=database.alias())
+    return row
