@@ -76,7 +76,9 @@ def run(task: Task, order: Order, supervisor: Connection, pulse: Pulse, stacks: 
     _supervisor.get().append(supervisor)
     # These write from C, so they work in a crash and while the GIL is held.
     faulthandler.enable(stacks)
-    faulthandler.register(signal.SIGUSR2, stacks)
+    # Fatal once it has written: a signal ends a sleep in C, and the task would go on past its timeout.
+    signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
+    faulthandler.register(signal.SIGVTALRM, stacks, chain=True)
 
     class Supervised(Heartbeat):
         def __init__(self, claim: Claim, *args: Any, **kwargs: Any) -> None:

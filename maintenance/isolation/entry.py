@@ -9,11 +9,9 @@ import runpy
 import signal
 import sys
 from contextlib import suppress
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-_NICE = 10  # not the lowest: on a busy host, a run that holds row locks must still get to its commit
 _LONGEST_START = 300
 
 
@@ -25,8 +23,6 @@ def main() -> None:
         _enter(site)
         return
     _prepare_supervisor()
-    if site["quietly"]:
-        lower_priority()
     try:
         _enter(site)
     except Exception as error:
@@ -71,14 +67,6 @@ def _prepare_supervisor() -> None:
         signal.signal(number, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.alarm(_LONGEST_START)
-
-
-def lower_priority() -> None:
-    """Of a process that leads a session of its own."""
-    with suppress(OSError):
-        os.nice(max(0, _NICE - os.nice(0)))
-    with suppress(OSError):  # Linux may share the CPU among sessions first
-        Path("/proc/self/autogroup").write_text(str(_NICE))
 
 
 if __name__ == "__main__":

@@ -29,14 +29,11 @@ def settings_module() -> str | None:
     return getattr(settings, "SETTINGS_MODULE", None)
 
 
-def command_line(*words: str, pipe: int | None = None, slot: int | None = None, quietly: bool = False) -> list[str]:
-    """Like `python manage.py <words>`. With a pipe to report on, it starts a supervisor instead.
-
-    With `quietly`, even loading the site is done at low priority, which on a busy host takes much longer.
-    """
+def command_line(*words: str, pipe: int | None = None, slot: int | None = None) -> list[str]:
+    """Like `python manage.py <words>`. With a pipe to report on, it starts a supervisor instead."""
     site = {"path": list(map(str, sys.path)), "settings": settings_module(), "script": _manage_py()}
     entry = str(Path(__file__).with_name("entry.py"))
-    return [_python(), "-P", "-u", entry, json.dumps({**site, "pipe": pipe, "slot": slot, "quietly": quietly}), *words]
+    return [_python(), "-P", "-u", entry, json.dumps({**site, "pipe": pipe, "slot": slot}), *words]
 
 
 def _python() -> str:

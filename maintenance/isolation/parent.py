@@ -80,9 +80,7 @@ class _Launch:
         with theirs:
             pipe, held = theirs.fileno(), slot.fileno() if slot else None
             self._process = subprocess.Popen(
-                host.command_line(
-                    "maintenance", "run", task.name, pipe=pipe, slot=held, quietly=request.trigger is Trigger.REQUEST
-                ),
+                host.command_line("maintenance", "run", task.name, pipe=pipe, slot=held),
                 stdin=subprocess.PIPE,
                 pass_fds=[each for each in (pipe, held) if each is not None],
                 env={**os.environ, host.INSIDE: "1"},

@@ -176,7 +176,7 @@ class _Supervisor:
         self._asked, self._kill_at = reason, min(self._kill_at, time.monotonic() + grace)
 
     def _dump_stacks(self) -> None:
-        self._signal(signal.SIGUSR2)
+        self._signal(signal.SIGVTALRM)
         for _ in range(10):
             written = os.fstat(self._stacks.fileno()).st_size
             time.sleep(0.05)

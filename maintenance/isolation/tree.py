@@ -8,9 +8,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from maintenance.isolation import entry
-
 _PR_SET_CHILD_SUBREAPER = 36
+_NICE = 10  # not the lowest: on a busy host, a run that holds row locks must still get to its commit
 _LONGEST_KILL = 10.0
 
 
@@ -23,7 +22,7 @@ def adopt_orphans() -> None:
 def lead_group(lifeline: int) -> None:
     """Start a process group at low priority, which is killed when the other end of the pipe `lifeline` closes."""
     os.setsid()
-    entry.lower_priority()
+    os.nice(max(0, _NICE - os.nice(0)))
     if sys.platform == "linux":
         import fcntl
 
@@ -31,6 +30,8 @@ def lead_group(lifeline: int) -> None:
             fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
             fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        with suppress(OSError):  # the CPU may be shared among sessions first, and this is a new one
+            Path("/proc/self/autogroup").write_text(str(_NICE))
         with suppress(OSError):  # when memory runs out, this goes before a web worker or the database
             Path("/proc/self/oom_score_adj").write_text("1000")
 

@@ -63,11 +63,12 @@ def test_a_run_that_hangs_in_c_is_killed_with_all_that_it_started(site, redis):
             daemon = subprocess.Popen("setsid sleep 100 & echo $!", shell=True, stdout=subprocess.PIPE)
             journal.write("helper", int(daemon.stdout.readline()))
             hold_the_gil(100)
+            journal.write("went on")
         """,
     )
     assert run(site, "job")["reason"] == "timeout"
     assert not any(map(exists, [site.journal.read("began")[0]["pid"], *site.journal.values("helper")]))
-    assert len(site.journal.values("helper")) == 2
+    assert len(site.journal.values("helper")) == 2 and not site.journal.read("went on")
     assert endings("job") == ["failed/timeout"] and "hold_the_gil" in Run.objects.get().traceback
     assert (tables.state("job").lease_until, tables.state("job").hung) == (None, False)
     assert not redis.connect().keys("*maintenance:lock:job")

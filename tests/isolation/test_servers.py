@@ -11,7 +11,7 @@ import pytest
 from tests.support import tables
 from tests.support.isolated import alive, declare, exists, kill
 from tests.support.servers import HOST, free_port, wait_for
-from tests.support.shortcuts import endings
+from tests.support.shortcuts import command, endings
 
 slow = pytest.mark.slow
 HOSTS = ["gunicorn", "uvicorn", "uwsgi", "qcluster"]
@@ -81,9 +81,10 @@ def test_hangs_and_crashes_are_recorded_and_leave_nothing_behind(site, host, red
             journal.write("helper", subprocess.Popen(["sleep", "100"]).pid)
             hold_the_gil(100)
 
-        @task(name="crashes", isolate=True, cooldown=600)
+        @task(name="crashes", isolate=True)
         def crashes():
             began()
+            until('paused crashes')
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             ctypes.string_at(0)
 
@@ -105,11 +106,18 @@ def test_hangs_and_crashes_are_recorded_and_leave_nothing_behind(site, host, red
         assert not [each for each in held if f"/maintenance-{os.getuid()}/" in each]
         return sorted(each for each in held if each.startswith("pipe:"))
 
-    start(site, host, "hangs", lambda: endings("hangs"))
+    def fail(name):
+        start(site, host, name, lambda: len(site.journal.read("began")) > len(failed))
+        command("pause", name)  # or it would be tried again
+        site.journal.write(f"paused {name}")
+        failed.append(wait_for(lambda: endings(name)))
+
+    failed = []
+    fail("hangs")
     before = pipes_and_slots()
-    start(site, host, "swells", lambda: endings("swells"))
-    start(site, host, "crashes", lambda: len(endings("crashes")) >= (1 if host == "qcluster" else 2))
-    assert pipes_and_slots() == before
+    fail("swells")
+    fail("crashes")
+    wait_for(lambda: pipes_and_slots() == before)
     assert not exists(site.journal.values("helper")[0])
     for name, reason in {"hangs": "timeout", "crashes": "abandoned", "swells": "exception"}.items():
         assert set(endings(name)) == {f"failed/{reason}"} and tables.state(name).lease_until is None
