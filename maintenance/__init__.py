@@ -1,5 +1,6 @@
 """Random cron for Django: a site that maintains itself as it is used."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from maintenance.declare.batch import Batch, Feed, Purge
@@ -31,11 +32,11 @@ __all__ = [
 # What follows needs the models, which cannot be imported while Django is still listing its apps.
 
 
-def run_now(name: str) -> Result:
+def run_now(name: str, *, params: Mapping[str, Any] | None = None) -> Result:
     """Force a run and wait for it. It ignores dice, rest, pause and `when`, but never the lock."""
     from maintenance import operations
 
-    return operations.run_now(name)
+    return operations.run_now(name, params)
 
 
 def nudge(name: str, *, using: str | None = None) -> None:

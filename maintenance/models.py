@@ -45,6 +45,9 @@ class TaskState(models.Model):
     processed = models.BigIntegerField(default=0)
     items_failed = models.BigIntegerField(default=0)
     tallies = models.TextField(default="")
+    finished_at = models.FloatField(null=True)
+    held_since = models.FloatField(null=True)
+    held_why = models.TextField(null=True)
 
     class Meta:
         verbose_name = _("task")
@@ -78,9 +81,17 @@ class Control(models.Model):
     beat_fence = models.BigIntegerField(default=0)
     beat_until = models.FloatField(default=0)
     beat_hung = models.BooleanField(default=False)
+    # For one of a task's several jobs. See rules.state.State.
+    parent = models.CharField(max_length=150, null=True)
+    subject = models.TextField(null=True)
+    round_slot = models.FloatField(null=True)
+    left_at = models.FloatField(null=True)
+    ready_at = models.FloatField(null=True)
+    last_turn = models.FloatField(null=True)
 
     class Meta:
         default_permissions = ()
+        indexes = (models.Index(fields=("parent", "ready_at"), name="maintenance_control_ready"),)
 
 
 class Run(models.Model):

@@ -1,17 +1,21 @@
 """What people and application code ask for: the command and the admin both come through here."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, Error, connections, transaction
 
 from maintenance import compat, conf, queues, runner, text
 from maintenance.declare import registry
 from maintenance.declare.batch import Feed
+from maintenance.jobs import names, rounds
 from maintenance.process import log
 from maintenance.rules.admission import Ask, Trigger
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result
+from maintenance.run import inputs
 from maintenance.run.request import RunRequest
 from maintenance.store import claim, clusters, controls, database, facts, jobs, redis_lock
 from maintenance.store.facts import Kind
@@ -36,15 +40,17 @@ def run_here(task: Task, request: RunRequest) -> Result:
             f"{task.name} cannot run inside a transaction: nobody would see its lock, and nothing would commit. "
             "Use nudge(), or transaction.on_commit()."
         )
-    return runner.attempt(task, replace(request, interrupts={KeyboardInterrupt: Reason.SHUTDOWN})).result
+    return rounds.attempt(task, replace(request, interrupts={KeyboardInterrupt: Reason.SHUTDOWN})).result
 
 
-def run_now(name: str) -> Result:
-    return run_here(registry.get(name), RunRequest(Trigger.MANUAL, Ask.FORCED))
+def run_now(name: str, params: Mapping[str, Any] | None = None) -> Result:
+    return run_here(names.to_run(name, params), RunRequest(Trigger.MANUAL, Ask.FORCED))
 
 
 def nudge(name: str, using: str | None = None) -> None:
-    record, caller = partial(_nudge, registry.get(name)), connections[using or DEFAULT_DB_ALIAS]
+    if (task := names.get(name)).form and not task.is_job:
+        raise inputs.InvalidParams(f"{name} has a form, so it runs only with values. Use run_now(name, params=...).")
+    record, caller = partial(_nudge, task, name), connections[using or DEFAULT_DB_ALIAS]
     if caller.in_atomic_block:
         caller.on_commit(record)
     else:  # on_commit() would connect, and so raise in an outage
@@ -59,9 +65,9 @@ def request_run(task: Task) -> bool:
     controls.force(task.name)
     here = dispatcher.current.peek()
     if here and here.mode != "off":
-        here.ask(task.name, forced=True)
+        here.ask(task.task_name, forced=True)
         return not report.needs_worker(task) or clusters.is_live(task.cluster)
-    return cluster.offer(task, jobs.read(task.name))
+    return cluster.offer(registry.get(task.task_name), jobs.read(task.task_name))
 
 
 def unlock(task: Task) -> bool:
@@ -109,10 +115,12 @@ def _cut_off_holder(task: Task) -> bool | None:
     return state.owner is not None
 
 
-def _nudge(task: Task) -> None:
+def _nudge(task: Task, given: str) -> None:
     try:
+        if task.name != given:  # the stored name does not hold the whole key
+            jobs.add([task.name], {task.name: inputs.stored_key(given.partition("/")[2])})
         controls.nudge(task.name)
         if here := dispatcher.current.peek():
-            here.ask(task.name, forced=False)
+            here.ask(task.task_name, forced=False)
     except (Error, RuntimeError) as error:  # the caller's own work has committed, and must not look failed
         log.warning("A nudge of %s was not recorded: %s", task.name, text.describe(error))

@@ -1,4 +1,4 @@
-"""Every trigger comes through `attempt`: Redis lock, admission, claim, body, record."""
+"""Every run comes through `attempt`: Redis lock, admission, claim, body, record."""
 
 import os
 import socket
@@ -18,20 +18,27 @@ from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result, Status
 from maintenance.rules.settle import Outcome
 from maintenance.rules.state import RunOwner, State
+from maintenance.run import inputs
 from maintenance.run.active import ActiveRun
 from maintenance.run.context import RunContext
 from maintenance.run.endings import Attempt, Ending, RunFailed, reason_for, too_long
 from maintenance.run.function import run_function
 from maintenance.run.heartbeat import Heartbeat
+from maintenance.run.holds import Holds
 from maintenance.run.request import RunRequest
 from maintenance.run.transaction import unfenced
-from maintenance.store import clock, database, jobs
+from maintenance.store import clock, database, jobs, subjects
 from maintenance.store.claim import Claim, LockLost, cut_off
 from maintenance.store.redis_lock import NoLock
 
 _RECORD_TRIES = 3
 _LOST = "Another run took the lock over, or it was unlocked. Nothing more of this run was saved."
-_SKIPPED = {Wait.DISABLED: Reason.DISABLED, Wait.PAUSED: Reason.PAUSED, Wait.RUNNING: Reason.LOCKED}
+_SKIPPED = {
+    Wait.DISABLED: Reason.DISABLED,
+    Wait.PAUSED: Reason.PAUSED,
+    Wait.RUNNING: Reason.LOCKED,
+    Wait.WINDOW: Reason.WINDOW,
+}
 
 # The cooldowns of tasks with lock=False, which are per process.
 local_cooldowns: process.PerProcess[dict[str, float]] = process.PerProcess(dict)
@@ -77,9 +84,13 @@ def with_local_cooldown(task: Task, state: State) -> State:
     return state if task.lock else replace(state, cooldown_until=local_cooldowns.get().get(task.name, 0.0))
 
 
+def skipped(wait: Wait) -> Result:
+    return Result(Status.SKIPPED, _SKIPPED.get(wait, Reason.NOT_DUE))
+
+
 def _refusal(task: Task, request: RunRequest, state: State) -> Attempt | None:
     wait = admission.decide(task, state, request.ask, request.trigger).wait
-    return Attempt(Result(Status.SKIPPED, _SKIPPED.get(wait, Reason.NOT_DUE)), state) if wait else None
+    return Attempt(skipped(wait), state) if wait else None
 
 
 def _claim_and_run(task: Task, request: RunRequest, lock: NoLock, beating: type[Heartbeat]) -> Attempt:
@@ -123,6 +134,7 @@ def _owner(task: Task, request: RunRequest, state: State) -> RunOwner:
         opened=state.progress.started if resumed else state.now,
         nudges=state.progress.nudges if resumed else state.nudges,
         slot=admission.owed_slot(task, state),
+        stored_force=state.forced,
     )
 
 
@@ -130,14 +142,25 @@ def _perform(run: ActiveRun) -> Ending:
     task, request = run.task, run.request
     try:
         run.heartbeat.check_in()
-        signals.run_started.send_robust(task.body, name=task.name, trigger=request.trigger.value)
         context = RunContext(run)
+        with unfenced(run):
+            if task.is_job and task.form:
+                context.params = inputs.params(task, run.claim.state)
+            elif task.is_job:
+                context.subject = inputs.subject(task, run.claim.state)
+        if context.subject is inputs.LEFT:
+            subjects.mark_left([task.name])
+            return Ending(Reason.CONDITION)
+        if not task.opens_round:
+            signals.run_started.send_robust(task.body, name=task.name, trigger=request.trigger.value)
         with unfenced(run):
             wanted = request.ask.forced or task.when is None or call_with(task.when, context)
         if not wanted:
             # An open pass keeps its slot and its nudges for when it goes on.
             return Ending(Reason.CONDITION, served=not (task.is_batch and run.claim.state.progress.open))
-        return (run_batch if task.is_batch else run_function)(run, context)
+        if held := (holds := Holds(context)).reason():
+            return Ending(held)
+        return run_batch(run, context, holds) if task.is_batch else run_function(run, context)
     except BaseException as error:
         return Ending(reason_for(error, request.interrupts), error)
     finally:
@@ -176,4 +199,5 @@ def _announce(run: ActiveRun, result: Result, duration: float, error: BaseExcept
     if run.request.on_error and own_error:
         run.request.on_error(own_error)
     details = {"result": result, "duration": duration, "exception": error if failed else None}
-    signals.run_finished.send_robust(run.task.body, name=name, trigger=run.request.trigger.value, **details)
+    if failed or not run.task.opens_round:
+        signals.run_finished.send_robust(run.task.body, name=name, trigger=run.request.trigger.value, **details)

@@ -13,6 +13,7 @@ from django.utils import timezone
 
 from maintenance import operations, process, runner
 from maintenance.declare import registry
+from maintenance.jobs import rounds
 from maintenance.models import Alert
 from maintenance.rules import admission, values
 from maintenance.rules.admission import Ask, Trigger
@@ -160,4 +161,4 @@ class _FixedDice(dispatcher.Dispatcher):
     def run_winners(self, **kwargs: Any) -> None:
         while self._winners:
             request = RunRequest(Trigger.REQUEST, Ask.WON, lock=NoLock)
-            self.results.append(runner.attempt(registry.get(self._winners.pop(0)), request).result)
+            self.results.append(rounds.attempt(registry.get(self._winners.pop(0)), request).result)

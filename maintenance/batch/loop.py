@@ -20,6 +20,7 @@ from maintenance.rules.result import Reason
 from maintenance.run.active import ActiveRun
 from maintenance.run.context import RunContext
 from maintenance.run.endings import Ending, RunFailed, reason_for
+from maintenance.run.holds import Holds
 from maintenance.run.transaction import fenced, unfenced
 from maintenance.store import clock
 
@@ -32,7 +33,7 @@ _STAYED = (
 )
 
 
-def run_batch(run: ActiveRun, context: RunContext) -> Ending:
+def run_batch(run: ActiveRun, context: RunContext, holds: Holds) -> Ending:
     batch: Batch = run.task.body()
     batch.run = context
     run.outputs.mid_pass = run.claim.state.progress.open and validate.limits(batch, run.task.limits).resume
@@ -41,7 +42,7 @@ def run_batch(run: ActiveRun, context: RunContext) -> Ending:
     failure = None
     with unfenced(run), batch.around_run():
         try:
-            loop = _Loop(run, batch)
+            loop = _Loop(run, batch, holds)
             stop, drained = loop.work(scan=scan)
         except BaseException as error:
             failure = error
@@ -52,8 +53,8 @@ def run_batch(run: ActiveRun, context: RunContext) -> Ending:
 
 
 class _Loop:
-    def __init__(self, run: ActiveRun, batch: Batch) -> None:
-        self._run, self._batch = run, batch
+    def __init__(self, run: ActiveRun, batch: Batch, holds: Holds) -> None:
+        self._run, self._batch, self._holds = run, batch, holds
         self._limits = validate.limits(batch, run.task.limits)
         self._source = sources.of(batch)
         self._commits = Committer(run, batch, self._source)
@@ -97,12 +98,10 @@ class _Loop:
     def ending(self, stop: Reason | None, *, drained: bool) -> Ending:
         run, commits = self._run, self._commits
         progress = commits.progress.counted(run.effects.processed, run.effects.failed)
-        done, failed = (
-            progress.counts[:2] if progress.open else (run.effects.processed, run.effects.failed)
-        )  # of the pass
-        reason = stop or (
-            Reason.DRAINED if done or failed or run.counters.keys() - {departures.COUNTER} else Reason.NOTHING_TO_DO
-        )
+        counts = progress.counts  # of the whole pass, if one is open
+        done, failed = (counts.done, counts.failed) if progress.open else (counts.run_done, counts.run_failed)
+        reported = run.counters.keys() - {departures.COUNTER}
+        reason = stop or (Reason.DRAINED if done or failed or reported else Reason.NOTHING_TO_DO)
         closed = progress.closed() if drained else None
         if run.last_error and (stop is Reason.TOO_MANY_ERRORS or (commits.settled and not commits.done)):
             what = f"No item succeeded, out of {commits.settled} tried"
@@ -145,7 +144,11 @@ class _Loop:
     def _scan(self, share: float) -> Reason | None:
         commits, source = self._commits, self._source
         while not source.is_at_end(cursor := commits.progress.cursor):
-            if stop := self._limit(share):
+            stop = self._limit(share)
+            # A pass that is over within a second needs no estimate.
+            if commits.progress.total is None and (stop or time.monotonic() - self._run.began > 1):
+                commits.save(commits.progress.estimated(source.items_left(cursor)))
+            if stop:
                 return stop
             probing = commits.progress.probe.items_left and commits.paged
             size = int(min(1 if probing else self._size.items, self._room(share)))
@@ -216,6 +219,8 @@ class _Loop:
             return Reason.TOO_MANY_ERRORS
         if self._commits.reconnected and defines(type(self._batch), "around_run"):
             return Reason.STOPPED  # whatever it set on the old connection is gone
+        if held := self._holds.reason():
+            return held
         if self._room(share) <= 0:
             return Reason.SHUTDOWN if settled == run.request.pace.most_items else Reason.MAX_ITEMS
         spent = self._budget is not None and time.monotonic() - run.began >= self._budget * share

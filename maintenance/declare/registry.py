@@ -1,7 +1,7 @@
 """Every declared task, with the TASKS setting applied."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from types import CodeType
 from typing import Any
@@ -77,8 +77,13 @@ def declared_with(body: Any) -> Task:
 
 
 def get(name: str) -> Task:
+    """A task, or one of its jobs by the name under which that is stored."""
     if not isinstance(name, str):
         raise TypeError(f"Pass the task's name, such as 'shop.expire_carts', not {name!r}.")
+    if "/" in name:
+        if not (task := get(name.partition("/")[0])).has_jobs:
+            raise UnknownTask(f"{task.name} has neither for_each nor form, so it has no job {name!r}.")
+        return replace(task, name=name)
     if name not in tasks():
         raise UnknownTask(
             f"No task is named {name!r}. {values.suggest(name, tasks())} "

@@ -83,6 +83,11 @@ def body(value: Any) -> None:
 
 
 def together(task: Task) -> None:
+    triggers = ("probability", "at_least_every", "cron", "for_each", "once")
+    if task.form and (other := next((name for name in triggers if getattr(task, name)), None)):
+        raise ValueError(f"a task with a form runs only when it is given values. Remove {other} or form.")
+    if (task.once or task.for_each or task.form) and not task.lock:
+        raise ValueError("once, for_each and form need the lock to do each job one time. Remove lock=False.")
     if task.is_batch and not task.lock:
         raise ValueError("a batch needs its lock to guard its cursor. Remove lock=False.")
     if task.atomic and inspect.iscoroutinefunction(task.body):

@@ -4,12 +4,14 @@ import math
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
-from maintenance.rules import calendar
+from maintenance.rules import calendar, window
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason
 from maintenance.rules.state import State
 
 RECHECK_RUNNING = 1.0
+RECHECK_THROTTLE = 3.0
+_NEW_SUBJECTS_EVERY = 300.0  # for once=True, which has no other reason to ask for_each again
 
 
 class Trigger(StrEnum):
@@ -39,6 +41,8 @@ class Wait(Enum):
     BACKOFF = auto()
     QUEUED = auto()
     COOLDOWN = auto()
+    WINDOW = auto()
+    THROTTLED = auto()
     NOT_DUE = auto()
 
 
@@ -64,19 +68,31 @@ def decide(task: Task, state: State, ask: Ask = Ask.IF_DUE, trigger: Trigger | N
         return Decision(Wait.PAUSED if task.enabled else Wait.DISABLED, math.inf)
     # A back-off binds only code that has itself failed, so a fix runs at once.
     backoff = state.backoff_until if state.tallies.versions.get(task.version, {}).get("waits") else 0.0
-    if ask.forced or state.forced:
-        at, backoff = found.get(Cause.FORCED, now), 0.0
+    throttled = state.last_end + RECHECK_THROTTLE if state.held_since and not ask.forced else 0.0
+    won = ask is Ask.WON and not (task.once and state.finished_at)
+    if forced := ask.forced or state.forced:
+        at, backoff = max(found.get(Cause.FORCED, now), throttled), 0.0
     else:
-        starts = [_after_cooldown(state, cause, found, trigger) for cause in found]
-        at = max(backoff, min([*starts, state.cooldown_until if ask is Ask.WON else math.inf]))
+        starts = [_after_cooldown(task, state, cause, found, trigger) for cause in found]
+        jobs_rest = state.ready_at if task.has_jobs and trigger is Trigger.REQUEST else None
+        at = max(backoff, throttled, jobs_rest or 0.0, min([*starts, state.cooldown_until if won else math.inf]))
     # A request leaves the task to the worker that its message is for.
     queued = state.queued_until if trigger is Trigger.REQUEST and not ask.forced else 0.0
     if state.running:
         return Decision(Wait.RUNNING, max(at, queued, now + RECHECK_RUNNING))
-    if (at := max(at, queued)) <= now:
+    at, closed = max(at, queued), 0.0
+    if (
+        task.window
+        and not forced
+        and (opens := window.next_open(task.window, task.timezone, max(at, now))) > max(at, now)
+    ):
+        at = closed = opens
+    if at <= now:
         return Decision(None, at)
-    wanted = ask is Ask.WON or min(found.values(), default=math.inf) <= now
-    holds = {Wait.BACKOFF: backoff, Wait.QUEUED: queued, Wait.COOLDOWN: state.cooldown_until if wanted else 0.0}
+    holds = {Wait.BACKOFF: backoff, Wait.QUEUED: queued}
+    if won or min(found.values(), default=math.inf) <= now:
+        rest = max(state.cooldown_until, state.ready_at or 0.0) if task.has_jobs else state.cooldown_until
+        holds |= {Wait.WINDOW: closed, Wait.THROTTLED: throttled, Wait.COOLDOWN: rest}
     return Decision(next((wait for wait, until in holds.items() if until > now), Wait.NOT_DUE), at)
 
 
@@ -87,6 +103,8 @@ class Cause(StrEnum):
     RETRY = "retry"
     CRON = "cron"
     INTERVAL = "interval"
+    ONCE = "once"
+    JOBS = "jobs"
 
 
 def causes(task: Task, state: State) -> dict[Cause, float]:
@@ -94,27 +112,50 @@ def causes(task: Task, state: State) -> dict[Cause, float]:
     found: dict[Cause, float] = {}
     if state.forced:
         found[Cause.FORCED] = min(state.forced_at, state.now)
+    if state.left_at:
+        return found
+    if task.has_jobs:
+        if state.jobs_at is not None and not task.opens_round:
+            found[Cause.JOBS] = state.jobs_at
+    elif task.is_batch:
+        if state.progress.open:
+            found[Cause.PASS] = min(state.progress.started, state.now)
+        if state.retry_at is not None:
+            found[Cause.RETRY] = state.retry_at
+    if task.once and not state.finished_at:
+        found[Cause.ONCE] = state.first_seen
+    elif task.once and task.has_jobs:
+        found[Cause.ONCE] = (state.served_at or 0.0) + _NEW_SUBJECTS_EVERY
+    elif task.once:
+        return found
     if state.nudges > state.nudges_served:
         found[Cause.NUDGE] = min(state.nudged_at, state.now)
-    if task.is_batch and state.progress.open:
-        found[Cause.PASS] = min(state.progress.started, state.now)
-    if task.is_batch and state.retry_at is not None:
-        found[Cause.RETRY] = state.retry_at
+    if task.is_job:  # its task keeps the calendar, and hands each slot down
+        if slot := state.slot or _handed_down(state):
+            found[Cause.CRON] = slot
+        return found
     if task.cron:
-        settled = state.calendar_at or state.first_seen
-        found[Cause.CRON] = state.slot or calendar.next_slot(task.cron, task.timezone, settled)
+        owed_after = state.calendar_at or state.first_seen
+        found[Cause.CRON] = state.slot or calendar.next_slot(task.cron, task.timezone, owed_after)
     if task.at_least_every:
         found[Cause.INTERVAL] = (state.served_at or state.first_seen) + task.at_least_every
     return found
+
+
+def _handed_down(state: State) -> float | None:
+    return state.round_slot if state.round_slot and state.round_slot > (state.calendar_at or 0.0) else None
 
 
 def due_at(task: Task, state: State) -> float:
     return min(causes(task, state).values(), default=math.inf)
 
 
-def _after_cooldown(state: State, cause: Cause, found: dict[Cause, float], trigger: Trigger | None) -> float:
+def _after_cooldown(
+    task: Task, state: State, cause: Cause, found: dict[Cause, float], trigger: Trigger | None
+) -> float:
     """The cooldown holds back repeats. A new slot or interval, and a worker's next slice, do not wait for it."""
-    next_slice = trigger is Trigger.SCHEDULE and state.last_reason == Reason.BUDGET
+    next_slice = (trigger is Trigger.SCHEDULE or task.is_job) and state.last_reason == Reason.BUDGET
+    next_slice = next_slice or cause is Cause.JOBS
     new_slot = cause is Cause.CRON and state.slot is None and Cause.PASS not in found
     new_interval = cause is Cause.INTERVAL and (state.last_run or 0.0) < found[cause]
     return found[cause] if next_slice or new_slot or new_interval else max(found[cause], state.cooldown_until)
@@ -131,4 +172,6 @@ def owed_slot(task: Task, state: State) -> float | None:
         return None
     if state.slot or (task.is_batch and state.progress.open):
         return state.slot
+    if task.is_job:
+        return _handed_down(state)
     return calendar.latest_slot(task.cron, task.timezone, state.calendar_at or state.first_seen, state.now)

@@ -1,19 +1,20 @@
 """Whether a task is well, and if not, why and what to do."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from maintenance.rules import admission, expect
+from maintenance.rules import admission, expect, window
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason
 from maintenance.rules.state import State
 from maintenance.rules.words import span
 
 GRACE = 600.0
+LONGEST_HOLD = 3600.0
 
 
 class Health(StrEnum):
@@ -28,6 +29,7 @@ class Health(StrEnum):
     DISABLED = "disabled"
     PAUSED = "paused"
     NEW = "new"
+    DONE = "done"
     OK = "ok"
 
 
@@ -93,9 +95,16 @@ def _failing(task: Task, state: State) -> str:
 
 
 def _overdue(task: Task, state: State, around: HealthContext) -> str:
-    only_dice = task.probability and not (task.at_least_every or task.cron or around.no_worker)
-    since = max(admission.decide(task, state).at, state.last_end, state.resumed_at)
-    if only_dice or state.running or math.isinf(since) or state.now - since < GRACE:
+    def waited(since: float) -> float:
+        """The clock stands still while the window is closed."""
+        return window.seconds_open(task.window, task.timezone, since, state.now)
+
+    if state.held_since and not state.paused and waited(max(state.held_since, state.resumed_at)) >= LONGEST_HOLD:
+        message = _("A throttle has allowed it no progress for %(span)s: %(why)s")
+        return message % {"span": span(state.now - state.held_since), "why": state.held_why}
+    only_dice = task.probability and not (task.at_least_every or task.cron or task.once or around.no_worker)
+    since = max(admission.decide(replace(task, window=None), state).at, state.last_end, state.resumed_at)
+    if only_dice or state.running or math.isinf(since) or waited(since) < GRACE:
         return ""
     late = {"span": span(state.now - since), "why": around.no_worker}
     if around.no_worker:
@@ -108,18 +117,18 @@ def _overdue(task: Task, state: State, around: HealthContext) -> str:
 
 
 def _no_output(task: Task, state: State) -> str:
-    window = expect.window(task.expect)
+    length = expect.window(task.expect)
     # A window counts only if it was watched throughout: not paused, and with `within` already declared.
     watched_since = max(state.first_seen, state.resumed_at, state.tallies.unwatched_until)
-    if not task.expect or not window or state.now - watched_since < window:
+    if not task.expect or not length or state.now - watched_since < length:
         return ""
-    total = int(sum(count for at, count in state.tallies.output if at > state.now - window))
+    total = int(sum(count for at, count in state.tallies.output if at > state.now - length))
     if total >= (task.expect.at_least or 0):
         return ""
     message = _(
         "It produced %(total)d in the last %(span)s, and at least %(least)d is expected. Check its source of work."
     )
-    return message % {"total": total, "span": span(window), "least": task.expect.at_least}
+    return message % {"total": total, "span": span(length), "least": task.expect.at_least}
 
 
 def _quarantined(task: Task, state: State) -> str:

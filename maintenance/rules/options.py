@@ -2,15 +2,19 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import time, timedelta, tzinfo
 from typing import Annotated, Any, TypedDict
 
+from django import forms
+
 from maintenance.rules import calendar, values
 from maintenance.rules.cron import expression
-from maintenance.rules.expect import Expect, takes_run_or_nothing
+from maintenance.rules.expect import Expect, accepts, takes_run_or_nothing
 from maintenance.rules.values import optional
+from maintenance.rules.window import Window
+from maintenance.rules.window import parse as parse_windows
 
 WATCHDOG = "maintenance.watchdog"
 
@@ -35,6 +39,27 @@ def _paths(value: Any) -> Any:
     return compiled
 
 
+def _throttles(value: Any) -> tuple[Any, ...]:
+    return tuple(map(_predicate, value if isinstance(value, list | tuple) else [value]))
+
+
+def _subjects(value: Any) -> Any:
+    if not callable(value) or inspect.iscoroutinefunction(value) or not accepts(value):
+        raise ValueError("must be a plain function that takes nothing, such as lambda: Tenant.objects.all()")
+    return value
+
+
+def _form(value: Any) -> Any:
+    if not (isinstance(value, type) and issubclass(value, forms.BaseForm)):
+        raise ValueError("must be a django.forms.Form class: pass it without calling it")
+    for name, each in getattr(value, "base_fields", {}).items():
+        if isinstance(each, forms.FileField):
+            raise ValueError(
+                f"has the file field {name!r}, whose upload cannot be stored. Take a path or a key instead"
+            )
+    return value
+
+
 class TaskOptions(TypedDict, total=False):
     """What @task takes."""
 
@@ -57,6 +82,11 @@ class TaskOptions(TypedDict, total=False):
     atomic: Annotated[bool | str, values.flag]
     expect: Annotated[Expect | None, optional(_expect)]
     alert_after: Annotated[int | str, values.positive_count]
+    for_each: Annotated[Callable[[], Iterable[Any]] | None, optional(_subjects)]
+    once: Annotated[bool | str, values.flag]
+    form: Annotated[type[forms.BaseForm] | None, optional(_form)]
+    window: Annotated[str | Sequence[str] | None, optional(parse_windows)]
+    throttle: Annotated[Callable[..., object] | Sequence[Callable[..., object]] | None, optional(_throttles)]
 
 
 class Limits:
@@ -76,7 +106,10 @@ OPTIONS, LIMITS = values.declared(TaskOptions), values.declared(Limits)
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """A declared task, with its options parsed and TASKS applied. Durations are seconds."""
+    """A declared task, with its options parsed and TASKS applied. Durations are seconds.
+
+    One of a task's several jobs is the same value under the name "<task>/<key>".
+    """
 
     name: str
     enabled: bool = True
@@ -97,12 +130,31 @@ class Task:
     atomic: bool = False
     expect: Expect | None = None
     alert_after: int = 3
+    for_each: Callable[[], Iterable[Any]] | None = None
+    once: bool = False
+    form: Any = None
+    window: tuple[Window, ...] | None = None
+    throttle: tuple[Callable[..., object], ...] | None = None
 
     body: Any = None  # the function, or the Batch class
     limits: Mapping[str, Any] = field(default_factory=dict)  # batch attributes set through TASKS
     file: str = ""
     code: str = ""  # a hash of that file as it was loaded
     release: str = ""
+    opens_round: bool = False  # stands in for a task with jobs, to make them due
+
+    @property
+    def task_name(self) -> str:
+        return self.name.partition("/")[0]
+
+    @property
+    def is_job(self) -> bool:
+        return "/" in self.name
+
+    @property
+    def has_jobs(self) -> bool:
+        """Whether its work is done by its jobs, and never under its own name."""
+        return bool(self.for_each or self.form) and not self.is_job
 
     @property
     def is_batch(self) -> bool:

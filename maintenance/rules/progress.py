@@ -58,13 +58,14 @@ class Progress(NamedTuple):
     counts: Counts = Counts()
     breaker: Breaker = Breaker()
     probe: CrashProbe = CrashProbe()
+    total: int | None = None  # an estimate of the pass's items. 0 if none could be made
     ledger_cursor: int = 0  # the last ledger entry that was checked against items()
 
     # A pass
 
     def opened(self, cursor: Cursor, started: float, nudges: int) -> "Progress":
         breaker = self.breaker._replace(done_ahead=())
-        return self._replace(open=True, cursor=cursor, started=started, nudges=nudges, breaker=breaker)
+        return self._replace(open=True, cursor=cursor, started=started, nudges=nudges, breaker=breaker, total=None)
 
     def advanced(self, position: Position) -> "Progress":
         return self._replace(cursor=self.cursor._replace(after=position))
@@ -75,6 +76,9 @@ class Progress(NamedTuple):
         if self.open:
             done, failed = done + run_done - done_before, failed + run_failed - failed_before
         return self._replace(counts=Counts(done, failed, last_size, run_done, run_failed))
+
+    def estimated(self, items_left: int | None) -> "Progress":
+        return self._replace(total=0 if items_left is None else self.counts.done + self.counts.failed + items_left)
 
     def closed(self) -> "Progress":
         size = self.counts.done + self.counts.failed or self.counts.last_size
@@ -128,3 +132,20 @@ class Progress(NamedTuple):
             deaths + died + (died and hung), items_left, "", (at or trying or suspect) if died else suspect
         )
         return self._replace(counts=self.counts._replace(run_done=0, run_failed=0), probe=probe)
+
+
+class Outlook(NamedTuple):
+    done: int
+    total: int | None
+    seconds_left: float | None
+
+
+def outlook(progress: Progress, now: float) -> Outlook | None:
+    """How far an open pass is. The time left follows the clock, so waits count as the pass has had them so far."""
+    if not progress.open:
+        return None
+    done, behind = progress.counts.done, progress.counts.done + progress.counts.failed
+    total = progress.total or progress.counts.last_size
+    if total < behind or not total:
+        return Outlook(done, None, None)
+    return Outlook(done, total, (total - behind) * max(now - progress.started, 0.0) / behind if behind else None)

@@ -1,5 +1,6 @@
 """How a run ends."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -22,6 +23,8 @@ class Reason(StrEnum):
     STOPPED = "stopped"
     PAUSED = "paused"
     SHUTDOWN = "shutdown"
+    WINDOW = "window"
+    THROTTLED = "throttled"
     EXCEPTION = "exception"
     TOO_MANY_ERRORS = "too_many_errors"
     RETRY_LATER = "retry_later"
@@ -45,6 +48,25 @@ class Result:
     error: str = ""
 
 
+def continued(earlier: Result | None, later: Result) -> Result:
+    """Two slices of one job's work, as one result."""
+    if earlier is None:
+        return later
+    last = earlier if later.reason is Reason.NOT_DUE else later
+    processed, failed = earlier.processed + later.processed, earlier.items_failed + later.items_failed
+    return Result(last.status, last.reason, processed, failed, later.error or earlier.error)
+
+
+def combined(results: Mapping[str, Result]) -> Result:
+    """The results of a task's jobs, by name, as one: the worst ending, with the sums of the counts."""
+    if len(results) < 2:
+        return next(iter(results.values()), Result(Status.IDLE, Reason.NOTHING_TO_DO))
+    order = (Status.FAILED, Status.PARTIAL, Status.SUCCEEDED, Status.IDLE, Status.SKIPPED)
+    name, worst = min(results.items(), key=lambda pair: order.index(pair[1].status))
+    processed, failed = (sum(getattr(each, key) for each in results.values()) for key in ("processed", "items_failed"))
+    return Result(worst.status, worst.reason, processed, failed, worst.error and f"{name}: {worst.error}")
+
+
 def status_of(reason: Reason) -> Status:
     """The status of a run that started and ended for this reason."""
     match reason:
@@ -53,6 +75,8 @@ def status_of(reason: Reason) -> Status:
         case Reason.NOTHING_TO_DO | Reason.CONDITION:
             return Status.IDLE
         case Reason.BUDGET | Reason.MAX_ITEMS | Reason.STOPPED | Reason.PAUSED | Reason.SHUTDOWN:
+            return Status.PARTIAL
+        case Reason.WINDOW | Reason.THROTTLED:
             return Status.PARTIAL
         case _:
             return Status.FAILED

@@ -31,6 +31,12 @@ class Outcome:
     lost_database: bool = False
     hung: bool = False  # its thread is still inside the body
     suspect: str = ""  # the digest of the item that it hung on, if that is known
+    held_why: str = ""  # what a throttle said
+
+    @property
+    def only_held(self) -> bool:
+        """A throttle allowed it nothing, so it is not counted as a run."""
+        return self.result.reason is Reason.THROTTLED and not (self.result.processed or self.result.items_failed)
 
 
 def served(owner: RunOwner, now: float) -> dict[str, Any]:
@@ -56,13 +62,20 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
         last_reason=result.reason.value,
         last_error=result.error or state.last_error,
         failures_in_a_row=_failures_in_a_row(state, result),
-        runs=state.runs + 1,
+        runs=state.runs + (not outcome.only_held),
         failures=state.failures + failed,
         processed=state.processed + result.processed,
         items_failed=state.items_failed + result.items_failed,
         tallies=deepcopy(state.tallies),
         **(served(owner, now) if outcome.served else {}),
     )
+    if task.once and outcome.served and result.reason is not Reason.CONDITION:
+        new.finished_at = state.finished_at or now
+    new.held_since = new.held_why = None
+    if result.reason is Reason.THROTTLED:
+        new.held_since, new.held_why = (outcome.only_held and state.held_since) or now, outcome.held_why
+        if owner.stored_force:
+            new.force_served = 0.0  # the request still stands
     # A run that `when` turned away looked at nothing, so it is no success.
     if result.status in (Status.SUCCEEDED, Status.IDLE) and result.reason is not Reason.CONDITION:
         new.last_success = owner.started
@@ -73,11 +86,13 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
     # A hung item does not hold up the rest, unless run after run hangs with nothing done.
     goes_on = task.is_batch and outcome.hung and (new.failures_in_a_row == 1 or result.processed > 0)
     cut_off = goes_on or result.reason in (Reason.ABANDONED, Reason.LOCK_LOST)
+    cut_off = cut_off or result.reason is Reason.THROTTLED
     new.cooldown_until = now + waits.cooldown(task.cooldown, outcome.duration) if task.lock and not cut_off else 0.0
-    wait = 0.0 if goes_on else _wait_after(new, outcome, jitter)
+    wait = 0.0 if goes_on else _wait_after(new, outcome, jitter, once=task.once)
     new.backoff_until = now + wait if wait else 0.0
-    _count(new.tallies, task, owner, outcome, now)
-    _judge_version(new.tallies, owner, outcome, waiting=bool(wait))
+    if not outcome.only_held:
+        _count(new.tallies, task, owner, outcome, now)
+        _judge_version(new.tallies, owner, outcome, waiting=bool(wait))
     return new
 
 
@@ -96,7 +111,7 @@ def _failures_in_a_row(state: State, result: Result) -> int:
     return state.failures_in_a_row if no_news or result.reason is Reason.CONDITION else 0
 
 
-def _wait_after(new: State, outcome: Outcome, jitter: float) -> float:
+def _wait_after(new: State, outcome: Outcome, jitter: float, *, once: bool) -> float:
     result = outcome.result
     if outcome.backoffs is not None:
         return waits.back_off(outcome.backoffs, jitter) if outcome.backoffs else 0.0
@@ -105,7 +120,9 @@ def _wait_after(new: State, outcome: Outcome, jitter: float) -> float:
         return 0.0
     if result.status is Status.FAILED:
         return waits.back_off(new.failures_in_a_row, jitter)
-    still_due = new.progress.open or (new.retry_at is not None and new.retry_at <= new.now)
+    still_due = (
+        new.progress.open or (once and not new.finished_at) or (new.retry_at is not None and new.retry_at <= new.now)
+    )
     if result.reason is Reason.STOPPED or (result.reason is Reason.CONDITION and still_due):
         return waits.AFTER_STOP
     return 0.0

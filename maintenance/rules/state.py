@@ -21,6 +21,7 @@ class RunOwner:
     opened: float = 0.0  # when its pass began; for a function, when it started
     nudges: int = 0
     slot: float | None = None
+    stored_force: bool = False  # it serves a forced request that was stored for later
 
 
 @dataclass(kw_only=True)
@@ -69,6 +70,9 @@ class Record:
     processed: int = 0
     items_failed: int = 0
     tallies: Tallies = field(default_factory=Tallies)
+    finished_at: float | None = None  # when a task with once=True first did its work
+    held_since: float | None = None  # from when a throttle has allowed it no progress
+    held_why: str | None = None
 
 
 @dataclass(kw_only=True)
@@ -86,6 +90,11 @@ class State(Record):
     beat_hung: bool = False
     retry_at: float | None = None
     quarantined: int = 0
+    subject: str | None = None  # of a job: JSON that names its subject or holds its parameters
+    round_slot: float | None = None  # of a job: the last cron slot that its task handed down
+    left_at: float | None = None  # of a job: since when for_each has not returned its subject
+    ready_at: float | None = None  # of a job: its place in line. Of its task: when requests may next serve any
+    jobs_at: float | None = None  # of a task: the earliest `ready_at` of its jobs
 
     @property
     def running(self) -> bool:
@@ -106,6 +115,11 @@ class State(Record):
     @property
     def queued(self) -> bool:
         return self.queued_until > self.now
+
+    @property
+    def done(self) -> bool:
+        """For once=True: its work is finished, and no failed item is left."""
+        return bool(self.finished_at) and not (self.progress.open or self.retry_at or self.quarantined)
 
     @property
     def last_end(self) -> float:

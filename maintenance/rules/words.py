@@ -44,6 +44,9 @@ def triggers(task: Task) -> str:
         )
     if task.cron:
         parts.append(_("cron %(cron)s (%(zone)s)") % {"cron": task.cron, "zone": task.timezone})
+    parts = [_("once")] if task.once else parts
+    if task.window:
+        parts.append(_("within %(windows)s") % {"windows": "; ".join(each.text for each in task.window)})
     parts = parts or [_("only when asked")]
     return ", ".join([*parts, _("on a worker")] if task.heavy else parts)
 
@@ -61,6 +64,18 @@ def activity(task: Task, state: State, *, no_worker: str = "") -> str:
         return _("Disabled by enabled=False, in its declaration or in MAINTENANCE['TASKS']. It runs only when forced.")
     if wait is Wait.PAUSED:
         return _("Paused. Resume it to let it run.")
+    if state.left_at:
+        return _("for_each no longer returns it. Its state is kept for a while, in case it comes back.")
+    if wait is Wait.WINDOW:
+        opens = relative(admission.decide(task, state, Ask.WON if task.probability else Ask.IF_DUE).at, now)
+        return _("Outside its window, which opens %(when)s.") % {"when": opens}
+    if state.held_since:
+        return _("Held by a throttle for %(span)s: %(why)s") % {
+            "span": span(now - state.held_since),
+            "why": state.held_why,
+        }
+    if task.once and state.done and not task.has_jobs and wait:
+        return _("Done. Only a forced run starts it again.")
     if wait is Wait.BACKOFF:
         return _backing_off(state)
     if no_worker:

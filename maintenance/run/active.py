@@ -35,6 +35,7 @@ class ActiveRun:
         self.effects = Effects()
         self.counters: dict[str, float] = {}  # costs, which a rollback does not undo
         self.outputs = Outputs(exclusive=self.task.lock)
+        self.held_why = ""  # what a throttle said
         self.printed = ""  # a wrapped command's output
         self.last_error: BaseException | None = None  # of an item or a callback: the run went on
 
@@ -60,6 +61,7 @@ class ActiveRun:
             counters=self.counters,
             served=ending.served,
             progress=ending.progress,
+            held_why=self.held_why,
             backoffs=ending.backoffs,
             lost_database=ending.error is not None and database.fault(ending.error) is Fault.LOST,
             error_rate=ending.error_rate,

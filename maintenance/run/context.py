@@ -26,6 +26,8 @@ class RunContext:
         owner, watermark = active.claim.owner, active.claim.state.watermark
         self.trigger: str = owner.trigger
         self.last_success: datetime | None = clock.to_datetime(watermark) if watermark else None
+        self.subject: Any = None
+        self.params: dict[str, Any] = {}
         self.scheduled_for: datetime | None = None
         if owner.slot:
             self.scheduled_for = clock.to_datetime(owner.slot)

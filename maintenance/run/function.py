@@ -23,7 +23,8 @@ _LAZY = (GeneratorType, AsyncGeneratorType, CoroutineType, map, filter)
 def run_function(run: ActiveRun, context: RunContext) -> Ending:
     def settled(totals: Effects) -> dict[str, Any]:
         # Saved with the function's writes, so that a crash just after them cannot repeat the slot.
-        return served(run.claim.owner, clock.now())
+        finished = {"finished_at": run.claim.state.finished_at or clock.now()} if run.task.once else {}
+        return served(run.claim.owner, clock.now()) | finished
 
     if run.task.atomic:
         with fenced(run, settled, also=DEFAULT_DB_ALIAS, publish=True, keep_failures=True):

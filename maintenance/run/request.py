@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from maintenance.rules.admission import Ask, Trigger
-from maintenance.rules.result import Reason
+from maintenance.rules.result import Reason, Result
 from maintenance.run.pace import Pace, SharedPace
 from maintenance.store.redis_lock import NoLock, RedisLock
 
@@ -21,3 +21,5 @@ class RunRequest:
     interrupts: Mapping[type[BaseException], Reason] = field(default_factory=dict)
     on_progress: Callable[[int], object] | None = None  # told how many more items have been settled
     on_error: Callable[[BaseException], object] | None = None  # given the task's or the last failed item's exception
+    on_result: Callable[[str, Result], object] | None = None  # told each job's name and result
+    on_held: Callable[[str, str], object] | None = None  # a forced run waits out a throttle, and this is told why

@@ -98,7 +98,7 @@ def _end(task: Task, state: State, owner: RunOwner, outcome: Outcome, *, short_w
     changes = {name: getattr(new, name) for name in codec.COLUMNS if getattr(new, name) != getattr(state, name)}
     if "last_error" in changes:
         changes["last_error"] = charsets.storable(TaskState, "last_error", new.last_error)
-    stored = outcome.result.status is not Status.IDLE
+    stored = outcome.result.status is not Status.IDLE and not outcome.only_held
     try:
         with (
             database.vendor().short_lock_timeout() if short_wait else nullcontext(),

@@ -63,6 +63,7 @@ def _flatten(progress: Progress) -> dict[str, Any]:
         "outage": progress.breaker.outage,
         "backoffs": progress.breaker.backoffs,
         "done_ahead": progress.breaker.done_ahead,
+        "total": progress.total,
         "tidied": progress.ledger_cursor,
         **progress.counts._asdict(),
         **dict(zip(_PROBE_KEYS, progress.probe, strict=True)),
@@ -79,5 +80,6 @@ def _progress(flat: dict[str, Any]) -> Progress:
         Counts(*(flat[key] for key in Counts._fields)),
         Breaker(tuple(flat["streak"]), flat["outage"], flat["backoffs"], tuple(flat["done_ahead"])),
         CrashProbe(*(flat[key] for key in _PROBE_KEYS)),
+        flat["total"],
         flat["tidied"],
     )

@@ -4,7 +4,7 @@ from django.db.models import Case, F, QuerySet, Value, When
 
 from maintenance.models import Control, TaskState
 from maintenance.rules.state import State
-from maintenance.store import clock, database, jobs
+from maintenance.store import clock, database, jobs, turns
 from maintenance.store.database import retry_on_conflict
 
 # A message can be lost, so the mark that one is on its way must expire.
@@ -13,9 +13,13 @@ QUEUED_FOR = 180.0
 
 @retry_on_conflict
 def set_paused(name: str, paused: bool) -> bool:
-    """Returns whether that changed anything."""
+    """With all its jobs, if it has any. Returns whether that changed anything."""
     jobs.read(name)
-    return bool(_row(name).filter(paused=not paused).update(paused=paused, resumed_at=clock.now()))
+    change = {"paused": paused, "resumed_at": clock.now()}
+    changed = _row(name).filter(paused=not paused).update(**change)
+    changed += turns.of(name).filter(paused=not paused).update(**change, **turns.IN_LINE)
+    turns.put_in_line([name])
+    return bool(changed)
 
 
 @retry_on_conflict
@@ -26,6 +30,7 @@ def nudge(name: str) -> None:
     # Only the first unserved nudge sets the time, or a stream of them would hide an overdue task.
     since = Case(When(nudges__lte=served, then=Value(clock.now())), default=F("nudged_at"))
     _row(name).update(nudged_at=since, nudges=F("nudges") + 1)
+    turns.put_in_line([name])
 
 
 @retry_on_conflict
@@ -39,6 +44,7 @@ def record_win(state: State) -> None:
 def force(name: str) -> None:
     state = jobs.read(name)
     _row(name).update(forced_at=max(clock.now(), state.forced_at + 0.001))
+    turns.put_in_line([name])
 
 
 @retry_on_conflict

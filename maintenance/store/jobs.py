@@ -16,32 +16,43 @@ _STATES, _CONTROLS, _LEDGER = (model._meta.db_table for model in (TaskState, Con
 _SELECTED = {
     **{name: f"s.{column}" for name, column in codec.COLUMNS.items()},
     **{name: f"c.{name}" for name in ("paused", "resumed_at", "nudges", "nudged_at", "forced_at", "queued_until")},
+    **{name: f"c.{name}" for name in ("subject", "round_slot", "left_at", "ready_at")},
+    "jobs_at": f"(SELECT MIN(j.ready_at) FROM {_CONTROLS} j WHERE j.parent = s.name)",
     "beat_until": "CASE WHEN c.beat_fence = s.fence THEN c.beat_until ELSE 0 END",
     "beat_hung": "(c.beat_fence = s.fence AND c.beat_hung)",
     "retry_at": f"(SELECT MIN(retry_at) FROM {_LEDGER} WHERE task = s.name)",
     "quarantined": f"(SELECT COUNT(*) FROM {_LEDGER} WHERE task = s.name AND retry_at IS NULL)",
 }
 _FROM = f"FROM {_STATES} s JOIN {_CONTROLS} c ON c.name = s.name"
+_CREATED_AT_ONCE = 500
 _NOT_PAUSED = f" AND NOT EXISTS (SELECT 1 FROM {_CONTROLS} c WHERE c.name = {_STATES}.name AND c.paused)"
 
 
 def read(name: str) -> State:
     """A task's state, which is created when the task is first seen."""
     if not (found := _select(" WHERE s.name = %s", [name])):
-        _create([name])
+        add([name])
         found = _select(" WHERE s.name = %s", [name])
     return found[0]
 
 
 def read_all(create: Collection[str] = ()) -> dict[str, State]:
-    """Every stored state in one query, once those named in `create` exist."""
-    found = {state.name: state for state in _select("", [])}
+    """The state of every task, but not of their jobs, in one query, once those named in `create` exist."""
+    found = {state.name: state for state in _select(" WHERE c.parent IS NULL", [])}
     if missing := [name for name in create if name not in found]:
-        _create(missing)
-        found = {state.name: state for state in _select("", [])}
+        add(missing)
+        found = {state.name: state for state in _select(" WHERE c.parent IS NULL", [])}
         # MySQL answers for a name that has only changed its case with the row of the old spelling.
         found |= {name: read(name) for name in missing if name not in found}
     return found
+
+
+def read_jobs(task: str | None = None, names: Collection[str] | None = None) -> list[State]:
+    """The states of a task's jobs, or of every task's. `names` picks some."""
+    where, params = (" WHERE c.parent = %s", [task]) if task else (" WHERE c.parent IS NOT NULL", [])
+    if names is not None:
+        where, params = f"{where} AND s.name IN ({', '.join(['%s'] * len(names)) or 'NULL'})", [*params, *names]
+    return _select(where, params)
 
 
 def read_fence_and_pause(name: str) -> tuple[int, bool] | None:
@@ -100,8 +111,15 @@ def _state(row: tuple[Any, ...], now: float) -> State:
     return state
 
 
-def _create(names: list[str]) -> None:
+def add(names: Collection[str], subjects: Mapping[str, str] | None = None) -> None:
+    """A new job is paused if its task is."""
     alias, now = database.alias(), clock.now()
-    Control.objects.using(alias).bulk_create([Control(name=name) for name in names], ignore_conflicts=True)
+    controls = [Control(name=name) for name in names]
+    if parents := {name.partition("/")[0] for name in names if "/" in name}:
+        paused = set(Control.objects.using(alias).filter(name__in=parents, paused=True).values_list("name", flat=True))
+        for each in controls:
+            each.parent, each.subject, each.ready_at = each.name.partition("/")[0], (subjects or {}).get(each.name), 0.0
+            each.paused = each.parent in paused
+    Control.objects.using(alias).bulk_create(controls, _CREATED_AT_ONCE, ignore_conflicts=True)
     rows = [TaskState(name=name, first_seen=now) for name in names]
-    TaskState.objects.using(alias).bulk_create(rows, ignore_conflicts=True)
+    TaskState.objects.using(alias).bulk_create(rows, _CREATED_AT_ONCE, ignore_conflicts=True)

@@ -9,7 +9,7 @@ from maintenance import text
 from maintenance.models import FailedItem
 from maintenance.rules import values, waits
 from maintenance.rules.options import Limits
-from maintenance.store import charsets, clock, database, outbox, released
+from maintenance.store import charsets, clock, database, outbox, released, turns
 from maintenance.text import digest
 
 PAGE = 500
@@ -107,4 +107,7 @@ def is_exhausted(entry: FailedItem, limits: Limits) -> bool:
 def retry_now(chosen: QuerySet[FailedItem]) -> int:
     """Make these entries due for a retry, with all their attempts restored."""
     released.remember(chosen)
-    return chosen.update(attempts=0, tries=0, retry_at=clock.now())
+    names = set(chosen.order_by().values_list("task", flat=True).distinct())
+    count = chosen.update(attempts=0, tries=0, retry_at=clock.now())
+    turns.put_in_line(names)
+    return count

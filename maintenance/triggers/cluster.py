@@ -6,6 +6,7 @@ from django.db import Error
 
 from maintenance import conf, queues, runner, text
 from maintenance.declare import registry
+from maintenance.jobs import rounds
 from maintenance.process import log
 from maintenance.rules import admission
 from maintenance.rules.admission import Trigger
@@ -36,7 +37,7 @@ def sweep(cluster: str) -> None:
 
 def work(name: str) -> None:
     """One run, or one slice of a batch. The message has only the name: the state row says what is owed."""
-    if name not in registry.tasks():
+    if name.partition("/")[0] not in registry.tasks():
         log.warning("This worker has no task named %s, so it is left for one with newer code.", text.line(name))
         return
     task, (cluster, timed_out) = registry.get(name), queues.get().this_worker()
@@ -49,12 +50,16 @@ def work(name: str) -> None:
     staleness.check_self()
     interrupts = {timed_out: Reason.TIMEOUT}
     request = RunRequest(Trigger.SCHEDULE, cluster=cluster, budget=seconds, interrupts=interrupts)
-    result, state = runner.attempt(task, request)
+    result, state = rounds.attempt(task, request)
     if result.status is not Status.SKIPPED:
         # Sweeps may have waited behind this run, and the cluster must not look stopped meanwhile.
         clusters.stamp(cluster)
-    if result.reason is Reason.BUDGET and state:
-        _enqueue(task, state, cluster)
+    if state and (result.reason in (Reason.BUDGET, Reason.THROTTLED) or task.has_jobs):
+        if result.reason is Reason.THROTTLED:  # the next sweep is a minute away
+            time.sleep(min(admission.RECHECK_THROTTLE, seconds / 2))
+            state = jobs.read(name)
+        if not task.has_jobs or admission.decide(task, state, trigger=Trigger.SCHEDULE).starts:
+            _enqueue(task, state, cluster)
 
 
 def offer(task: Task, state: State) -> bool:

@@ -4,6 +4,7 @@ from django.db import Error
 
 from maintenance import conf, process, runner, text
 from maintenance.declare import registry
+from maintenance.jobs import rounds
 from maintenance.process import log
 from maintenance.rules import admission
 from maintenance.rules.admission import Ask, Trigger
@@ -57,7 +58,7 @@ def _run_or_queue(task: Task, cached: CachedSchedule, pace: Pace, ask: Ask) -> C
         neglected = task.name == WATCHDOG and state.now - admission.due_at(task, state) > _WATCHDOG_WAITS
         if not neglected and (cluster.offer(task, state) or task.name != WATCHDOG):
             return schedule.until_refresh(clock.now())
-    result, after = runner.attempt(task, RunRequest(Trigger.REQUEST, ask, budget=task.budget, pace=pace))
+    result, after = rounds.attempt(task, RunRequest(Trigger.REQUEST, ask, budget=task.budget, pace=pace))
     if after is None or result.reason is Reason.LOCKED:
         return cached.after_locked(clock.now())
     if result.reason is Reason.BUDGET:

@@ -51,6 +51,8 @@ TABLE = [
     row("backed_off", breaker=Breaker(("a",), outage=True, backoffs=1)),
     row("succeeded", start={"breaker": AHEAD}, breaker=Breaker(done_ahead=("x",)), probe=PASSED),
     row("opened", NEW, 100.0, 2, start={"breaker": AHEAD}, cursor=NEW, breaker=AHEAD._replace(done_ahead=())),
+    row("estimated", 7, total=20),
+    row("estimated", None, total=0),
     row("ledger_checked", 20, ledger_cursor=20),
     row("probing_if_needed", 500),
     row("probing_if_needed", 500, start={"probe": CrashProbe(2)}, probe=CrashProbe(2, 500)),

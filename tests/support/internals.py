@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from maintenance import conf, process, runner
 from maintenance.declare import registry
+from maintenance.jobs import rounds
 from maintenance.rules import options
 from maintenance.rules.admission import Ask, Trigger
 from maintenance.run.request import RunRequest
@@ -40,7 +41,7 @@ def set_constants(monkeypatch, **values):
 
 def trigger(name, trigger="request", won=False, **how):
     """An automatic trigger, in this thread. With won=True, the request has won the task's dice."""
-    return runner.attempt(
+    return rounds.attempt(
         registry.get(name), RunRequest(Trigger(trigger), Ask.WON if won else Ask.IF_DUE, **how)
     ).result
 

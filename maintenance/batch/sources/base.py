@@ -75,6 +75,10 @@ class Source(ABC):
     def load(self, entries: Sequence[FailedItem]) -> list[Any]:
         """The items behind ledger entries, with GONE for each that has left the source."""
 
+    def items_left(self, cursor: Cursor) -> int | None:
+        """A quick estimate, if one can be made."""
+        return None
+
     def is_at_end(self, cursor: Cursor) -> bool:
         """True if it is known, without asking, that no item follows."""
         return cursor.after is not None and cursor.after == cursor.end

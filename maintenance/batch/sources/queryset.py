@@ -12,7 +12,7 @@ from django.db import connections, router
 from django.db.models import IntegerField, Max, Q, QuerySet
 
 from maintenance import compat
-from maintenance.batch.sources import locking
+from maintenance.batch.sources import estimate, locking
 from maintenance.batch.sources.base import GONE, ItemLeft, Source
 from maintenance.batch.sources.columns import Column
 from maintenance.batch.sources.keyset import Keyset
@@ -90,6 +90,9 @@ class QuerySetSource(Source):
             found = list({str(self.keyset.exact_key(row)): row for row in found}.values())
         self._require_advance(cursor.after, found[:1] + found[-1:])
         return found
+
+    def items_left(self, cursor: Cursor) -> int | None:
+        return estimate.rows_left(self.ranges(cursor), self.keyset.columns[0], cursor, vendors.of(self.alias))
 
     def further_on(self, cursor: Cursor, distance: int | None) -> list[Any]:
         for rows in self.ranges(cursor)[:: 1 if distance else -1]:

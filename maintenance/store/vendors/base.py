@@ -58,6 +58,15 @@ class Vendor:
         """SQL that selects a column in a form which, sent back as a parameter, compares equal to it."""
         return "%(expressions)s"
 
+    def compares_exactly(self, name: str) -> bool:
+        """Whether a name's column can hold this, and tells it from every other such name."""
+        return True
+
+    @contextmanager
+    def time_limit(self, seconds: float) -> Iterator[None]:
+        """Around reads, which fail with an OperationalError once they have taken that long."""
+        yield
+
     def sorted_length(self, field: Any) -> int | None:
         """How much of this column's values ORDER BY can be trusted to see, if not all."""
         return None

@@ -41,6 +41,16 @@ class MySQL(Vendor):
         numeric = str(field.db_type(self.connection)).lower().startswith(("float", "double", "real", "enum"))
         return "(%(expressions)s + 0e0)" if numeric else "%(expressions)s"
 
+    def compares_exactly(self, name: str) -> bool:
+        return name.isascii() and name == name.lower()  # the usual collations ignore case and accents
+
+    def time_limit(self, seconds: float) -> Any:
+        mariadb = self.connection.mysql_is_mariadb
+        name, limit = ("max_statement_time", seconds) if mariadb else ("max_execution_time", int(seconds * 1000))
+        return self._session_setting(
+            f"SET @maintenance_time = @@{name}, {name} = {limit}", f"SET {name} = @maintenance_time"
+        )
+
     def sorted_length(self, field: Any) -> int | None:
         long = field.get_internal_type() in ("TextField", "BinaryField") or (field.max_length or 0) > 255
         return 255 if long else None  # max_sort_length is 1,024 bytes

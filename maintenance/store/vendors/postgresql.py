@@ -1,4 +1,5 @@
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from django.db import OperationalError
@@ -50,6 +51,13 @@ class PostgreSQL(Vendor):
         if not other.closed:
             with disconnecting(other.fileno()):
                 other.cancel_safe(timeout=2) if hasattr(other, "cancel_safe") else other.cancel()
+
+    @contextmanager
+    def time_limit(self, seconds: float) -> Iterator[None]:
+        with self.atomic(), self.connection.cursor() as cursor:
+            cursor.execute(f"SET LOCAL statement_timeout = {int(seconds * 1000)}")
+            yield
+            self.connection.set_rollback(True)  # which ends the setting, inside a test's transaction too
 
     def exact_template(self, field: Any) -> str:
         return "(%(expressions)s)::text"  # sent back as a literal, it takes the column's type

@@ -2,6 +2,7 @@ import os
 import sqlite3
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
@@ -50,6 +51,16 @@ class SQLite(Vendor):
         interrupt.join()
         other.rollback()
         other.interrupt()
+
+    @contextmanager
+    def time_limit(self, seconds: float) -> Iterator[None]:
+        self.connection.ensure_connection()
+        driver, until = self.connection.connection, time.monotonic() + seconds
+        driver.set_progress_handler(lambda: time.monotonic() > until, 100_000)
+        try:
+            yield
+        finally:
+            driver.set_progress_handler(None, 0)
 
     def exact_template(self, field: Any) -> str:
         return "+%(expressions)s"  # hides the declared type, by which the driver would convert it

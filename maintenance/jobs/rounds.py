@@ -1,0 +1,147 @@
+"""Every trigger comes through `attempt`. A plain task goes straight to the runner, and a task's jobs take turns.
+
+When a task with for_each is due, a short run under its own name asks for the subjects and makes each job due.
+"""
+
+import math
+import time
+from collections import deque
+from dataclasses import replace
+
+from maintenance import runner
+from maintenance.declare import validate
+from maintenance.declare.batch import Feed
+from maintenance.rules import admission, waits
+from maintenance.rules.admission import Ask, Cause, Trigger, Wait
+from maintenance.rules.options import Task
+from maintenance.rules.result import Reason, Result, Status, combined, continued
+from maintenance.run import inputs
+from maintenance.run.context import RunContext
+from maintenance.run.endings import Attempt
+from maintenance.run.request import RunRequest
+from maintenance.store import clock, jobs, subjects, turns
+
+_NOBODY = "for_each returned nothing, although it had subjects before. No job was made due, and their state is kept."
+
+
+def attempt(task: Task, request: RunRequest) -> Attempt:
+    """`request.on_result` is told each job's result. The one that is returned stands for them all."""
+    tell, request = request.on_result, replace(request, on_result=None)
+    results: dict[str, Result] = {}
+    try:
+        if task.has_jobs:
+            _serve(task, request, results)
+            return Attempt(combined(results), jobs.read(task.name))
+        return _force([task], request, results) if request.ask.forced else _run(task, request, results)
+    finally:
+        for name, result in results.items() if tell else ():
+            tell(name, result)  # type: ignore[misc]
+
+
+def _serve(task: Task, request: RunRequest, results: dict[str, Result]) -> None:
+    wait = admission.decide(task, runner.reap(task, jobs.read(task.name)), request.ask, request.trigger).wait
+    if wait not in (None, Wait.RUNNING):
+        results[task.name] = runner.skipped(wait)
+        return
+    opener = replace(task, opens_round=True, isolate=False, atomic=False, when=None, expect=None, throttle=None)
+    opened = runner.attempt(replace(opener, body=lambda run: _open_round(task, request, run)), request).result
+    if opened.status is Status.FAILED:
+        results[task.name] = opened
+    elif not request.ask.forced:
+        _take_turns(task, request, results)
+    elif task.for_each:
+        line = turns.of(task.name).filter(left_at=None).order_by("last_turn", "name").values_list("name", flat=True)
+        _force([replace(task, name=name) for name in line], request, results)
+    if not results:
+        results[task.name] = opened
+
+
+def _open_round(task: Task, request: RunRequest, run: RunContext) -> int:
+    if not task.for_each:
+        return 0
+    present = {subjects.job_name(task.name, key): stored for key, stored in inputs.subjects(task).items()}
+    state = run._active.claim.state
+    if not present:
+        if turns.of(task.name).filter(left_at=None).exists():
+            last_turn = turns.of(task.name).exclude(last_turn=None).order_by("-last_turn").first()
+            run.notify(f"no subjects since {last_turn and last_turn.last_turn}", _NOBODY)
+        return 0
+    subjects.sync(task.name, present)
+    due = {cause for cause, at in admission.causes(task, state).items() if at <= state.now}
+    nudge = not task.once and (request.ask is Ask.WON or bool(due & {Cause.NUDGE, Cause.INTERVAL}))
+    slot, force = run._active.claim.owner.slot, run._active.claim.owner.stored_force and not request.ask.forced
+    if nudge or slot or force:
+        turns.start_round(task.name, slot=slot, nudge=nudge, force=force)
+    return 0
+
+
+def _take_turns(task: Task, request: RunRequest, results: dict[str, Result]) -> None:
+    """Serve due jobs, a slice each, until none is left or the budget is spent."""
+    began, unfinished = time.monotonic(), set[str]()
+    while (left := _time_left(request, began)) > 0 or not results:
+        if not (turn := turns.take(task.name, task.lease)):
+            break
+        job, again = replace(task, name=turn[0]), turn[0] in results and turn[0] not in unfinished
+        result = None
+        try:
+            if not again:
+                result = _run(job, replace(request, ask=Ask.IF_DUE, budget=_slice(task, left)), results).result
+        finally:
+            turns.put_back(job.name, turn[1], _ready_at(job, result))
+        unfinished = unfinished | {job.name} if result and result.reason is Reason.BUDGET else unfinished - {job.name}
+        if result and result.reason is Reason.NOT_DUE and results[job.name] is result:
+            del results[job.name]
+            if _time_left(request, began) <= 0:
+                break
+        # An isolated job that a request has started runs elsewhere, and a host runs only a few.
+        if (again and not unfinished) or (result and result.reason is Reason.LOCKED and task.isolate):
+            break
+    if results and request.trigger is Trigger.REQUEST:
+        turns.rest(task.name, clock.now() + waits.cooldown(task.cooldown, time.monotonic() - began))
+
+
+def _ready_at(job: Task, result: Result | None) -> float | None:
+    state = jobs.read(job.name)
+    wait, at = admission.decide(job, state)
+    if wait is Wait.RUNNING or (result and result.reason is Reason.LOCKED):
+        return state.now + admission.RECHECK_RUNNING
+    return None if math.isinf(at) else max(at, state.now)
+
+
+def _force(line: list[Task], request: RunRequest, results: dict[str, Result]) -> Attempt:
+    """Run each to the end of its pass, in slices if there are several. With `on_held`, throttles are waited out."""
+    began, waiting, last = time.monotonic(), deque((job, 0.0) for job in line), None
+    while waiting:
+        job, not_before = waiting.popleft()
+        time.sleep(max(not_before - time.monotonic(), 0.0))
+        before, left = results.get(job.name), _time_left(request, began)
+        if before and (left <= 0 or (before.reason is Reason.BUDGET and not jobs.read(job.name).progress.open)):
+            continue  # out of time, or another run has finished the pass meanwhile
+        budget = _slice(job, left) if len(line) > 1 else request.budget and max(left, 0.0)
+        last = _run(job, replace(request, budget=budget), results)
+        if last.result.reason is Reason.THROTTLED and request.on_held:
+            request.on_held(job.name, last.state.held_why or "" if last.state else "")
+            waiting.append((job, time.monotonic() + admission.RECHECK_THROTTLE / 3))
+        elif last.result.reason is Reason.BUDGET and len(line) > 1 and budget is not None:
+            waiting.append((job, 0.0))
+    return Attempt(combined(results), last and last.state)
+
+
+def _run(job: Task, request: RunRequest, results: dict[str, Result]) -> Attempt:
+    if request.ask.forced:
+        turns.put_in_line([job.name])  # should this process die, a later turn finds out
+    done = runner.attempt(job, request)
+    if request.ask.forced:
+        turns.put_in_line([job.name])  # it may have left a pass open, or items to retry
+    results[job.name] = continued(results.get(job.name), done.result)
+    return done
+
+
+def _slice(task: Task, left: float) -> float | None:
+    """A pass that would never end in slices is left to its own limits."""
+    sliced = task.is_batch and not issubclass(task.body, Feed) and validate.limits(task.body, task.limits).resume
+    return max(min(left, task.budget), 0.0) if sliced or left < math.inf else None
+
+
+def _time_left(request: RunRequest, began: float) -> float:
+    return math.inf if request.budget is None else began + request.budget - time.monotonic()

@@ -1,0 +1,41 @@
+"""What stops work that is due: a closed window, or a throttle."""
+
+import math
+import time
+
+from maintenance import text
+from maintenance.rules import window
+from maintenance.rules.expect import call_with
+from maintenance.rules.result import Reason
+from maintenance.run.context import RunContext
+from maintenance.run.transaction import unfenced
+from maintenance.store import clock
+
+_ASK_EVERY = 1.0
+
+
+class Holds:
+    def __init__(self, context: RunContext) -> None:
+        self._context, self._run = context, context._active
+        task, self._closes_at, self._ask_at = self._run.task, math.inf, 0.0
+        if task.window and not self._run.request.ask.forced:
+            self._closes_at = window.next_close(task.window, task.timezone, self._run.claim.owner.started)
+
+    def reason(self) -> Reason | None:
+        """Call it outside any transaction. Throttles are asked once a second, and a hold lasts for the run."""
+        run = self._run
+        if self._closes_at < math.inf and clock.now() >= self._closes_at:
+            return Reason.WINDOW
+        if run.task.throttle and not run.held_why and time.monotonic() >= self._ask_at:
+            run.held_why = text.line(next(filter(None, map(self._ask, run.task.throttle)), ""), 300)
+            self._ask_at = time.monotonic() + _ASK_EVERY
+        return Reason.THROTTLED if run.held_why else None
+
+    def _ask(self, throttle: object) -> str:
+        name = getattr(throttle, "__name__", type(throttle).__name__)
+        try:
+            with unfenced(self._run):
+                answer = call_with(throttle, self._context)  # type: ignore[arg-type]
+                return answer if isinstance(answer, str) else f"{name} returned true." if answer else ""
+        except Exception as error:
+            return f"{name} cannot measure ({text.describe(error)})."

@@ -1,0 +1,128 @@
+"""What a job works on: its subject from for_each, or the values for its form."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db.models import Model, QuerySet
+from django.utils import timezone, translation
+from django.utils.datastructures import MultiValueDict
+from django.utils.duration import duration_string
+
+from maintenance import compat
+from maintenance.rules import values
+from maintenance.rules.options import Task
+from maintenance.rules.state import State
+from maintenance.run.endings import RunFailed
+
+LEFT = object()
+_MOST_PARAMS = 100_000  # characters of JSON
+
+
+class InvalidParams(ValueError):
+    """The values do not satisfy the task's form."""
+
+
+def subjects(task: Task) -> dict[str, str]:
+    """By key, what to store for each subject that for_each returns now."""
+    given = task.for_each() if task.for_each else ()
+    if isinstance(given, str | bytes) or not hasattr(given, "__iter__"):
+        raise RunFailed(
+            f"for_each returned a {type(given).__name__}. Return a QuerySet, or a list of strings or integers."
+        )
+    if isinstance(given, QuerySet) and compat.yields_models(given):
+        return {str(pk): stored_key(str(pk)) for pk in given.values_list("pk", flat=True)}
+    found: dict[str, str] = {}
+    for each in given:
+        if each is None or isinstance(each, dict) or _has_no_text(each):
+            raise RunFailed(
+                f"for_each gave a {type(each).__name__}, which has no key. Give instances, strings or integers."
+            )
+        key = key_of(each)
+        found.setdefault(key, json.dumps({"key": key, "value": each}) if type(each) in (str, int) else stored_key(key))
+    return found
+
+
+def _has_no_text(value: Any) -> bool:
+    return str(value) == object.__repr__(value)
+
+
+def key_of(subject: Any) -> str:
+    return str(subject.pk if isinstance(subject, Model) else subject)
+
+
+def stored_key(key: str) -> str:
+    return json.dumps({"key": key})
+
+
+def subject(task: Task, state: State) -> Any:
+    """A fresh copy of the job's subject, or LEFT."""
+    stored = json.loads(state.subject or stored_key(task.name.partition("/")[2]))
+    if "value" in stored and not state.left_at:
+        return stored["value"]
+    given: Any = task.for_each() if task.for_each else ()
+    if isinstance(given, QuerySet) and compat.yields_models(given) and not given.query.is_sliced:
+        with suppress(ValueError, TypeError, ValidationError, NotImplementedError):
+            if not given.query.combinator:
+                given = given.filter(pk=stored["key"])
+    return next((each for each in given if key_of(each) == stored["key"]), LEFT)
+
+
+def job_for(task: Task, given: Mapping[str, Any]) -> tuple[str, str]:
+    """The key of the job for these values, which is the same for equal ones, and what to store for it."""
+    if not task.form:
+        raise InvalidParams(f"{task.name} has no form, so it takes no parameters.")
+    lists = given.lists() if isinstance(given, MultiValueDict) else given.items()
+    data = {str(name): _texts(value) for name, value in lists}
+    # Dates are typed in a language and a time zone, which the run has to read them in again.
+    stored = {"params": data, "language": translation.get_language(), "zone": timezone.get_current_timezone_name()}
+    if len(json.dumps(stored)) > _MOST_PARAMS:
+        raise InvalidParams(f"The parameters of {task.name} are past the limit of {_MOST_PARAMS:,} characters.")
+    cleaned = _clean(task, data)
+    parts = [f"{name}={_escaped(cleaned[name])}" for name in sorted(cleaned) if _texts(cleaned[name]) not in ([], [""])]
+    return "&".join(parts) or "default", json.dumps(stored)
+
+
+def params(task: Task, state: State) -> dict[str, Any]:
+    stored = json.loads(state.subject or "{}")
+    with translation.override(stored.get("language")), timezone.override(stored.get("zone")):
+        try:
+            return _clean(task, stored.get("params", {}))
+        except InvalidParams as error:
+            raise RunFailed(f"Its parameters are no longer valid. Cancel this job. {error}") from None
+
+
+def _clean(task: Task, data: dict[str, list[str]]) -> dict[str, Any]:
+    form = task.form(data=MultiValueDict(data))
+    # A field that is made of several widgets takes its values as name_0, name_1 and so on.
+    known = [name + part for name, each in form.fields.items() for part in getattr(each.widget, "widgets_names", [""])]
+    faults = [
+        f"{name}: There is no such parameter. {values.suggest(name, known)}" for name in data if name not in known
+    ]
+    faults += [f"{name}: {' '.join(map(str, errors))}" for name, errors in form.errors.items()]
+    if faults:
+        raise InvalidParams(f"Wrong parameters for {task.task_name}. {' '.join(faults)}".replace("__all__: ", ""))
+    return dict(form.cleaned_data)
+
+
+def _texts(value: Any) -> list[str]:
+    """As a form would be sent it."""
+    if isinstance(value, list | tuple | set | frozenset | QuerySet):
+        return [each for item in value for each in _texts(item)]
+    if isinstance(value, dict):
+        return [json.dumps(value, sort_keys=True)]
+    if isinstance(value, date | time | timedelta):
+        return [duration_string(value) if isinstance(value, timedelta) else value.isoformat()]
+    return [] if value is None else [key_of(value)]
+
+
+def _escaped(value: Any) -> str:
+    if isinstance(value, datetime) and timezone.is_aware(value):
+        value = value.astimezone(UTC)
+    texts = _texts(format(value.normalize(), "f") if isinstance(value, Decimal) else value)
+    texts = sorted(texts) if isinstance(value, set | frozenset | QuerySet) else texts
+    return ",".join(each.replace("%", "%25").replace("&", "%26").replace(",", "%2C") for each in texts)

@@ -1,0 +1,73 @@
+"""Which jobs a task has, and the names under which they are stored."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from django.db.models import QuerySet
+
+from maintenance import conf, text
+from maintenance.models import Control, Fact, FailedItem, Run, TaskState
+from maintenance.store import clock, database, jobs, turns
+
+_LONGEST_NAME = 150
+_PAGE = 500
+_HASHED = re.compile(r"~[0-9a-f]{12}\Z")
+
+
+def job_name(task: str, key: str) -> str:
+    """ "<task>/<key>". A key that the column could not hold, or tell from another, ends in a hash of itself instead."""
+    name = f"{task}/{key}"
+    exact = key.isprintable() and key == key.strip() != "" and database.vendor().compares_exactly(key)
+    if exact and len(name) <= _LONGEST_NAME and not _HASHED.search(key):
+        return name
+    readable = re.sub(r"[^ -~]", "?", key).strip()[: max(_LONGEST_NAME - len(task) - 14, 0)]
+    return f"{task}/{readable}~{text.digest(key)[:12]}"
+
+
+def stored_name(name: str) -> str:
+    """For a job's name as a person gives it: with its key, or as it is stored."""
+    task, _, key = name.partition("/")
+    return name if _HASHED.search(key) and len(name) <= _LONGEST_NAME else job_name(task, key)
+
+
+def sync(task: str, present: Mapping[str, str]) -> None:
+    """Given what to store by job's name: add the new jobs, and mark those that have left or come back."""
+    known = {
+        name: (subject, left_at) for name, subject, left_at in turns.of(task).values_list("name", "subject", "left_at")
+    }
+    jobs.add([name for name in present if name not in known], present)
+    for name, (subject, left_at) in known.items():
+        if name in present and (left_at or subject != present[name]):
+            _rows(Control).filter(name=name).update(subject=present[name], left_at=None, **turns.IN_LINE)
+    mark_left([name for name, (_, left_at) in known.items() if name not in present and not left_at])
+    expired = clock.now() - conf.get().KEEP_FAILURES
+    forget([name for name, (_, left_at) in known.items() if name not in present and left_at and left_at < expired])
+
+
+def put(name: str, subject: str) -> None:
+    jobs.add([name], {name: subject})
+    _rows(Control).filter(name=name).update(subject=subject, left_at=None)
+
+
+def mark_left(names: list[str]) -> None:
+    for page in _pages(names):
+        _rows(Control).filter(name__in=page, left_at=None).update(left_at=clock.now(), ready_at=None)
+
+
+def forget(names: list[str]) -> None:
+    """Delete all that is stored under these names, except alerts."""
+    for page in _pages(names):
+        with database.writing():
+            for model in (FailedItem, Run, Fact):
+                _rows(model).filter(task__in=page).delete()
+            for each in (TaskState, Control):
+                _rows(each).filter(name__in=page).delete()
+
+
+def _pages(names: list[str]) -> Iterator[Collection[str]]:
+    return (names[start : start + _PAGE] for start in range(0, len(names), _PAGE))
+
+
+def _rows(model: Any) -> QuerySet[Any]:
+    return model.objects.using(database.alias())  # type: ignore[no-any-return]

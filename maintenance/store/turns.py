@@ -1,0 +1,70 @@
+"""Which of a task's jobs goes next, by one index however many there are.
+
+A job's `ready_at` is never later than when it may start. Whatever could make it due sets that back to the job's last
+turn, so the job that was served longest ago is first in line.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+from django.db.models import Case, F, QuerySet, Value, When
+from django.db.models.functions import Coalesce
+
+from maintenance.models import Control
+from maintenance.store import clock, database
+from maintenance.store.database import retry_on_conflict
+
+IN_LINE: dict[str, Any] = {"ready_at": Coalesce("last_turn", 0.0)}
+
+
+def of(task: str) -> QuerySet[Control]:
+    return _rows().filter(parent=task)
+
+
+@retry_on_conflict
+def take(task: str, lease: float) -> tuple[str, float] | None:
+    """The next job, and the `ready_at` that keeps other processes off it. If this one dies, that time comes."""
+    while True:
+        now = clock.now()
+        line = of(task).filter(ready_at__lte=now).order_by("ready_at")
+        if not (first := line.values_list("name", "ready_at").first()):
+            return None
+        if _rows().filter(name=first[0], ready_at=first[1]).update(ready_at=now + lease, last_turn=now):
+            return first[0], now + lease
+
+
+@retry_on_conflict
+def put_back(name: str, taken: float, ready_at: float | None) -> None:
+    """Unless the job has been put in line since it was taken."""
+    _rows().filter(name=name, ready_at=taken).update(ready_at=ready_at)
+
+
+@retry_on_conflict
+def put_in_line(names: Collection[str]) -> None:
+    if jobs := [name for name in names if "/" in name]:
+        _rows().filter(name__in=jobs, left_at=None).update(**IN_LINE)
+
+
+@retry_on_conflict
+def start_round(task: str, *, slot: float | None, nudge: bool, force: bool) -> None:
+    """Hand down to each job whatever made the task due."""
+    now, changes = clock.now(), dict(IN_LINE)
+    if slot:
+        changes["round_slot"] = slot
+    if nudge:
+        # A job that is still in line keeps the time, or a stream of rounds would hide that it is overdue.
+        since = Case(When(ready_at__lte=now, nudges__gt=0, then=F("nudged_at")), default=Value(now))
+        changes = {"nudged_at": since, "nudges": F("nudges") + 1, **changes}
+    if force:
+        changes["forced_at"] = now
+    of(task).filter(left_at=None).update(**changes)
+
+
+@retry_on_conflict
+def rest(task: str, until: float) -> None:
+    """The cooldown of all of a task's jobs together, for requests."""
+    _rows().filter(name=task).update(ready_at=until)
+
+
+def _rows() -> QuerySet[Control]:
+    return Control.objects.using(database.alias())
