@@ -49,9 +49,10 @@ def services(report: Report) -> list[tuple[str, str, str]]:
     redis = {True: "up", False: "down", None: "unconfigured"}[report.redis]
     found = [("Redis", redis, "" if report.redis else _("The database holds the locks"))]
     for cluster in report.clusters:
+        alive = "busy" if cluster.busy else "up"
         absent = "unconfigured" if not cluster.configured else "down" if cluster.stamped else "unseen"
         swept = _("Swept %(when)s") % {"when": words.relative(cluster.stamped, report.now)} if cluster.stamped else ""
-        found.append((_("Cluster %(name)s") % {"name": cluster.name}, "up" if cluster.live else absent, swept))
+        found.append((_("Cluster %(name)s") % {"name": cluster.name}, alive if cluster.live else absent, swept))
     watchdog = report.tasks[WATCHDOG]
     ran = _("Ran %(when)s") % {"when": words.relative(watchdog.state.last_run, report.now)}
     found.append((_("Watchdog"), watchdog.health, ran if watchdog.state.runs else ""))

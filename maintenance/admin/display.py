@@ -34,6 +34,7 @@ _WORDS = {
     "command": (_("Command"), "plain"),
     "manual": (_("Manual"), "plain"),
     "up": (_("Up"), "good"),
+    "busy": (_("Busy"), "plain"),
     "down": (_("Down"), "bad"),
     "unconfigured": (_("Not configured"), "plain"),
     "unseen": (_("Never swept"), "warn"),

@@ -35,21 +35,14 @@ def stamps() -> dict[str, float]:
 def standing(name: str, stamped: Mapping[str, float], known: Iterable[State]) -> Standing:
     if queues.get().why_unusable(name):
         return Standing.ABSENT
-    if live(name, stamped.get(name), known):
+    # A cluster whose workers are all running our own tasks cannot sweep, so a live run counts too.
+    running = any(state.running and state.owner and state.owner.cluster == name for state in known)
+    if name in stamped and (running or _age(stamped, name) < LIVE_FOR):
         return Standing.LIVE
     if _age(stamped, name + BUSY) < LIVE_FOR:
         return Standing.BUSY
     # After a time with no traffic, and so with no sweeps, it gets a moment to answer the first.
     return Standing.LIVE if name in stamped and _age(stamped, name + _AWAITED) < _ANSWER_WITHIN else Standing.ABSENT
-
-
-def live(name: str, stamped: float | None, known: Iterable[State]) -> bool:
-    """A cluster whose workers are all running our tasks cannot sweep, so a live run counts too."""
-    if queues.get().why_unusable(name) or stamped is None:
-        return False
-    if clock.now() - stamped < LIVE_FOR:
-        return True
-    return any(state.running and state.owner and state.owner.cluster == name for state in known)
 
 
 def read_standing(name: str) -> Standing:

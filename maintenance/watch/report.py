@@ -62,6 +62,7 @@ class ClusterReport:
     configured: bool
     stamped: float | None
     live: bool
+    busy: bool  # live, but every worker has some other job
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,9 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
     stamps = {fact.value: fact.seen for fact in found[Kind.CLUSTER]}
     by_cluster = {}
     for name in sorted({task.cluster for task in declared.values()}):
-        live = clusters.live(name, stamps.get(name), known.values())
-        by_cluster[name] = ClusterReport(name, not queues.get().why_unusable(name), stamps.get(name), live)
+        standing, configured = clusters.standing(name, stamps, known.values()), not queues.get().why_unusable(name)
+        live, busy = standing is not clusters.Standing.ABSENT, standing is clusters.Standing.BUSY
+        by_cluster[name] = ClusterReport(name, configured, stamps.get(name), live, busy)
     stale = staleness.by_task(found[Kind.STALE], now)
     retried = {fact.value["task"]: fact.value["ids"] for fact in found[Kind.RELEASED]}
     tasks = {}
@@ -147,16 +149,18 @@ def needs_worker(task: Task) -> bool:
 
 
 def why_no_worker(cluster: ClusterReport) -> str:
+    details = {"name": cluster.name, "start": queues.get().start_command(cluster.name)}
+    if cluster.busy:
+        return _("every worker of %(name)r is busy with other jobs. If that lasts, add workers.") % details
     if cluster.live:
         return ""
     if not cluster.configured:
         return queues.get().why_unusable(cluster.name)
     if cluster.stamped is None:
-        message = _(
-            "the cluster %(name)r has never swept. Run `manage.py maintenance sync` and start `manage.py qcluster`."
+        return (
+            _("the cluster %(name)r has never swept. Run `manage.py maintenance sync` and start %(start)s.") % details
         )
-        return message % {"name": cluster.name}
-    return _("the cluster %(name)r has stopped. Start `manage.py qcluster`.") % {"name": cluster.name}
+    return _("the cluster %(name)r has stopped. Start %(start)s.") % details
 
 
 def _site_problems(redis: bool | None, named: list[ClusterReport], now: float) -> list[SiteProblem]:
@@ -166,10 +170,9 @@ def _site_problems(redis: bool | None, named: list[ClusterReport], now: float) -
         found.append(SiteProblem("/redis", "redis_down", why))
     for cluster in named:
         if cluster.configured and cluster.stamped and not cluster.live:
-            why = _(
-                "The django-q2 cluster %(name)r has stopped: its last sweep was %(when)s. Start `manage.py qcluster`."
-            )
+            why = _("The %(queue)s cluster %(name)r has stopped: its last sweep was %(when)s. Start %(start)s.")
             details = {"name": cluster.name, "when": words.relative(cluster.stamped, now)}
+            details |= {"queue": queues.get().label, "start": queues.get().start_command(cluster.name)}
             found.append(SiteProblem(f"/cluster/{cluster.name}", "cluster_down", why % details))
     if error := conf.get().mode_error:
         why = _("No request runs a task until this is corrected: %(error)s") % {"error": error}

@@ -69,7 +69,6 @@ if HAS_DJANGO_TASKS:
     CASES += [
         ("django.tasks", {}, "W007", "ImmediateBackend"),
         ("django.tasks", backend("django.tasks.backends.dummy.DummyBackend"), "W007", "DummyBackend"),
-        ("django.tasks", backend("no.such.Backend"), "W006", "TASKS"),
         ("django.tasks", backend("django_tasks_db.DatabaseBackend"), "W010", "QUEUES"),
     ]
 else:

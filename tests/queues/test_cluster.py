@@ -289,3 +289,46 @@ def test_no_state_loops_hot(client, connects, monkeypatch, trouble, heavy):
     most = 0 if trouble == "paused" else 6
     assert len(sent) <= most and tables.state("job").runs <= most
     assert len(connects) <= (now() - began) / 5 + 2 * most + 2
+
+
+def site_problems():
+    return [problem["health"] for problem in command("check", "--json").json]
+
+
+def test_while_other_jobs_fill_the_workers_the_cluster_is_busy_and_the_watchdog_stays_on_the_web(client, settings):
+    settings.MAINTENANCE = {"MODE": "queue"}
+    task(name="job", probability=1)(lambda: None)
+    command("sync")
+    sweep("test")
+    later(400)
+    assert "cluster_down" in site_problems()
+    scheduler()
+    visit(client)
+    assert "cluster_down" not in site_problems() and "busy with other jobs" in status("job")["why"]
+    assert [each["args"] for each in messages()] == [("test",), ("job",)]
+    assert status("maintenance.watchdog")["runs"] == 1
+    later(181)
+    assert "cluster_down" in site_problems()
+
+
+def test_with_no_scheduler_requests_send_a_sweep_a_minute_and_fewer_while_none_is_answered(client, settings):
+    settings.Q_CLUSTER = {**settings.Q_CLUSTER, "scheduler": False}
+    sent = []
+    for step in range(12):
+        visit(client)
+        sent.append(len(messages()))
+        if step < 4:
+            work_off()
+        later_for_all(31)
+    assert sent == [1, 0, 1, 0, 1, 1, 1, 1, 1, 1, 2, 2]
+    assert "cluster_down" in site_problems()
+
+
+def test_after_a_night_with_no_requests_a_cluster_with_no_scheduler_has_time_to_answer(client, settings):
+    settings.Q_CLUSTER = {**settings.Q_CLUSTER, "scheduler": False}
+    sweep("test")
+    later(8 * 3600)
+    visit(client)
+    assert "cluster_down" not in site_problems()
+    later(31)
+    assert "cluster_down" in site_problems()
