@@ -44,7 +44,7 @@ PROOFS = {
     "passing_bad_rows": ("bad_rows", ["good work"]),
     "refusals": ("refuse_alert", ["webhook"]),
 }
-_IN_A_CALM = {"good work", "webhook"}  # these count calm seconds, and one fault is enough
+_IN_A_CALM = {"good work", "webhook"}  # these count calm seconds, so each of a few faults gets a calm
 _PROOF_FAULTS = 100  # at most: a proof ends with the first storm that shows the violation
 _SHOWN = 5
 
@@ -71,7 +71,7 @@ def prove(folder, part, seed):
     kind, names = PROOFS[part]
     unseen = list(names)
     needs_calm = _IN_A_CALM.issuperset(names)
-    faults = 2 if needs_calm else _PROOF_FAULTS
+    faults = 4 if needs_calm else _PROOF_FAULTS
     storms = plan(faults, seed, {kind: 1})
     folder.mkdir()
     with ExitStack() as stack:

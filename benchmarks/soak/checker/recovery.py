@@ -13,7 +13,8 @@ CLUSTER = 10.0  # django-q2 sleeps this long after a broker error, and `retry` r
 def first_work(runs, calm):
     """The first run that began by itself after `calm` and got some work done."""
     for run in runs:
-        worked = not run.failed if run.task == terms.WATCHDOG else run.steps
+        # A run that only closes the pass of an earlier one takes no step, and succeeds.
+        worked = not run.failed if run.task == terms.WATCHDOG else run.steps or run.ending.startswith("succeeded")
         if run.began > calm and run.trigger != "command" and worked:
             return run
     return None

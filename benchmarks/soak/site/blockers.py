@@ -71,3 +71,4 @@ class HungItems(Jobs, Batch):
 @task(name="bad_rows", **OPTIONS)
 class BadRows(Jobs, Batch):
     name = "bad_rows"
+    retry_delay = 60 * terms.BACK_OFF_SCALE  # the default, on the scale of the limit that it is held to
