@@ -142,9 +142,8 @@ class _Launch:
 def _order(task: Task, request: RunRequest, run_here: RunHere) -> Order:
     """The request's plain fields travel as they are. Its callbacks stay here, and are called from there."""
     callbacks = [name for name, value in vars(request).items() if name.startswith("on_") and value]
-    pace = request.pace
-    if isinstance(pace, SharedPace) and pace.page_seconds:
-        pace = SharedPace(pace.page_seconds)  # it shares the database with visitors, but not the GIL
+    # The child shares the database with visitors, but not the GIL.
+    pace = SharedPace() if isinstance(request.pace, SharedPace) else request.pace
     local: dict[str, Any] = dict.fromkeys(callbacks)
     return Order(task.name, replace(request, pace=pace, interrupts={}, **local), callbacks, run_here, host.site_key())
 
