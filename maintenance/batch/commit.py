@@ -13,7 +13,7 @@ from maintenance.rules.progress import Progress
 from maintenance.rules.result import Reason
 from maintenance.run.active import ActiveRun, Effects
 from maintenance.run.endings import reason_for
-from maintenance.run.function import require_ran
+from maintenance.run.returns import require_ran
 from maintenance.run.transaction import fenced
 from maintenance.store import database, vendors
 from maintenance.store.vendors.base import Fault

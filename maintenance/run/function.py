@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Awaitable
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from asgiref.sync import async_to_sync
@@ -14,10 +13,9 @@ from maintenance.rules.settle import served
 from maintenance.run.active import ActiveRun, Effects
 from maintenance.run.context import RunContext
 from maintenance.run.endings import Ending, RunFailed
+from maintenance.run.returns import count_in, require_ran
 from maintenance.run.transaction import fenced, unfenced
 from maintenance.store import clock
-
-_LAZY = (GeneratorType, AsyncGeneratorType, CoroutineType, map, filter)
 
 
 def run_function(run: ActiveRun, context: RunContext) -> Ending:
@@ -43,29 +41,12 @@ def _call(run: ActiveRun, context: RunContext) -> Ending:
     while inspect.isawaitable(returned):
         returned = async_to_sync(_wait_for)(returned)
     require_ran(returned)
-    count, effects = _count(returned), run.effects
+    count, effects = count_in(returned), run.effects
     effects.processed = count or effects.processed
     if effects.failed and not effects.processed:
         raise RunFailed(f"The task reported {effects.failed} failed and none processed.", Reason.TOO_MANY_ERRORS)
     reason = Reason.NOTHING_TO_DO if count == 0 and not effects.processed else Reason.FINISHED
     return Ending(reason, served=True, error_rate=run.judge(reason, effects.processed, effects.failed))
-
-
-def require_ran(returned: object) -> None:
-    """Refuse what a task's code returned if it is work that has yet to be done."""
-    if isinstance(returned, _LAZY):
-        if isinstance(returned, CoroutineType):
-            returned.close()
-        message = f"The task returned a {type(returned).__name__}, whose code never ran. Do the work before returning."
-        raise RunFailed(message)
-
-
-def _count(returned: object) -> int | None:
-    """How many things the function says that it did. Any other value is not an error: the work is done by now."""
-    match returned:
-        case int(count) | tuple((int(count), dict())) if 0 <= count < 2**53:  # the pair comes from delete()
-            return int(count)
-    return None
 
 
 async def _wait_for(pending: Awaitable[object]) -> object:
