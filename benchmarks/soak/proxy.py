@@ -1,6 +1,6 @@
 """A TCP proxy between one host and one server, which can be slow, silent or broken."""
 
-import select
+import selectors
 import socket
 import threading
 import time
@@ -55,9 +55,11 @@ class Proxy:
         self.open.discard(client)
 
     def _relay(self, client, server):
-        doomed = False
+        doomed, selector = False, selectors.PollSelector()  # select() fails once a leak has used 1,024 descriptors
+        for end in (client, server):
+            selector.register(end, selectors.EVENT_READ)
         while True:
-            ready = select.select([client, server], [], [], _LOOK_EVERY)[0]
+            ready = [key.fileobj for key, _ in selector.select(_LOOK_EVERY)]
             while "stall" in self._troubles and "cut" not in self._troubles:
                 time.sleep(_LOOK_EVERY)
             if "cut" in self._troubles:
