@@ -120,6 +120,11 @@ class Run(models.Model):
         indexes = (
             models.Index(fields=("task", "id"), name="maintenance_run_task"),
             models.Index(fields=("task", "status", "started"), name="maintenance_run_status"),
+            # For the admin's filters.
+            models.Index(fields=("started",), name="maintenance_run_started"),
+            models.Index(fields=("status", "id"), name="maintenance_run_outcome"),
+            models.Index(fields=("host", "id"), name="maintenance_run_host"),
+            models.Index(fields=("release", "id"), name="maintenance_run_release"),
         )
 
     def __str__(self) -> str:
@@ -149,7 +154,10 @@ class FailedItem(models.Model):
         default_permissions = ("view",)
         permissions = (("retry_faileditem", "Can retry failed item"), ("dismiss_faileditem", "Can dismiss failed item"))
         constraints = (models.UniqueConstraint(fields=("task", "digest"), name="maintenance_item_once"),)
-        indexes = (models.Index(fields=("task", "retry_at"), name="maintenance_item_retry"),)
+        indexes = (
+            models.Index(fields=("task", "retry_at"), name="maintenance_item_retry"),
+            models.Index(fields=("last_failed",), name="maintenance_item_failed"),
+        )
 
     def __str__(self) -> str:
         return f"{self.task}: {self.key}"
@@ -179,6 +187,9 @@ class Alert(models.Model):
     raised = models.FloatField(_("raised"))
     sent_to = models.TextField(_("sent to"), default="")  # each channel's path, between spaces
     delivered = models.FloatField(_("delivered"), null=True, db_index=True)  # once every channel has it
+    # What it is about. Either row may since have been pruned or dismissed.
+    run_id = models.BigIntegerField(null=True)
+    item_id = models.BigIntegerField(null=True)
 
     class Meta:
         verbose_name = _("alert")

@@ -63,6 +63,11 @@ def request_run(task: Task) -> bool:
     Returns False if nothing is known that would pick it up soon.
     """
     controls.force(task.name)
+    return wake(task)
+
+
+def wake(task: Task) -> bool:
+    """Have a worker or the background thread look at the task now. False if neither is known to be there."""
     here = dispatcher.current.peek()
     if here and here.mode != "off":
         here.ask(task.task_name, forced=True)
@@ -70,11 +75,14 @@ def request_run(task: Task) -> bool:
     return cluster.offer(registry.get(task.task_name), jobs.read(task.task_name))
 
 
-def unlock(task: Task) -> bool:
-    """Fence the holder out. Returns whether there was one, and raises Held if it is still there."""
+def unlock(task: Task, fence: int | None = None) -> bool:
+    """Fence the holder out. Returns whether there was one, and raises Held if it is still there.
+
+    With `fence`, only the run that has that fencing number is cut off.
+    """
     for _ in range(_UNLOCK_TRIES):
         with database.unless_busy():
-            found = jobs.read(task.name).owner is not None and _cut_off_holder(task)
+            found = (jobs.read(task.name).owner is not None or fence is not None) and _cut_off_holder(task, fence)
             if found is not None:
                 redis_lock.break_lock(task.name)
                 return found
@@ -102,13 +110,15 @@ def sync() -> list[str]:
 
 
 @database.retry_on_conflict
-def _cut_off_holder(task: Task) -> bool | None:
+def _cut_off_holder(task: Task, fence: int | None) -> bool | None:
     """Whether there was a holder, or None if it could not be cut off."""
     message = "It was unlocked by a person. Nothing more of this run was saved."
     with database.vendor().short_lock_timeout(), database.writing():
         # Written before it is read: with the row locked, a busy batch cannot move it on in between.
         jobs.update(task.name, {}, {}, short_wait=True, idle_seconds=task.lease)
         state = jobs.read(task.name)
+        if fence not in (None, state.fence):
+            raise Refused(f"That run of {task.name} has ended, so nothing was unlocked.")
         if state.owner and not claim.cut_off(task, state, Reason.LOCK_LOST, message):
             transaction.set_rollback(True, using=database.alias())
             return None

@@ -111,12 +111,16 @@ def _ready_at(job: Task, result: Result | None) -> float | None:
 def _force(line: list[Task], request: RunRequest, results: dict[str, Result]) -> Attempt:
     """Run each to the end of its pass, in slices if there are several. With `on_held`, throttles are waited out."""
     began, waiting, last = time.monotonic(), deque((job, 0.0) for job in line), None
+    asked_at = clock.now()
     while waiting:
         job, not_before = waiting.popleft()
         time.sleep(max(not_before - time.monotonic(), 0.0))
         before, left = results.get(job.name), _time_left(request, began)
         if before and (left <= 0 or (before.reason is Reason.BUDGET and not jobs.read(job.name).progress.open)):
             continue  # out of time, or another run has finished the pass meanwhile
+        if last and jobs.read(job.name).paused_at > asked_at:
+            results[job.name] = continued(before, runner.skipped(Wait.PAUSED))
+            continue
         budget = _slice(job, left) if len(line) > 1 else request.budget and max(left, 0.0)
         last = _run(job, replace(request, budget=budget), results)
         if last.result.reason is Reason.THROTTLED and request.on_held:

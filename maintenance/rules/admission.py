@@ -65,7 +65,9 @@ def decide(task: Task, state: State, ask: Ask = Ask.IF_DUE, trigger: Trigger | N
     # Only a person's request for this very task passes. `run --all` leaves a stored one to the triggers that serve it.
     asked_by_name = ask is Ask.FORCED or (state.forced and not ask.forced)
     if is_off(task, state) and not asked_by_name:
-        return Decision(Wait.PAUSED if task.enabled else Wait.DISABLED, math.inf)
+        # Its jobs are off too, and out of line, but for those that a person has asked for since.
+        at = math.inf if ask.forced else found.get(Cause.JOBS, math.inf)
+        return Decision(None if at <= now else Wait.PAUSED if task.enabled else Wait.DISABLED, at)
     # A back-off binds only code that has itself failed, so a fix runs at once.
     backoff = state.backoff_until if state.tallies.versions.get(task.version, {}).get("waits") else 0.0
     throttled = state.last_end + RECHECK_THROTTLE if state.held_since and not ask.forced else 0.0

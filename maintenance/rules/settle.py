@@ -74,8 +74,9 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
     new.held_since = new.held_why = None
     if result.reason is Reason.THROTTLED:
         new.held_since, new.held_why = (outcome.only_held and state.held_since) or now, outcome.held_why
-        if owner.stored_force:
-            new.force_served = 0.0  # the request still stands
+    sliced = new.progress.open and result.reason in (Reason.BUDGET, Reason.SHUTDOWN)
+    if owner.stored_force and (sliced or result.reason is Reason.THROTTLED):
+        new.force_served = 0.0  # the request stands until its pass is finished
     # A run that `when` turned away looked at nothing, so it is no success.
     if result.status in (Status.SUCCEEDED, Status.IDLE) and result.reason is not Reason.CONDITION:
         new.last_success = owner.started

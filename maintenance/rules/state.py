@@ -81,7 +81,7 @@ class State(Record):
 
     now: float
     paused: bool = False
-    resumed_at: float = 0.0
+    resumed_at: float = 0.0  # or last paused
     nudges: int = 0
     nudged_at: float = 0.0
     forced_at: float = 0.0
@@ -110,7 +110,12 @@ class State(Record):
 
     @property
     def forced(self) -> bool:
-        return self.forced_at != self.force_served
+        """Whether a stored request stands. A pause that came after it wins."""
+        return self.forced_at not in (0.0, self.force_served) and self.forced_at > self.paused_at
+
+    @property
+    def paused_at(self) -> float:
+        return self.resumed_at if self.paused else 0.0
 
     @property
     def queued(self) -> bool:

@@ -8,7 +8,8 @@ from django.utils.translation import ngettext
 from maintenance.rules import admission
 from maintenance.rules.admission import Ask, Trigger, Wait
 from maintenance.rules.options import Task
-from maintenance.rules.state import State
+from maintenance.rules.result import Reason
+from maintenance.rules.state import RunOwner, State
 
 
 def span(seconds: float) -> str:
@@ -51,15 +52,43 @@ def triggers(task: Task) -> str:
     return ", ".join([*parts, _("on a worker")] if task.heavy else parts)
 
 
-def activity(task: Task, state: State, *, no_worker: str = "") -> str:
+def activity(task: Task, state: State, *, no_worker: str = "", web_off: bool = False) -> str:
     """Why the task is or isn't running. `no_worker` says why one that needs a cluster has none."""
-    now, owner = state.now, state.owner
-    wait = admission.decide(task, state, Ask.WON if task.probability else Ask.IF_DUE, Trigger.REQUEST).wait
-    if state.running and owner:
-        who = {"host": owner.host, "pid": owner.pid, "span": span(now - owner.started)}
-        return _("Running on %(host)s (process %(pid)d) for %(span)s.") % who
+    if state.running and state.owner:
+        return _holder(task, state, state.owner)
     if state.lapsed:
         return _("Its last run died. The next trigger records that and takes over.")
+    waiting = _waiting(task, state, no_worker, web_off=web_off)
+    if state.forced:
+        return f"{_('A run was requested.')} {waiting}"
+    if task.when and state.last_reason == Reason.CONDITION and not (admission.is_off(task, state) or state.left_at):
+        turned_away = _("Its `when` was false %(when)s, so it did nothing.")
+        return f"{turned_away % {'when': relative(state.last_run, state.now)}} {waiting}"
+    return waiting
+
+
+def is_silent(task: Task, state: State) -> bool:
+    """Whether the holder has missed a heartbeat, which comes every third of a lease."""
+    return state.running and state.held_until - state.now < task.lease / 2
+
+
+def _holder(task: Task, state: State, owner: RunOwner) -> str:
+    who = {"host": owner.host, "pid": owner.pid, "span": span(state.now - owner.started)}
+    who["beat"] = relative(min(state.held_until - task.lease, state.now), state.now)
+    who["lease"] = span(math.ceil(state.held_until - state.now))
+    if is_silent(task, state):
+        message = _(
+            "Held by %(host)s (process %(pid)d), which may have been killed: its last heartbeat was %(beat)s. "
+            "Another run can take over when its lease ends, in %(lease)s."
+        )
+        return message % who
+    message = _("Running on %(host)s (process %(pid)d) for %(span)s. Last heartbeat %(beat)s, with %(lease)s of lease.")
+    return message % who
+
+
+def _waiting(task: Task, state: State, no_worker: str, *, web_off: bool) -> str:
+    now, ask = state.now, Ask.WON if task.probability and not web_off else Ask.IF_DUE
+    wait = admission.decide(task, state, ask, Trigger.REQUEST).wait
     if wait is Wait.DISABLED:
         return _("Disabled by enabled=False, in its declaration or in MAINTENANCE['TASKS']. It runs only when forced.")
     if wait is Wait.PAUSED:
@@ -67,7 +96,7 @@ def activity(task: Task, state: State, *, no_worker: str = "") -> str:
     if state.left_at:
         return _("for_each no longer returns it. Its state is kept for a while, in case it comes back.")
     if wait is Wait.WINDOW:
-        opens = relative(admission.decide(task, state, Ask.WON if task.probability else Ask.IF_DUE).at, now)
+        opens = relative(admission.decide(task, state, ask).at, now)
         return _("Outside its window, which opens %(when)s.") % {"when": opens}
     if state.held_since:
         return _("Held by a throttle for %(span)s: %(why)s") % {
@@ -87,12 +116,17 @@ def activity(task: Task, state: State, *, no_worker: str = "") -> str:
         left = span(math.ceil(state.cooldown_until - now))
         return _("Resting after its last run, for another %(span)s.") % {"span": left}
     start_at = admission.decide(task, state).at
+    upcoming = "" if math.isinf(start_at) else _("Next due %(when)s.") % {"when": relative(start_at, now)}
+    if web_off and (task.probability or upcoming):
+        if not upcoming:
+            return _('MODE is "off", so no request starts it, and it runs only when asked.')
+        off = _('MODE is "off", so only a worker or `maintenance run --due` starts it.')
+        return f"{_('Due.') if start_at <= now else upcoming} {off}"
     if start_at <= now:
         waited = now - max(start_at, state.last_end)
         if waited < 90:
             return _("Due. The next request or sweep runs it.")
         return _("Due for %(span)s, but there is no traffic or cluster to run it.") % {"span": span(waited)}
-    upcoming = "" if math.isinf(start_at) else _("Next due %(when)s.") % {"when": relative(start_at, now)}
     if task.probability:
         return f"{_('Waiting for traffic: it runs when a request wins its dice.')} {upcoming}".strip()
     return upcoming or _("It runs only when asked.")

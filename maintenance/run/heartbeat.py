@@ -177,7 +177,9 @@ class Heartbeat:
                 self._lock.renew()
 
     def _read_state(self) -> None:
-        fence, paused = jobs.read_fence_and_pause(self.task.name) or (None, False)
+        fence, paused_at = jobs.read_fence_and_pause(self.task.name) or (None, None)
+        # A forced run passes the pause that it started under, but not a later one.
+        paused = paused_at is not None and (self._stops_on_pause or paused_at > self._claim.state.paused_at)
         with self._changed:
             if self._stop is Reason.TIMEOUT:
                 return
@@ -185,7 +187,7 @@ class Heartbeat:
                 self._stop = Reason.LOCK_LOST
             else:
                 self.renewed(self._renewed)
-                self._stop = Reason.PAUSED if paused and self._stops_on_pause else None
+                self._stop = Reason.PAUSED if paused else None
 
     def _give_up(self, now: float) -> None:
         """End the hung run's transactions, record it from here, since its own thread cannot, and free the lock."""

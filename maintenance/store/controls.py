@@ -14,12 +14,23 @@ QUEUED_FOR = 180.0
 @retry_on_conflict
 def set_paused(name: str, paused: bool) -> bool:
     """With all its jobs, if it has any. Returns whether that changed anything."""
-    jobs.read(name)
-    change = {"paused": paused, "resumed_at": clock.now()}
-    changed = _row(name).filter(paused=not paused).update(**change)
-    changed += turns.of(name).filter(paused=not paused).update(**change, **turns.IN_LINE)
+    state = jobs.read(name)
+    change = {"paused": paused, "resumed_at": max(clock.now(), state.resumed_at + 0.001)}
+    if paused:
+        return _pause(state, change)
+    changed = _row(name).filter(paused=True).update(**change)
+    changed += turns.of(name).filter(paused=True).update(**change, **turns.IN_LINE)
     turns.put_in_line([name])
     return bool(changed)
+
+
+def _pause(state: State, change: dict[str, float]) -> bool:
+    """Even if it is paused already: the new time stops a forced run, and a stored request is withdrawn."""
+    its_jobs = turns.of(state.name)
+    goes_on = state.forced or state.running or its_jobs.exclude(paused=True, ready_at=None).exists()
+    _row(state.name).update(**change, forced_at=state.force_served)
+    its_jobs.update(**change, forced_at=0.0, ready_at=None)
+    return goes_on or not state.paused
 
 
 @retry_on_conflict
@@ -43,7 +54,7 @@ def record_win(state: State) -> None:
 @retry_on_conflict
 def force(name: str) -> None:
     state = jobs.read(name)
-    _row(name).update(forced_at=max(clock.now(), state.forced_at + 0.001))
+    _row(name).update(forced_at=max(clock.now(), state.forced_at + 0.001, state.paused_at + 0.001))
     turns.put_in_line([name])
 
 

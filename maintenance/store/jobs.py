@@ -55,12 +55,18 @@ def read_jobs(task: str | None = None, names: Collection[str] | None = None) -> 
     return _select(where, params)
 
 
-def read_fence_and_pause(name: str) -> tuple[int, bool] | None:
-    """The fencing number, and whether the task is paused."""
+def read_named(names: Collection[str]) -> dict[str, State]:
+    """Those of these tasks and jobs that are stored, in one query."""
+    found = _select(f" WHERE s.name IN ({', '.join(['%s'] * len(names)) or 'NULL'})", list(names))
+    return {state.name: state for state in found}
+
+
+def read_fence_and_pause(name: str) -> tuple[int, float | None] | None:
+    """The fencing number, and when the task was last told to pause, if it is paused."""
     with database.connection().cursor() as cursor:
-        cursor.execute(f"SELECT s.fence, c.paused {_FROM} WHERE s.name = %s", [name])
+        cursor.execute(f"SELECT s.fence, CASE WHEN c.paused THEN c.resumed_at END {_FROM} WHERE s.name = %s", [name])
         row = cursor.fetchone()
-    return (row[0], bool(row[1])) if row else None
+    return (row[0], row[1]) if row else None
 
 
 def update(

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 
 from maintenance import text
-from maintenance.models import FailedItem
+from maintenance.models import FailedItem, TaskState
 from maintenance.rules import values, waits
 from maintenance.rules.options import Limits
 from maintenance.store import charsets, clock, database, outbox, released, turns
@@ -105,9 +105,12 @@ def is_exhausted(entry: FailedItem, limits: Limits) -> bool:
 
 
 def retry_now(chosen: QuerySet[FailedItem]) -> int:
-    """Make these entries due for a retry, with all their attempts restored."""
+    """Make these entries due for a retry, with all their attempts restored and their tasks' waits ended."""
     released.remember(chosen)
-    names = set(chosen.order_by().values_list("task", flat=True).distinct())
+    names = sorted(chosen.order_by().values_list("task", flat=True).distinct())
     count = chosen.update(attempts=0, tries=0, retry_at=clock.now())
-    turns.put_in_line(names)
+    idle = TaskState.objects.using(database.alias()).filter(lease_until=None).exclude(wait_until=0, rest_until=0)
+    for start in range(0, len(names), PAGE):
+        idle.filter(name__in=names[start : start + PAGE]).update(wait_until=0, rest_until=0, revision=F("revision") + 1)
+        turns.put_in_line(names[start : start + PAGE])
     return count

@@ -8,8 +8,8 @@ from django.db.models import F, QuerySet, TextField, Value
 from django.db.models.functions import Concat
 
 from maintenance import signals, text
-from maintenance.models import Alert
-from maintenance.store import charsets, clock, database, facts
+from maintenance.models import Alert, FailedItem, Run
+from maintenance.store import charsets, clock, database, facts, turns
 from maintenance.store.facts import Kind
 
 
@@ -18,7 +18,14 @@ def alerts() -> QuerySet[Alert]:
 
 
 def add(task: str, kind: str, message: str) -> None:
-    alert = charsets.save(Alert(task=task, kind=kind, text=text.block(message, 2000), raised=clock.now()), "text")
+    alert = Alert(task=task, kind=kind, text=text.block(message, 2000), raised=clock.now())
+    if kind in ("failing", "stuck"):
+        failed = Run.objects.using(database.alias()).filter(turns.with_jobs(task), status="failed")
+        alert.run_id = failed.order_by("-pk").values_list("pk", flat=True).first()
+    elif kind == "quarantined":
+        held = FailedItem.objects.using(database.alias()).filter(turns.with_jobs(task), retry_at=None)
+        alert.item_id = held.order_by("-last_failed").values_list("pk", flat=True).first()
+    charsets.save(alert, "text")
     transaction.on_commit(partial(signals.alert_raised.send_robust, Alert, alert=alert), using=database.alias())
 
 

@@ -7,7 +7,7 @@ turn, so the job that was served longest ago is first in line.
 from collections.abc import Collection
 from typing import Any
 
-from django.db.models import Case, F, QuerySet, Value, When
+from django.db.models import Case, F, Q, QuerySet, Value, When
 from django.db.models.functions import Coalesce
 
 from maintenance.models import Control
@@ -19,6 +19,11 @@ IN_LINE: dict[str, Any] = {"ready_at": Coalesce("last_turn", 0.0)}
 
 def of(task: str) -> QuerySet[Control]:
     return _rows().filter(parent=task)
+
+
+def with_jobs(name: str) -> Q:
+    """Picks the runs, failed items or alerts of a task and its jobs, or of one job."""
+    return Q(task__in=_rows().filter(Q(name=name) | Q(parent=name)).values("name"))
 
 
 @retry_on_conflict

@@ -28,7 +28,7 @@ class TaskReport:
     @property
     def activity(self) -> str:
         """Why it is or isn't running."""
-        return words.activity(self.task, self.state, no_worker=self.no_worker)
+        return words.activity(self.task, self.state, no_worker=self.no_worker, web_off=conf.get().MODE == "off")
 
     @property
     def advice(self) -> str:
