@@ -19,6 +19,16 @@ from tests.support import clock, internals, servers
 from tests.support.processes import Site
 
 
+def pytest_addoption(parser):
+    parser.addoption("--mysql", action="store_true", help="run only the tests on MariaDB, with MySQL in its place")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("mysql"):
+        params = {item: getattr(item, "callspec", None) for item in items}
+        items[:] = [item for item in items if params[item] and params[item].params.get("database") == "mariadb"]
+
+
 def skip_or_fail(missing):
     """CI must not pass by leaving a service out."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(str(missing))
@@ -43,8 +53,9 @@ def sqlite(path):
 class Databases:
     """Starts and migrates each kind of database the first time that a test asks for it."""
 
-    def __init__(self, stack, folder):
+    def __init__(self, stack, folder, mysql=False):
         self._stack, self._folder = stack, folder
+        self._kinds = {"postgresql": servers.PostgreSQL, "mariadb": servers.MySQL if mysql else servers.MariaDB}
         self._configs = {}
         self.servers = {}
 
@@ -54,9 +65,7 @@ class Databases:
             self._configs[kind, alias] = sqlite(self._folder / f"{alias}.sqlite3")
         elif new:
             try:
-                self.servers[kind] = self._stack.enter_context(
-                    {"postgresql": servers.PostgreSQL, "mariadb": servers.MariaDB}[kind]()
-                )
+                self.servers[kind] = self._stack.enter_context(self._kinds[kind]())
             except servers.Missing as missing:
                 skip_or_fail(missing)
             self._configs[kind, alias] = self.servers[kind].create_database("site")
@@ -79,9 +88,9 @@ class Databases:
 
 
 @pytest.fixture(scope="session")
-def databases(tmp_path_factory, django_test_environment):
+def databases(pytestconfig, tmp_path_factory, django_test_environment):
     with ExitStack() as stack:
-        yield Databases(stack, tmp_path_factory.mktemp("databases"))
+        yield Databases(stack, tmp_path_factory.mktemp("databases"), pytestconfig.getoption("mysql"))
 
 
 @pytest.fixture

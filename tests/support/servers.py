@@ -48,7 +48,8 @@ def program(name, *folders):
 class Server:
     stop_signal = signal.SIGTERM
 
-    def __init__(self):
+    def __init__(self, durable=False):
+        self.durable = durable  # whether a commit outlives a crash
         self.port = free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="maintenance-server-"))
         self.process = None
@@ -125,10 +126,6 @@ class Redis(Server):
 class PostgreSQL(Server):
     stop_signal = signal.SIGINT
 
-    def __init__(self, durable=False):
-        super().__init__()
-        self.durable = durable
-
     def prepare(self):
         self.bin = Path(program("initdb", *sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True))).parent
         self.run(
@@ -164,17 +161,17 @@ class MariaDB(Server):
             f"--tmpdir={self.folder}",
             "--innodb-log-file-size=16M",
         ]
-        program("mariadbd")
+        self.program = program("mariadbd")
         self.run(
             program("mariadb-install-db"), *self.options, "--auth-root-authentication-method=normal", "--skip-test-db"
         )
 
     def command(self):
         network = [f"--bind-address={HOST}", f"--port={self.port}", f"--socket={self.folder}/socket"]
-        return [program("mariadbd"), *self.options, *network, "--innodb-flush-log-at-trx-commit=0"]
+        return [self.program, *self.options, *network, f"--innodb-flush-log-at-trx-commit={int(self.durable)}"]
 
-    def connect(self):
-        return pymysql.connect(host=HOST, port=self.port, user="root", ssl_disabled=True)
+    def connect(self, name=None):
+        return pymysql.connect(host=HOST, port=self.port, user="root", database=name, ssl_disabled=True)
 
     def create_database(self, name):
         with self.connect() as connection:
@@ -187,3 +184,22 @@ class MariaDB(Server):
             "PORT": self.port,
             "OPTIONS": {"ssl_disabled": True},  # or PyMySQL loads the system's certificates for each connection
         }
+
+
+class MySQL(MariaDB):
+    """From the folder that MYSQL_BIN names, since Debian has no MySQL and its `mysqld` is MariaDB."""
+
+    def prepare(self):
+        self.program = program("mysqld", os.path.abspath(os.environ.get("MYSQL_BIN", "/usr/sbin")))
+        if b"MariaDB" in subprocess.check_output([self.program, "--version"]):
+            raise Missing("MySQL is not installed. Set MYSQL_BIN to the folder of its mysqld")
+        self.options = [
+            "--no-defaults",
+            f"--datadir={self.folder}/data",
+            f"--tmpdir={self.folder}",
+            "--innodb-redo-log-capacity=16M",
+            "--performance-schema=OFF",
+            "--skip-log-bin",
+            "--loose-mysqlx=OFF",
+        ]
+        self.run(self.program, *self.options, "--initialize-insecure")
