@@ -11,7 +11,7 @@ from maintenance import process, signals, text
 from maintenance.batch.loop import run_batch
 from maintenance.isolation import host, parent
 from maintenance.process import log
-from maintenance.rules import admission, waits
+from maintenance.rules import admission, cancelling, waits
 from maintenance.rules.admission import Ask, Trigger, Wait
 from maintenance.rules.expect import call_with
 from maintenance.rules.options import Task
@@ -177,7 +177,7 @@ def _record(run: ActiveRun, outcome: Outcome) -> Attempt:
                 if not (run.task.is_batch or run.heartbeat.guard.interrupted):
                     run.claim.no_longer_hung()
                 return Attempt(result)
-            return Attempt(result, run.claim.finish(outcome))
+            return Attempt(cancelling.result(result, ended := run.claim.finish(outcome)), ended)
         except LockLost:
             return Attempt(replace(result, status=Status.FAILED, reason=Reason.LOCK_LOST, error=_LOST))
         except Error as error:

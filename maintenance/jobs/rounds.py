@@ -116,6 +116,9 @@ def _force(line: list[Task], request: RunRequest, results: dict[str, Result]) ->
         job, not_before = waiting.popleft()
         time.sleep(max(not_before - time.monotonic(), 0.0))
         before, left = results.get(job.name), _time_left(request, began)
+        if last and _cancelled(job, before, whole_task=len(line) > 1):
+            results[job.name] = continued(before, Result(Status.PARTIAL, Reason.CANCELLED))
+            continue
         if before and (left <= 0 or (before.reason is Reason.BUDGET and not jobs.read(job.name).progress.open)):
             continue  # out of time, or another run has finished the pass meanwhile
         if last and jobs.read(job.name).paused_at > asked_at:
@@ -129,6 +132,12 @@ def _force(line: list[Task], request: RunRequest, results: dict[str, Result]) ->
         elif last.result.reason is Reason.BUDGET and len(line) > 1 and budget is not None:
             waiting.append((job, 0.0))
     return Attempt(combined(results), last and last.state)
+
+
+def _cancelled(job: Task, before: Result | None, *, whole_task: bool) -> bool:
+    """Since this forced run began, which has by now overwritten any earlier ending under these names."""
+    names = [job.name] * bool(before) + [job.task_name] * whole_task
+    return any(state.last_reason == Reason.CANCELLED for state in jobs.read_named(names).values())
 
 
 def _run(job: Task, request: RunRequest, results: dict[str, Result]) -> Attempt:

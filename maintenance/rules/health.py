@@ -41,6 +41,7 @@ class HealthContext:
     no_worker: str = ""  # why a task that needs a cluster has none
     stale: str = ""  # a process that runs old code
     retrying: int = 0  # items that were let out of quarantine and have yet to succeed
+    served_at: float = 0.0  # for a task with jobs: when their line last moved
 
 
 def problems(task: Task, state: State, around: HealthContext) -> dict[Health, str]:
@@ -104,6 +105,7 @@ def _overdue(task: Task, state: State, around: HealthContext) -> str:
         return message % {"span": span(state.now - state.held_since), "why": state.held_why}
     only_dice = task.probability and not (task.at_least_every or task.cron or task.once or around.no_worker)
     since = max(admission.decide(replace(task, window=None), state).at, state.last_end, state.resumed_at)
+    since = max(since, around.served_at)  # to wait in a line that moves is not to be late
     if only_dice or state.running or math.isinf(since) or waited(since) < GRACE:
         return ""
     late = {"span": span(state.now - since), "why": around.no_worker}
@@ -120,7 +122,7 @@ def _no_output(task: Task, state: State) -> str:
     length = expect.window(task.expect)
     # A window counts only if it was watched throughout: not paused, and with `within` already declared.
     watched_since = max(state.first_seen, state.resumed_at, state.tallies.unwatched_until)
-    if not task.expect or not length or state.now - watched_since < length:
+    if not task.expect or not length or (task.once and state.done) or state.now - watched_since < length:
         return ""
     total = int(sum(count for at, count in state.tallies.output if at > state.now - length))
     if total >= (task.expect.at_least or 0):

@@ -17,9 +17,16 @@ class Change(NamedTuple):
 
 
 def review(
-    known: Incidents, holding: Mapping[str, Collection[str]], frozen: Collection[str], now: float
+    known: Incidents,
+    holding: Mapping[str, Collection[str]],
+    frozen: Collection[str],
+    now: float,
+    apart: Mapping[str, Collection[str]] | None = None,
 ) -> tuple[Incidents, list[Change]]:
-    """`holding` lists each subject's problems, worst first. Subjects in neither list are forgotten."""
+    """`holding` lists each subject's problems, worst first. Subjects in neither list are forgotten.
+
+    `apart` lists those that are no symptom of the worst, because other jobs have them.
+    """
     kept = {subject: known[subject] for subject in frozen if subject in known}
     changes = []
     for subject, problems in holding.items():
@@ -36,10 +43,10 @@ def review(
             elif now - incident["clear_since"] < _REOPENS_WITHIN:
                 incidents[problem] = incident
         # Lesser problems are mostly the worst one's symptoms. They get their turn if they outlast it.
-        worst = next(iter(problems), None)
-        if worst and not incidents.get(worst, {}).get("open"):
-            incidents[worst] = {"open": True, "flapping": worst in incidents, "clear_since": None}
-            changes.append(Change(subject, worst, opened=True))
+        for problem in [*list(problems)[:1], *(apart or {}).get(subject, ())]:
+            if not incidents.get(problem, {}).get("open"):
+                incidents[problem] = {"open": True, "flapping": problem in incidents, "clear_since": None}
+                changes.append(Change(subject, problem, opened=True))
         if incidents:
             kept[subject] = incidents
     return kept, changes

@@ -25,6 +25,7 @@ class Reason(StrEnum):
     SHUTDOWN = "shutdown"
     WINDOW = "window"
     THROTTLED = "throttled"
+    CANCELLED = "cancelled"
     EXCEPTION = "exception"
     TOO_MANY_ERRORS = "too_many_errors"
     RETRY_LATER = "retry_later"
@@ -76,7 +77,7 @@ def status_of(reason: Reason) -> Status:
             return Status.IDLE
         case Reason.BUDGET | Reason.MAX_ITEMS | Reason.STOPPED | Reason.PAUSED | Reason.SHUTDOWN:
             return Status.PARTIAL
-        case Reason.WINDOW | Reason.THROTTLED:
+        case Reason.WINDOW | Reason.THROTTLED | Reason.CANCELLED:
             return Status.PARTIAL
         case _:
             return Status.FAILED

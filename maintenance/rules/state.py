@@ -22,6 +22,7 @@ class RunOwner:
     nudges: int = 0
     slot: float | None = None
     stored_force: bool = False  # it serves a forced request that was stored for later
+    cancelled: bool = False  # its pass was cancelled, so it can commit nothing more
 
 
 @dataclass(kw_only=True)

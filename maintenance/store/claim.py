@@ -7,6 +7,7 @@ from typing import Any
 
 from maintenance import process
 from maintenance.models import TaskState
+from maintenance.rules import cancelling
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result, Status
 from maintenance.rules.settle import Outcome, settle
@@ -89,6 +90,7 @@ def cut_off(task: Task, state: State, reason: Reason, message: str) -> State | N
 
 def _end(task: Task, state: State, owner: RunOwner, outcome: Outcome, *, short_wait: bool = False) -> State | None:
     """Write the end of a run, unless the row has changed since `state` was read."""
+    outcome = cancelling.outcome(outcome, state)
     if outcome.hung or outcome.result.reason in (Reason.ABANDONED, Reason.LOCK_LOST):
         # The run cannot speak for itself, so it is credited with what it last committed.
         counts = state.progress.counts

@@ -50,7 +50,7 @@ def read_standing(name: str) -> Standing:
         return Standing.ABSENT
     stamped = stamps()
     stale = name in stamped and _age(stamped, name) >= LIVE_FOR
-    return standing(name, stamped, jobs.read_all().values() if stale else ())
+    return standing(name, stamped, [*jobs.read_all().values(), *jobs.read_held_jobs()] if stale else ())
 
 
 def is_live(name: str) -> bool:

@@ -59,6 +59,14 @@ def force(name: str) -> None:
 
 
 @retry_on_conflict
+def withdraw(state: State) -> bool:
+    """Take back the requests that have come since the run that holds this state began."""
+    served = state.owner.nudges if state.owner else state.nudges_served
+    _row(state.name).update(forced_at=0.0, nudges=served)
+    return state.forced or state.nudges > served
+
+
+@retry_on_conflict
 def mark_queued(state: State, seconds: float = QUEUED_FOR) -> bool:
     """Take the right to queue the task's one message."""
     until = clock.now() + seconds

@@ -55,6 +55,11 @@ def read_jobs(task: str | None = None, names: Collection[str] | None = None) -> 
     return _select(where, params)
 
 
+def read_held_jobs() -> list[State]:
+    """The jobs that a run holds, whether or not it is alive."""
+    return _select(" WHERE c.parent IS NOT NULL AND s.lease_until IS NOT NULL", [])
+
+
 def read_named(names: Collection[str]) -> dict[str, State]:
     """Those of these tasks and jobs that are stored, in one query."""
     found = _select(f" WHERE s.name IN ({', '.join(['%s'] * len(names)) or 'NULL'})", list(names))

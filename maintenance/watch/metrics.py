@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from maintenance.rules.health import Health
 from maintenance.store import outbox
+from maintenance.watch.job_reports import JobsReport
 from maintenance.watch.report import Report, TaskReport
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -36,11 +37,15 @@ def _families(report: Report) -> Iterator[tuple[str, str, Iterable[Sample]]]:
     yield "task_health", "1 for the task's present health.", healths
     for metric, (meaning, read) in _PER_TASK.items():
         yield f"task_{metric}", meaning, [({"task": name}, read(each)) for name, each in tasks]
+    with_jobs = [({"task": name}, each) for name, each in tasks if isinstance(each, JobsReport)]
+    yield "task_jobs", "Jobs, less those that have left.", [(labels, it.summary.present) for labels, it in with_jobs]
+    unwell: list[Sample] = [(labels, sum(each.unwell_jobs.values())) for labels, each in with_jobs]
+    yield "task_unwell_jobs", "Jobs that have a problem.", unwell
     counters: list[Sample] = []
     balances: list[Sample] = []  # Prometheus reads a counter that falls as a restart
     for name, each in tasks:
-        for counter, total in each.state.tallies.counters.items():
-            falls = total < 0 or counter in each.state.tallies.fallen
+        for counter, total in each.counters.counters.items():
+            falls = total < 0 or counter in each.counters.fallen
             (balances if falls else counters).append(({"task": name, "counter": counter}, total))
     yield "task_reported_total", "Sums of the counters given to run.report().", counters
     yield "task_reported_balance", "Sums of those counters that a run has lowered.", balances

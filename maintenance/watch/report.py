@@ -1,6 +1,5 @@
 """The health of every task and of the site, from a few queries. Every reader starts here."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,52 +7,15 @@ from django.utils.translation import gettext as _
 
 from maintenance import conf, queues, text
 from maintenance.declare import registry
-from maintenance.rules import health, words
+from maintenance.rules import words
 from maintenance.rules.health import GRACE, Health, HealthContext
 from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.state import State
-from maintenance.store import access, clock, clusters, facts, jobs, outbox, redis_lock, released
+from maintenance.store import access, clock, clusters, facts, jobs, outbox, redis_lock
 from maintenance.store.facts import Kind
-from maintenance.watch import delivery, staleness
+from maintenance.watch import delivery, job_reports, staleness, task_report
 from maintenance.watch.channel_health import ChannelReport
-
-
-@dataclass(frozen=True)
-class TaskReport:
-    task: Task
-    state: State
-    problems: Mapping[Health, str]
-    no_worker: str  # why a task that needs a cluster has none
-
-    @property
-    def activity(self) -> str:
-        """Why it is or isn't running."""
-        return words.activity(self.task, self.state, no_worker=self.no_worker, web_off=conf.get().MODE == "off")
-
-    @property
-    def advice(self) -> str:
-        if self.state.overruns < 3 or self.task.heavy or self.task.name == WATCHDOG:
-            return ""
-        message = _(
-            "Its last %(n)d runs in a web process overran the budget of %(span)s. Make it heavy=True, or a Batch."
-        )
-        return message % {"n": self.state.overruns, "span": words.span(self.task.budget)}
-
-    @property
-    def health(self) -> Health:
-        if not self.task.enabled:
-            return Health.DISABLED
-        if self.state.paused:
-            return Health.PAUSED
-        return next(iter(self.problems), Health.OK if self.state.runs else Health.NEW)
-
-    @property
-    def unwell(self) -> bool:
-        return self.health in self.problems
-
-    @property
-    def why(self) -> str:
-        return self.problems.get(self.health) or f"{self.activity} {self.advice}".strip()
+from maintenance.watch.task_report import TaskReport as TaskReport
 
 
 @dataclass(frozen=True)
@@ -84,6 +46,7 @@ class Report:
     site_problems: list[SiteProblem]
     channels: list[ChannelReport]
     failing: dict[str, delivery.Failure]  # what is stored of them
+    held_jobs: list[State]
 
     @property
     def well(self) -> bool:
@@ -104,22 +67,28 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
     memory = found[Kind.WATCHDOG][0].value if found[Kind.WATCHDOG] else {}
     chance_at = now if probe else max((at for at in memory.get("chances", ()) if at <= now - GRACE), default=0.0)
     stamps = {fact.value: fact.seen for fact in found[Kind.CLUSTER]}
+    with_jobs = {name for name, task in declared.items() if task.has_jobs}
+    unswept = any(now - stamps.get(task.cluster, now) >= clusters.LIVE_FOR for task in declared.values())
+    held = jobs.read_held_jobs() if with_jobs or unswept else []
     by_cluster = {}
     for name in sorted({task.cluster for task in declared.values()}):
-        standing, configured = clusters.standing(name, stamps, known.values()), not queues.get().why_unusable(name)
+        standing = clusters.standing(name, stamps, [*known.values(), *held])
+        configured = not queues.get().why_unusable(name)
         live, busy = standing is not clusters.Standing.ABSENT, standing is clusters.Standing.BUSY
         by_cluster[name] = ClusterReport(name, configured, stamps.get(name), live, busy)
     stale = staleness.by_task(found[Kind.STALE], now)
     retried = {fact.value["task"]: fact.value["ids"] for fact in found[Kind.RELEASED]}
-    tasks = {}
+    own = {}
     for name, task in declared.items():
-        state = known.get(name) or State(name=name, first_seen=now, now=now)
         no_worker = why_no_worker(by_cluster[task.cluster]) if needs_worker(task) else ""
-        retrying = len(released.still_waiting(name, retried[name])) if name in retried and state.retry_at else 0
-        around = HealthContext(
-            retrying=retrying, chance_at=chance_at, no_worker=no_worker, stale=stale.get(name) or stale.get("", "")
-        )
-        tasks[name] = TaskReport(task, state, health.problems(task, state, around), no_worker)
+        around = HealthContext(chance_at=chance_at, no_worker=no_worker, stale=stale.get(name) or stale.get("", ""))
+        own[name] = task, known.get(name) or State(name=name, first_seen=now, now=now), around
+    summed = job_reports.of({name: own[name] for name in with_jobs}, held, retried, now) if with_jobs else {}
+    tasks = {
+        name: summed.get(name)
+        or TaskReport(task, state, task_report.problems(task, state, around, retried), around.no_worker)
+        for name, (task, state, around) in own.items()
+    }
     redis = redis_lock.is_reachable()
     # The watchdog can run on any live cluster, so its own may be down if no other task needs it.
     spare = any(each.live for each in by_cluster.values())
@@ -141,7 +110,15 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
         if each.unwell
     ]
     removed = [state for name, state in sorted(known.items()) if name not in declared]
-    return Report(now, tasks, removed, list(by_cluster.values()), redis, memory, site_problems, channels, failing)
+    return Report(now, tasks, removed, list(by_cluster.values()), redis, memory, site_problems, channels, failing, held)
+
+
+def find(snapshot: Report, task: Task) -> TaskReport | None:
+    """The report of a task, or of one of its jobs if that is stored."""
+    whole = snapshot.tasks[task.task_name]
+    if not task.is_job:
+        return whole
+    return next(iter(whole.jobs([task.name])), None) if isinstance(whole, job_reports.JobsReport) else None
 
 
 def needs_worker(task: Task) -> bool:

@@ -1,11 +1,13 @@
 """The built-in task that turns problems into alerts, delivers them, and prunes the tables."""
 
 import time
+from contextlib import suppress
 from typing import Any
 
 from django.utils.translation import gettext as _
 
 from maintenance import conf, runner
+from maintenance.declare import registry
 from maintenance.declare.decorator import task
 from maintenance.rules import admission, incidents
 from maintenance.rules.health import GRACE
@@ -13,9 +15,10 @@ from maintenance.rules.options import WATCHDOG
 from maintenance.run.active import ActiveRun
 from maintenance.run.context import RunContext
 from maintenance.run.transaction import fenced
-from maintenance.store import database, facts, outbox, prune
+from maintenance.store import database, facts, jobs, outbox, prune
 from maintenance.store.facts import Kind
 from maintenance.watch import delivery, report
+from maintenance.watch.job_reports import JobsReport
 from maintenance.watch.report import Report, TaskReport
 
 _VERIFY_WITHIN = 86400.0
@@ -28,9 +31,11 @@ def watchdog(run: RunContext) -> int:
     """Raises one alert when a problem begins and one when it ends, delivers them, and prunes the history."""
     active = run._active
     snapshot = report.build(create=True)
-    if lapsed := [each for each in snapshot.tasks.values() if each.state.lapsed]:
-        for each in lapsed:
-            runner.reap(each.task, each.state)
+    held = [*(each.state for each in snapshot.tasks.values()), *snapshot.held_jobs]
+    if lapsed := {state.name for state in held if state.lapsed}:
+        for name, state in jobs.read_named(lapsed).items():
+            with suppress(registry.UnknownTask):  # a job whose code is gone
+                runner.reap(registry.get(name), state)
         snapshot = report.build()
     done = _raise_alerts(active, snapshot)
     done += delivery.deliver(snapshot.failing, forced=active.request.ask.forced, check_in=run.check_in)
@@ -57,7 +62,8 @@ def _raise_alerts(active: ActiveRun, snapshot: Report) -> int:
                 sentences[name]["unverified"] = _(
                     "Its new code has not had a good run in 24 hours. See `manage.py maintenance verify`."
                 )
-    known, changes = incidents.review(known, sentences, paused, snapshot.now)
+    of_jobs = {name: [*map(str, it.unwell_jobs)] for name, it in snapshot.tasks.items() if isinstance(it, JobsReport)}
+    known, changes = incidents.review(known, sentences, paused, snapshot.now, of_jobs)
 
     chances = [*snapshot.memory.get("chances", []), *([snapshot.now] if automatic else [])]
     old = [at for at in chances if at <= snapshot.now - GRACE]
@@ -80,7 +86,9 @@ def _first_chance(each: TaskReport, snapshot: Report, traffic: bool) -> list[Any
     """The task's version and its first chance to run, for as long as that version has never passed."""
     task, state = each.task, each.state
     fared = state.tallies.versions.get(task.version, {})
-    if fared.get("passed") or task.name == WATCHDOG or (state.last_reason == "condition" and "first_run" not in fared):
+    never_wanted = state.last_reason == "condition" and "first_run" not in fared
+    no_jobs = isinstance(each, JobsReport) and not each.summary.present
+    if fared.get("passed") or task.name == WATCHDOG or never_wanted or no_jobs or each.done:
         return None
     remembered: list[Any] | None = snapshot.memory.get("unverified", {}).get(task.name)
     if remembered and remembered[0] == task.version:

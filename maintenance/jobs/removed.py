@@ -1,0 +1,177 @@
+"""Forgets or renames what is stored of a task whose code is gone, and says first what that would do."""
+
+import json
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from django.db.models import Q, QuerySet
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from maintenance.declare import registry
+from maintenance.jobs.refusals import Held, Refused
+from maintenance.models import Alert, Control, Fact, FailedItem, Run, TaskState
+from maintenance.rules import values
+from maintenance.rules.options import Task
+from maintenance.rules.state import State
+from maintenance.run import inputs
+from maintenance.store import database, jobs, subjects, turns
+from maintenance.store.facts import Kind
+
+
+class Stored(NamedTuple):
+    """What there is under a task's name and those of its jobs."""
+
+    name: str
+    jobs: int
+    runs: int  # in the history
+    failed_items: int
+    cursors: int  # of open passes and of feeds
+    finished: bool  # with once=True
+
+    def __str__(self) -> str:
+        parts = [
+            (self.jobs, ngettext("%(n)d job", "%(n)d jobs", self.jobs)),
+            (self.runs, ngettext("%(n)d recorded run", "%(n)d recorded runs", self.runs)),
+            (self.failed_items, ngettext("%(n)d failed item", "%(n)d failed items", self.failed_items)),
+            (self.cursors, ngettext("%(n)d cursor", "%(n)d cursors", self.cursors)),
+            (self.finished, _("the record that it has finished, which RequireFinished reads")),
+        ]
+        return ", ".join([_("its totals"), *(message % {"n": count} for count, message in parts if count)])
+
+
+class Renaming(NamedTuple):
+    carried: Stored
+    replaced_runs: int  # idle or failed ones under the new name, which its totals will no longer count
+
+
+def would_forget(name: str) -> Stored:
+    """What `forget` would delete. It refuses what that would refuse."""
+    return _stored(name, _gone(name))
+
+
+def forget(names: Collection[str]) -> list[Stored]:
+    """All of them, or none if one is refused. Their alerts stay."""
+    with database.writing():
+        found = {name: _gone(name, lock=True) for name in names}
+        lost = [_stored(name, states) for name, states in found.items()]
+        subjects.forget([state.name for states in found.values() for state in states])
+    return lost
+
+
+def would_rename(old: str, new: str) -> Renaming:
+    """What `rename` would carry over and replace. It refuses what that would refuse."""
+    return _renaming(old, new, lock=False)[0]
+
+
+def rename(old: str, new: str) -> Renaming:
+    with database.writing():
+        renaming, states, replaced = _renaming(old, new, lock=True)
+        in_the_way, task = {state.name: state for state in replaced}, registry.get(new)
+        paused = new in in_the_way and in_the_way[new].paused
+        for state in states:
+            name = subjects.job_name(new, _key(task, state)) if "/" in state.name else new
+            _move(state, name, in_the_way.get(name), paused=paused)
+    return renaming
+
+
+def _renaming(old: str, new: str, *, lock: bool) -> tuple[Renaming, list[State], list[State]]:
+    if "/" in old + new:
+        raise Refused("A job is named by its subject or its values. Rename the task, and its jobs go with it.")
+    registry.get(new)
+    states, replaced = _gone(old, lock=lock, respelt=old != new and old.lower() == new.lower()), _states(new, lock=lock)
+    _refuse_if_running(replaced)
+    worked = any(
+        each.processed or each.finished_at or each.progress.open or each.progress.cursor.after for each in replaced
+    )
+    if replaced and (
+        worked or _under(FailedItem, new).exists() or _under(Run, new).filter(status="succeeded").exists()
+    ):
+        raise Refused(
+            f"{new} has made progress of its own, which a rename would overwrite. "
+            f"To go on from that, `maintenance forget {old}`."
+        )
+    return Renaming(_stored(old, states), sum(each.runs for each in replaced)), states, replaced
+
+
+def _gone(name: str, *, lock: bool = False, respelt: bool = False) -> list[State]:
+    task = next((each for each in registry.tasks().values() if each.name == name.partition("/")[0]), None)
+    states = _states(subjects.stored_name(name) if "/" in name else name, lock=lock)
+    if task and ("/" not in name or (task.has_jobs and states and not states[0].left_at)):
+        raise Refused(f"{name} is still declared, so its state is in use. Remove its code first, or pause it.")
+    if not states:
+        gone = [each for each in jobs.read_all() if each not in registry.tasks()]
+        hint = values.suggest(name, gone) if gone else "Every stored task is still declared."
+        raise Refused(f"Nothing is stored under the name {name!r}. {hint}")
+    # On MySQL, a task whose name has only changed its case is still using the row.
+    if not (task or respelt) and any(each.name == states[0].name for each in _rows_in_use(name)):
+        raise Refused(f"{name} is still declared, in another case, so its state is in use.")
+    _refuse_if_running(states)
+    return states
+
+
+def _rows_in_use(name: str) -> QuerySet[TaskState]:
+    same = [each for each in registry.tasks() if each.lower() == name.lower()]
+    return _rows(TaskState).filter(name__in=same)
+
+
+def _states(name: str, *, lock: bool) -> list[State]:
+    """The row under exactly this name, and then its jobs. While they are locked, no run can claim them."""
+    if lock:
+        list(_under(TaskState, name, "name").select_for_update().values_list("name"))
+    task = name.partition("/")[0]
+    own = jobs.read_jobs(task, [name]) if "/" in name else jobs.read_all().values()
+    found = [*own, *(() if "/" in name else jobs.read_jobs(name))]
+    return [state for state in found if state.name == name or (state.name.startswith(f"{name}/") and "/" not in name)]
+
+
+def _refuse_if_running(states: list[State]) -> None:
+    if running := next((state for state in states if state.running and state.owner), None):
+        raise Held(f"{running.name} is running. Try again once that run has ended.")
+
+
+def _stored(name: str, states: list[State]) -> Stored:
+    stored = states[0].name if "/" in name else name
+    cursors = [each for each in states if each.progress.open or each.progress.cursor.order == "feed"]
+    counts = (_under(model, stored).count() for model in (Run, FailedItem))
+    job_count = sum(each.name != stored and each.subject is not None for each in states)
+    return Stored(name, job_count, next(counts), next(counts), len(cursors), any(each.finished_at for each in states))
+
+
+def _key(task: Task, state: State) -> str:
+    """The stored name of a long key is cut to fit beside the task's name, so it is made again from the whole key."""
+    subject, key = json.loads(state.subject or "{}"), state.name.partition("/")[2]
+    if "params" in subject and subjects.job_name(task.name, key) != f"{task.name}/{key}":
+        with suppress(inputs.InvalidParams):
+            return inputs.job_for(task, subject["params"])[0]
+    return str(subject.get("key", key))
+
+
+def _move(state: State, new: str, replaced: State | None, *, paused: bool) -> None:
+    old, numbers = state.name, {}
+    if replaced:  # whoever has read that row must find it changed
+        numbers = {name: max(getattr(state, name), getattr(replaced, name)) + 1 for name in ("revision", "fence")}
+        for model in (TaskState, Control):
+            _rows(model).filter(name=new).delete()
+        carried = list(_rows(Fact).filter(task=old).values_list("digest", flat=True))
+        _rows(Fact).filter(task=new, digest__in=set(carried)).delete()
+    _rows(TaskState).filter(name=old).update(name=new, **numbers)
+    changes = {"parent": new.partition("/")[0]} if "/" in new else {}
+    _rows(Control).filter(name=old).update(name=new, queued_until=0.0, paused=state.paused or paused, **changes)
+    if replaced and replaced.forced:
+        _rows(Control).filter(name=new).update(forced_at=replaced.forced_at)
+    _rows(Fact).filter(task=old, kind=Kind.CHECK_IN.value).delete()  # Sentry knows the new name as another monitor
+    for fact in _rows(Fact).filter(task=old, kind=Kind.RELEASED.value):
+        _rows(Fact).filter(pk=fact.pk).update(value=json.dumps(json.loads(fact.value) | {"task": new}))
+    for each in (Run, FailedItem, Fact, Alert):
+        _rows(each).filter(task=old).update(task=new)
+    turns.put_in_line([new])
+
+
+def _under(model: Any, name: str, column: str = "task") -> QuerySet[Any]:
+    return _rows(model).filter(Q(**{column: name}) | Q(**{f"{column}__in": turns.of(name).values("name")}))
+
+
+def _rows(model: Any) -> QuerySet[Any]:
+    return model.objects.using(database.alias())  # type: ignore[no-any-return]

@@ -1,0 +1,124 @@
+"""Unlock, rewind and cancel. Given a task with jobs, each acts on all of them."""
+
+from dataclasses import replace
+
+from django.db import transaction
+
+from maintenance import runner
+from maintenance.declare.batch import Feed
+from maintenance.jobs.refusals import Held, Refused
+from maintenance.rules import cancelling
+from maintenance.rules.options import Task
+from maintenance.rules.result import Reason
+from maintenance.rules.state import State
+from maintenance.store import claim, controls, database, jobs, redis_lock
+
+_TRIES = 10  # each waits a second at most
+
+
+def unlock(task: Task, fence: int | None = None) -> bool:
+    """Fence the holders out. Returns whether there was one, and raises Held if one is still there.
+
+    With `fence`, only the run that has that fencing number is cut off.
+    """
+    holders = [job for job, state in _states(task)[1:] if state.owner] if fence is None else []
+    found, refusals = [], []
+    for job in [task, *holders]:
+        try:
+            found.append(_unlock(job, fence))
+        except Held as error:  # the others are still unlocked
+            refusals.append(error)
+    if refusals:
+        raise refusals[0]
+    return any(found)
+
+
+def rewind(task: Task) -> bool:
+    """Restart each open pass from the top. Returns whether there was one."""
+    if not task.is_batch:
+        raise Refused(f"{task.name} is a function, so it has no pass to rewind.")
+    if issubclass(task.body, Feed):
+        raise Refused(f"{task.name} is a feed, whose cursor never rewinds. To read it all again, give it a new name.")
+    states = [runner.reap(job, state) for job, state in _states(task)]
+    with database.writing():  # all of them or none
+        for state in states:
+            if task.has_jobs and not (state.progress.open or state.running):
+                continue
+            free = {"revision": state.revision, "lease_until": None}
+            if state.running or not jobs.update(state.name, {"progress": state.progress.rewound()}, free):
+                raise Held(f"{state.name} is running. Pause it, and rewind once the run has stopped.")
+    return any(state.progress.open for state in states)
+
+
+def cancel(task: Task, pass_started: float | None = None) -> bool:
+    """End each open pass and withdraw each stored request. Returns whether there was either.
+
+    A batch that is running keeps its lock until it has stopped, so no other run overlaps it. A function runs on.
+    With `pass_started`, for one job or a plain task, only the pass that began then is cancelled.
+    """
+    if pass_started is not None and not task.has_jobs:
+        runner.reap(task, jobs.read(task.name))
+        return _cancel(task, pass_started)
+    if task.has_jobs:  # first, so that no round hands down more, and a command that works through them stops
+        own = jobs.read(task.name)
+        if own.last_status != "failed":
+            jobs.update(task.name, cancelling.ENDED, {"revision": own.revision, "lease_until": None})
+    found = [(job, runner.reap(job, state)) for job, state in _states(task)]
+    return any([_cancel(job) for job, state in found if _cancelling(job, state)])  # noqa: C419
+
+
+def _states(task: Task) -> list[tuple[Task, State]]:
+    found = [jobs.read(task.name), *(jobs.read_jobs(task.name) if task.has_jobs else ())]
+    return [(task, found[0]), *((replace(task, name=state.name), state) for state in found[1:])]
+
+
+def _cancelling(task: Task, state: State) -> dict[str, object]:
+    return cancelling.changes(task, state, keeps_cursor=task.is_batch and issubclass(task.body, Feed))
+
+
+def _cancel(task: Task, pass_started: float | None = None) -> bool:
+    for _ in range(_TRIES):
+        with database.unless_busy():
+            return _write_cancel(task, pass_started)
+    raise Held(f"{task.name} was not cancelled: an open transaction holds its row. Try again, or pause it first.")
+
+
+@database.retry_on_conflict
+def _write_cancel(task: Task, pass_started: float | None) -> bool:
+    """The write raises the revision, which is what refuses a running batch's next commit."""
+    with database.vendor().short_lock_timeout(), database.writing():
+        jobs.update(task.name, {}, {}, short_wait=True, idle_seconds=task.lease)
+        state = jobs.read(task.name)
+        if pass_started is not None and not (state.progress.open and state.progress.started == pass_started):
+            raise Refused(f"That pass of {task.name} has ended, so nothing was cancelled.")
+        if not (state.owner and (task.has_jobs or not task.is_batch)):
+            changes = _cancelling(task, state)
+            return bool(changes) and jobs.update(task.name, changes, {})
+        transaction.set_rollback(True, using=database.alias())  # a function's own commit must still hold
+    return controls.withdraw(state)
+
+
+def _unlock(task: Task, fence: int | None) -> bool:
+    for _ in range(_TRIES):
+        with database.unless_busy():
+            found = (jobs.read(task.name).owner is not None or fence is not None) and _cut_off_holder(task, fence)
+            if found is not None:
+                redis_lock.break_lock(task.name)
+                return found
+    raise Held(f"{task.name} was not unlocked: an open transaction holds its row. Try again, or stop its process.")
+
+
+@database.retry_on_conflict
+def _cut_off_holder(task: Task, fence: int | None) -> bool | None:
+    """Whether there was a holder, or None if it could not be cut off."""
+    message = "It was unlocked by a person. Nothing more of this run was saved."
+    with database.vendor().short_lock_timeout(), database.writing():
+        # Written before it is read: with the row locked, a busy batch cannot move it on in between.
+        jobs.update(task.name, {}, {}, short_wait=True, idle_seconds=task.lease)
+        state = jobs.read(task.name)
+        if fence not in (None, state.fence):
+            raise Refused(f"That run of {task.name} has ended, so nothing was unlocked.")
+        if state.owner and not claim.cut_off(task, state, Reason.LOCK_LOST, message):
+            transaction.set_rollback(True, using=database.alias())
+            return None
+    return state.owner is not None

@@ -1,0 +1,52 @@
+"""What a cancel does to a job's state, and to the record of a run that it meets."""
+
+from dataclasses import replace
+from typing import Any
+
+from maintenance.rules.options import Task
+from maintenance.rules.progress import Counts, CrashProbe, Cursor
+from maintenance.rules.result import Reason, Result, Status
+from maintenance.rules.settle import Outcome
+from maintenance.rules.state import State
+
+ENDED = {"last_status": Status.PARTIAL.value, "last_reason": Reason.CANCELLED.value}
+
+
+def changes(task: Task, state: State, *, keeps_cursor: bool) -> dict[str, Any]:
+    """Empty if there is nothing to cancel. What made the work due counts as served, or it would start again at once."""
+    found: dict[str, Any] = {}
+    running = state.owner if task.is_batch and not task.has_jobs else None
+    if state.forced:
+        found["force_served"] = state.forced_at
+    if state.nudges > state.nudges_served:
+        found["nudges_served"] = state.nudges
+    if task.is_job and (state.round_slot or 0.0) > (state.calendar_at or 0.0):
+        found |= {"slot": None, "calendar_at": state.round_slot}
+    if task.form and state.failures_in_a_row:  # nothing but a person would ever run these values again
+        found |= {"failures_in_a_row": 0, "backoff_until": 0.0}
+    if state.progress.open or running or state.held_since:
+        old = state.progress
+        counts, cursor = Counts(last_size=old.counts.last_size), old.cursor if keeps_cursor else Cursor()
+        found |= ENDED | {"progress": old.closed()._replace(counts=counts, cursor=cursor, probe=CrashProbe())}
+        found |= {"slot": None, "calendar_at": state.now, "served_at": state.now, "held_since": None, "held_why": None}
+    if running and not running.cancelled:
+        found["owner"] = replace(running, cancelled=True)
+    return found
+
+
+def result(of_run: Result, ended: State) -> Result:
+    """A cancelled run finds out when its next commit is refused. That is no failure."""
+    return _cancelled(of_run) if ended.last_reason == Reason.CANCELLED else of_run
+
+
+def outcome(of_run: Outcome, state: State) -> Outcome:
+    """What to record. Whatever the run has in memory, its pass stays closed."""
+    if not (state.owner and state.owner.cancelled) or of_run.result.status is Status.SUCCEEDED:
+        return of_run
+    if of_run.result.reason is Reason.LOCK_LOST or of_run.result.status is Status.PARTIAL:
+        of_run = replace(of_run, result=_cancelled(of_run.result), traceback="", exception=None)
+    return replace(of_run, progress=None, served=False)
+
+
+def _cancelled(of_run: Result) -> Result:
+    return replace(of_run, status=Status.PARTIAL, reason=Reason.CANCELLED, error="")
