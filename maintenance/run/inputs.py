@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
+from django import forms
 from django.core.exceptions import ValidationError
 from django.db.models import Model, QuerySet
 from django.utils import timezone, translation
@@ -77,19 +78,21 @@ def job_for(task: Task, given: Mapping[str, Any]) -> tuple[str, str]:
     if not task.form:
         raise InvalidParams(f"{task.name} has no form, so it takes no parameters.")
     lists = given.lists() if isinstance(given, MultiValueDict) else given.items()
-    data = {str(name): _texts(value) for name, value in lists}
+    fields, many = task.form(data=MultiValueDict()).fields, isinstance(given, MultiValueDict)
+    data = {str(name): _sent(fields.get(name), value if many else [value]) for name, value in lists}
     # Dates are typed in a language and a time zone, which the run has to read them in again.
-    stored = {"params": data, "language": translation.get_language(), "zone": timezone.get_current_timezone_name()}
+    stored = {"params": data, "language": translation.get_language(), "zone": _current_zone()}
     if len(json.dumps(stored)) > _MOST_PARAMS:
         raise InvalidParams(f"The parameters of {task.name} are past the limit of {_MOST_PARAMS:,} characters.")
     cleaned = _clean(task, data)
-    parts = [f"{name}={_escaped(cleaned[name])}" for name in sorted(cleaned) if _texts(cleaned[name]) not in ([], [""])]
-    return "&".join(parts) or "default", json.dumps(stored)
+    parts = {name: _escaped(fields.get(name), cleaned[name]) for name in sorted(cleaned)}
+    return "&".join(f"{name}={part}" for name, part in parts.items() if part) or "default", json.dumps(stored)
 
 
 def params(task: Task, state: State) -> dict[str, Any]:
     stored = json.loads(state.subject or "{}")
-    with translation.override(stored.get("language")), timezone.override(stored.get("zone")):
+    zone = timezone.get_fixed_timezone(zone) if isinstance(zone := stored.get("zone"), int) else zone
+    with translation.override(stored.get("language")), timezone.override(zone):
         try:
             return _clean(task, stored.get("params", {}))
         except InvalidParams as error:
@@ -103,10 +106,34 @@ def _clean(task: Task, data: dict[str, list[str]]) -> dict[str, Any]:
     faults = [
         f"{name}: There is no such parameter. {values.suggest(name, known)}" for name in data if name not in known
     ]
+    for name, each in form.fields.items():
+        sent = data.get(name, [])
+        if len(set(sent)) > 1 and not isinstance(form[name].data, list):
+            faults.append(f"{name}: It takes one value, and was given {len(sent)}.")
+        elif isinstance(each, forms.BooleanField) and set(sent) - {"true", "false", "unknown", ""}:
+            faults.append(f"{name}: Write true or false.")
     faults += [f"{name}: {' '.join(map(str, errors))}" for name, errors in form.errors.items()]
     if faults:
         raise InvalidParams(f"Wrong parameters for {task.task_name}. {' '.join(faults)}".replace("__all__: ", ""))
     return dict(form.cleaned_data)
+
+
+def _current_zone() -> str | int:
+    """Its name, or for a fixed offset, which has none, its minutes."""
+    offset = timezone.get_current_timezone().utcoffset(None)
+    return int(offset.total_seconds() // 60) if offset else getattr(timezone.get_current_timezone(), "key", "UTC")
+
+
+def _sent(field: forms.Field | None, given: list[Any]) -> list[str]:
+    """The texts that this field would read as those values."""
+    if isinstance(field, forms.JSONField):
+        return [each if isinstance(each, str) else json.dumps(each, cls=field.encoder) for each in given]
+    if isinstance(field, forms.ModelChoiceField):  # which may choose by another column than the primary key
+        return _texts([field.prepare_value(each) for each in given])
+    if isinstance(field, forms.BooleanField):  # a checkbox would read "no" and "0" as ticked
+        with suppress(ValueError):
+            return [each and str(values.flag(each)).lower() for each in _texts(given)]
+    return _texts(given)
 
 
 def _texts(value: Any) -> list[str]:
@@ -120,9 +147,12 @@ def _texts(value: Any) -> list[str]:
     return [] if value is None else [key_of(value)]
 
 
-def _escaped(value: Any) -> str:
+def _escaped(field: forms.Field | None, value: Any) -> str:
+    if isinstance(field, forms.JSONField) and value is not None:
+        value = json.dumps(value, sort_keys=True, default=str)
     if isinstance(value, datetime) and timezone.is_aware(value):
         value = value.astimezone(UTC)
     texts = _texts(format(value.normalize(), "f") if isinstance(value, Decimal) else value)
-    texts = sorted(texts) if isinstance(value, set | frozenset | QuerySet) else texts
+    if isinstance(value, set | frozenset | QuerySet) or isinstance(field, forms.MultipleChoiceField):
+        texts = sorted(set(texts))
     return ",".join(each.replace("%", "%25").replace("&", "%26").replace(",", "%2C") for each in texts)
