@@ -61,11 +61,18 @@ def _spans(windows: tuple[Window, ...], zone: str, moment: float) -> Iterator[tu
     for day in (today + timedelta(days=offset) for offset in range(-1, 16)):
         for each in sorted((each for each in windows if day.weekday() in each.days), key=lambda each: each.opens):
             opens, closes = (day + timedelta(minutes=minutes) for minutes in (each.opens, each.closes))
-            start, end = opens.timestamp(), closes.timestamp()
-            if end <= start:  # the clocks skipped its opening, so it keeps its length and comes later
+            start, end = _when_reached(opens), _when_reached(closes)
+            if end <= start:  # the clocks skipped all of it, so it keeps its length and comes later
                 end = start + 60 * (each.closes - each.opens)
             if end > moment:
                 yield start, end
+
+
+def _when_reached(wall: datetime) -> float:
+    """When the clocks first show this time, or jump over it."""
+    while wall.replace(fold=1).timestamp() < wall.timestamp():
+        wall += timedelta(minutes=1)
+    return wall.timestamp()
 
 
 def _window(text: str) -> Window:
@@ -79,8 +86,8 @@ def _window(text: str) -> Window:
         raise ValueError('opens and closes at the same time: for the whole day, write "00:00-24:00"')
     days = set()
     for part in found[1].split(",") if found[1] else ["mon-sun"]:
-        first, _, last = part.partition("-")
-        start, end = _day(first), _day(last or first)
+        first, dash, last = part.partition("-")
+        start, end = _day(first), _day(last if dash else first)
         days |= {(start + offset) % 7 for offset in range((end - start) % 7 + 1)}
     return Window(frozenset(days), opens, closes if closes > opens else closes + 1440, tidy)
 

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from maintenance import conf, runner
 from maintenance.declare import registry
 from maintenance.declare.decorator import task
-from maintenance.rules import admission, incidents
+from maintenance.rules import admission, incidents, window
 from maintenance.rules.health import GRACE
 from maintenance.rules.options import WATCHDOG
 from maintenance.run.active import ActiveRun
@@ -96,7 +96,8 @@ def _first_chance(each: TaskReport, snapshot: Report, traffic: bool) -> list[Any
     if "first_run" in fared:
         return [task.version, fared["first_run"]]
     wanted = (task.probability and traffic) or admission.due_at(task, state) <= snapshot.now
-    if wanted and not admission.is_off(task, state):
+    closed = task.window and window.next_open(task.window, task.timezone, snapshot.now) > snapshot.now
+    if wanted and not closed and not admission.is_off(task, state):
         return [task.version, snapshot.now]
     return None
 
