@@ -17,7 +17,7 @@ from maintenance.declare import registry, validate
 from maintenance.isolation import host
 from maintenance.rules import values
 from maintenance.rules.expect import accepts, parameters
-from maintenance.store import database
+from maintenance.store import database, schemas
 from maintenance.watch import delivery, report
 
 _MIDDLEWARE = "maintenance.middleware.MaintenanceMiddleware"
@@ -123,6 +123,9 @@ def _requests() -> Iterator[CheckMessage]:
 
 
 def _database() -> Iterator[CheckMessage]:
+    if fault := schemas.misplaced():
+        hint = 'List "maintenance" in SHARED_APPS alone, and run `manage.py migrate_schemas --shared`.'
+        yield Error(f"With django-tenants, this app {fault}.", hint=hint, id="maintenance.E010")
     if conf.mode() != "off" and not compat.under_test() and (found := database.vendor().settings_warning()):
         yield Warning(found[0], hint=found[1], id="maintenance.W003")
 

@@ -27,7 +27,7 @@ from maintenance.run.heartbeat import Heartbeat
 from maintenance.run.holds import Holds
 from maintenance.run.request import RunRequest
 from maintenance.run.transaction import unfenced
-from maintenance.store import clock, database, jobs, subjects
+from maintenance.store import clock, database, jobs, schemas, subjects
 from maintenance.store.claim import Claim, LockLost, cut_off
 from maintenance.store.redis_lock import NoLock
 
@@ -106,7 +106,8 @@ def _claim_and_run(task: Task, request: RunRequest, lock: NoLock, beating: type[
 
     with beating(claim, lock, stops_on_pause=pausable) as heartbeat:
         run = ActiveRun(request, claim, heartbeat)
-        ending = _perform(run)
+        with schemas.restored(start_in_public=request.trigger is not Trigger.MANUAL or state.forced):
+            ending = _perform(run)
         interrupt = ending.error if isinstance(ending.error, tuple(request.interrupts)) else None
         if heartbeat.disarm():
             ending = Ending(Reason.TIMEOUT, RunFailed(too_long(task), Reason.TIMEOUT))

@@ -21,6 +21,7 @@ class Kind(StrEnum):
     WATCHDOG = "watchdog"  # value: open incidents and the like
     CHANNELS = "channels"  # value: the failures of each alert channel
     RELEASED = "released"  # value: a task, and the ids of its items that were let out of quarantine
+    REPLICA = "replica"  # value: the times of our writes that a replica was last seen to lack
     CHECK_IN = "check_in"  # value: a task's last cron slot, and the status that Sentry has for it
 
 
@@ -33,8 +34,9 @@ def rows() -> QuerySet[Fact]:
     return Fact.objects.using(database.alias())
 
 
-def get(kind: Kind, key: str = "", task: str = "") -> Known | None:
-    found = rows().filter(kind=kind.value, task=task, digest=digest(key)).values_list("value", "seen").first()
+def get(kind: Kind, key: str = "", task: str = "", *, using: str = "") -> Known | None:
+    matching = rows().using(using or database.alias()).filter(kind=kind.value, task=task, digest=digest(key))
+    found = matching.values_list("value", "seen").first()
     return Known(json.loads(found[0]), found[1]) if found else None
 
 

@@ -43,6 +43,16 @@ OUTCOMES = {
         assert (column(Cart, "open"), column(Review, "spam")) == ([True, False, False], [False])
         assert (column(Product, "name"), column(Product, "stock")) == (["tea", "rice"], [7, 2000])
     """,
+    "jobs.md": """
+        from shop.gate import Migration
+        assert (column(Invoice, "charge_id"), column(Product, "name")) == (["250 for invoice-1"], ["tea", "rice"])
+        assert run_now("shop.restock", params={"below": 5, "amount": 20}).processed == 1
+        assert (column(Product, "stock"), column(Product, "indexed")) == ([20, 2000], [True, True])
+        from django.db import connection
+        from django.db.migrations.loader import MigrationLoader
+        with connection.schema_editor() as editor:
+            Migration("gate", "shop").apply(MigrationLoader(connection).project_state(), editor)
+    """,
     "locks.md": """
         from django_redis import get_redis_connection
         task(name="a")(lambda: get_redis_connection("locks").exists("shop:1:maintenance:lock:a"))

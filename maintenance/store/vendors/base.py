@@ -67,6 +67,10 @@ class Vendor:
         """Around reads, which fail with an OperationalError once they have taken that long."""
         yield
 
+    def active_sessions(self) -> int:
+        """How many other sessions are running a statement on this server."""
+        raise NotImplementedError(f"There is no way to count the sessions of {self.connection.display_name}.")
+
     def sorted_length(self, field: Any) -> int | None:
         """How much of this column's values ORDER BY can be trusted to see, if not all."""
         return None

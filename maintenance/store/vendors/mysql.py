@@ -51,6 +51,11 @@ class MySQL(Vendor):
             f"SET @maintenance_time = @@{name}, {name} = {limit}", f"SET {name} = @maintenance_time"
         )
 
+    def active_sessions(self) -> int:
+        with self.connection.cursor() as cursor:
+            cursor.execute("SHOW GLOBAL STATUS LIKE 'Threads_running'")  # which needs no grant, unlike the process list
+            return int(cursor.fetchone()[1]) - 1
+
     def sorted_length(self, field: Any) -> int | None:
         long = field.get_internal_type() in ("TextField", "BinaryField") or (field.max_length or 0) > 255
         return 255 if long else None  # max_sort_length is 1,024 bytes

@@ -59,5 +59,13 @@ class PostgreSQL(Vendor):
             yield
             self.connection.set_rollback(True)  # which ends the setting, inside a test's transaction too
 
+    def active_sessions(self) -> int:
+        with self.connection.cursor() as cursor:
+            cursor.execute(
+                "SELECT count(*) FROM pg_stat_activity "
+                "WHERE state = 'active' AND backend_type = 'client backend' AND pid <> pg_backend_pid()"
+            )
+            return int(cursor.fetchone()[0])
+
     def exact_template(self, field: Any) -> str:
         return "(%(expressions)s)::text"  # sent back as a literal, it takes the column's type

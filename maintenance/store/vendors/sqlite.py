@@ -62,6 +62,9 @@ class SQLite(Vendor):
         finally:
             driver.set_progress_handler(None, 0)
 
+    def active_sessions(self) -> int:
+        return 0  # it has no server to load
+
     def exact_template(self, field: Any) -> str:
         return "+%(expressions)s"  # hides the declared type, by which the driver would convert it
 

@@ -1,0 +1,76 @@
+"""Ready-made values for a task's `throttle`."""
+
+import math
+import time
+from collections.abc import Callable
+
+from django.db import DEFAULT_DB_ALIAS, connections
+
+from maintenance.declare import validate
+from maintenance.rules import values
+from maintenance.rules.options import Duration
+from maintenance.store import clock, database, facts, vendors
+from maintenance.store.facts import Kind
+
+_LONGEST_WAIT = 5.0  # for a write to reach the replica, or for an answer
+_POLL = 0.02
+_WRITES_KEPT = 50
+
+
+def replica_lag(alias: str, seconds: Duration) -> Callable[[], str]:
+    """Holds the work unless that replica has a row which was written within the last `seconds`.
+
+    The row is ours, so it needs no grant, and an idle primary looks no different from a busy one.
+    """
+    most = validate.parsed({"seconds": seconds}, {"seconds": values.positive_seconds})["seconds"]
+
+    def replica_lag() -> str:
+        _require(alias)
+        if database.connection().in_atomic_block:  # as in a TestCase, whose writes never reach a replica
+            return ""
+        arrived, written = _last_arrived(alias), clock.now()
+        on_the_way = _write(alias, written, arrived)
+        # After a quiet time the replica's row is old although it may not lag, so the new one gets time to arrive.
+        give_up_at = time.monotonic() + min(most, _LONGEST_WAIT) - (written - on_the_way[0])
+        while arrived < written and clock.now() - arrived > most:
+            if time.monotonic() >= give_up_at:
+                lag = clock.now() - next(at for at in on_the_way if at > arrived)
+                return f"The replica {alias!r} is at least {lag:.1f} s behind, and the limit is {most:g} s."
+            time.sleep(_POLL)
+            arrived = _last_arrived(alias)
+        return ""
+
+    return replica_lag
+
+
+def database_load(sessions: int | str, using: str = DEFAULT_DB_ALIAS) -> Callable[[], str]:
+    """Holds the work while more than that many other sessions are running a statement on the database's server."""
+    most = validate.parsed({"sessions": sessions}, {"sessions": values.count})["sessions"]
+
+    def database_load() -> str:
+        _require(using)
+        active = vendors.of(using).active_sessions()
+        return f"The database {using!r} has {active} active sessions, and the limit is {most}." if active > most else ""
+
+    return database_load
+
+
+def _require(alias: str) -> None:
+    if alias not in connections:
+        raise ValueError(f"{alias!r} is not in DATABASES. {values.suggest(str(alias), list(connections))}")
+
+
+def _last_arrived(alias: str) -> float:
+    """The time of our latest write that the replica has."""
+    with vendors.of(alias).time_limit(_LONGEST_WAIT):
+        known = facts.get(Kind.REPLICA, alias, using=alias)
+    return float(known.value[-1]) if known else -math.inf
+
+
+@database.retry_on_conflict
+def _write(alias: str, now: float, arrived: float) -> list[float]:
+    """The row lists the times of our writes that the replica lacks, oldest first. Returns them."""
+    known = facts.get(Kind.REPLICA, alias)
+    times = [*[at for at in (known.value if known else ()) if arrived < at < now][:_WRITES_KEPT], now]
+    facts.put(Kind.REPLICA, times, alias)
+    return times
