@@ -82,7 +82,9 @@ def sync() -> list[str]:
 
 def _nudge(task: Task, given: str) -> None:
     try:
-        if task.name != given:  # the stored name does not hold the whole key
+        if task.form and not jobs.read_named([task.name]):
+            raise RuntimeError("There is no such job. Start one with run_now(name, params=...).")
+        if task.name != given and not task.form:  # the stored name does not hold the whole key
             jobs.add([task.name], {task.name: inputs.stored_key(given.partition("/")[2])})
         controls.nudge(task.name)
         if here := dispatcher.current.peek():

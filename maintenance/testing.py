@@ -1,7 +1,7 @@
 """Helpers for a site's own tests. They run in the test's thread and transaction, and leave Redis alone."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 from typing import Any
@@ -13,11 +13,12 @@ from django.utils import timezone
 
 from maintenance import operations, process, runner
 from maintenance.declare import registry
-from maintenance.jobs import rounds
+from maintenance.jobs import names, rounds
 from maintenance.models import Alert
 from maintenance.rules import admission, values
 from maintenance.rules.admission import Ask, Trigger
-from maintenance.rules.result import Result, Status
+from maintenance.rules.result import Reason, Result, Status
+from maintenance.run import inputs
 from maintenance.run.pace import Pace
 from maintenance.run.request import RunRequest
 from maintenance.signals import alert_raised
@@ -30,14 +31,24 @@ __all__ = ["collect_alerts", "dice", "run_due", "run_task", "travel"]
 
 
 def run_task(
-    name: str | Callable[..., object], *, interrupt_after: int | None = None, raise_errors: bool = False
+    name: str | Callable[..., object],
+    *,
+    subject: Any = None,
+    params: Mapping[str, Any] | None = None,
+    interrupt_after: int | None = None,
+    raise_errors: bool = False,
 ) -> Result:
-    """Force a run of a task, given by its name, class or function.
+    """Force a run of a task, given by its name, class or function, or of one job, by its name or its `subject`.
 
     With `interrupt_after`, a batch stops after that many items, as on a shutdown. With `raise_errors`, the run is
     recorded as usual, and then the task's own exception is raised, or that of the last item that failed.
     """
-    task, pace = registry.get(name) if isinstance(name, str) else registry.declared_with(name), Pace()
+    name = name if isinstance(name, str) else registry.declared_with(name).name
+    if subject is not None:
+        if "/" in name or not registry.get(name).for_each:
+            raise ValueError(f"subject= needs a task with for_each, which {name} is not. Leave it out.")
+        name = f"{name}/{inputs.key_of(subject)}"
+    task, pace = names.to_run(name, params), Pace()
     if interrupt_after is not None:
         if not task.is_batch:
             raise ValueError(f"{task.name} is a function, which has no items. Leave interrupt_after out.")
@@ -53,11 +64,17 @@ def run_task(
 
 
 def run_due() -> dict[str, Result]:
-    """Run each task that is due, as a sweep would, and return the results by name."""
+    """Run each task that is due, as a sweep would, and return the results by name: of tasks and of their jobs."""
     tasks = registry.tasks()
     known = jobs.read_all(create=tasks)
     due = [task for name, task in tasks.items() if admission.decide(task, runner.reap(task, known[name])).starts]
-    return {task.name: operations.run_here(task, RunRequest(Trigger.SCHEDULE, lock=NoLock)) for task in due}
+    results: dict[str, Result] = {}
+    for task in due:
+        request = RunRequest(Trigger.SCHEDULE, lock=NoLock, on_result=results.__setitem__)
+        results[task.name] = operations.run_here(task, request)
+        if task.has_jobs and results[task.name].reason is Reason.NOT_DUE:  # its jobs were in line, with nothing owed
+            del results[task.name]
+    return results
 
 
 @contextmanager
@@ -94,12 +111,12 @@ def dice(*, win: bool | str | list[str]) -> Iterator[list[Result]]:
     Winners run as soon as the response is closed. The list that is yielded collects their results.
     """
     if isinstance(win, bool):
-        names = [name for name, task in registry.tasks().items() if win and task.probability]
+        winners = [name for name, task in registry.tasks().items() if win and task.probability]
     else:
-        names = [registry.get(name).name for name in ([win] if isinstance(win, str) else win)]
-        if hopeless := [name for name in names if not registry.get(name).probability]:
+        winners = [names.find(name).name for name in ([win] if isinstance(win, str) else win)]
+        if hopeless := [name for name in winners if not registry.get(name).probability]:
             raise ValueError(f"{hopeless[0]} has no probability, so it never wins. Use run_due() or run_task().")
-    fixed = _FixedDice(names)
+    fixed = _FixedDice(winners)
     request_finished.connect(fixed.run_winners)
     try:
         with patch.object(dispatcher, "current", process.PerProcess(lambda: fixed)):
@@ -142,9 +159,9 @@ def _seconds_ahead(given: timedelta | float | date | str) -> float:
 
 
 class _FixedDice(dispatcher.Dispatcher):
-    def __init__(self, names: list[str]) -> None:
+    def __init__(self, winners: list[str]) -> None:
         super().__init__()
-        self._names = names
+        self._names = winners
         self._winners: list[str] = []
         self.results: list[Result] = []
 

@@ -12,6 +12,7 @@ from maintenance.declare.batch import Batch, Feed
 from maintenance.rules import admission
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
+from maintenance.run import inputs
 from maintenance.run.context import RunContext
 from maintenance.store import clock
 
@@ -35,6 +36,8 @@ def preview(task: Task, state: State) -> Preview:
         calls = dict.fromkeys(("check_in", "report", "observe", "notify"), lambda *args, **kwargs: None)
         run = SimpleNamespace(trigger="command", **calls, **times)
         run.output = lambda path, mode="w": files.enter_context(open(os.devnull, mode))
+        run.subject = inputs.subject(task, state) if task.for_each else None
+        run.params = inputs.params(task, state) if task.form else {}
         batch.run = cast(RunContext, run)
         with batch.around_run():
             try:

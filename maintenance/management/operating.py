@@ -4,8 +4,9 @@ from typing import Any
 
 from maintenance import operations, queues, text
 from maintenance.declare import registry
+from maintenance.jobs import names
 from maintenance.management.terminal import Exit, Terminal, chosen, usage
-from maintenance.store import controls, ledger
+from maintenance.store import controls, jobs, ledger
 
 
 def pause(terminal: Terminal, options: dict[str, Any]) -> Exit:
@@ -16,8 +17,10 @@ def pause(terminal: Terminal, options: dict[str, Any]) -> Exit:
 def resume(terminal: Terminal, options: dict[str, Any]) -> Exit:
     changed = {task.name: controls.set_paused(task.name, False) for task in chosen(options)}
     for name in changed:
-        if not registry.get(name).enabled:
+        if not (task := registry.get(name)).enabled:
             terminal.warn(f"{name} has enabled=False, so it still does not run by itself.")
+        elif task.is_job and jobs.read(task.task_name).paused:
+            terminal.warn(f"{task.task_name} is still paused, so {name} only finishes the work that it is owed.")
     return _tell(terminal, changed, "resumed", "was not paused")
 
 
@@ -39,9 +42,44 @@ def rewind(terminal: Terminal, options: dict[str, Any]) -> Exit:
     return _tell(terminal, changed, "its pass restarts from the top", unchanged)
 
 
+def cancel(terminal: Terminal, options: dict[str, Any]) -> Exit:
+    changed, code = {}, Exit.FINE
+    for task in chosen(options):
+        try:
+            changed[task.name] = operations.cancel(task)
+        except operations.Held as error:
+            terminal.warn(str(error))
+            code = Exit.LOCKED
+        if not task.is_batch and jobs.read(task.name).running:
+            terminal.warn(
+                f"{task.name} is a function, so the run that has begun goes on. `pause` stops it at its next check-in."
+            )
+    _tell(terminal, changed, "cancelled", "no pass was open and no request stored")
+    return code
+
+
+def forget(terminal: Terminal, options: dict[str, Any]) -> Exit:
+    named, dry = list(dict.fromkeys(options["names"])), options["dry_run"]
+    lost = [operations.would_forget(name) for name in named] if dry else operations.forget(named)
+    terminal.data([{**each._asdict(), "changed": not dry} for each in lost])
+    for each in lost:
+        terminal.say(f"{each.name}: {'would delete' if dry else 'deleted'} {each}")
+    return Exit.FINE
+
+
+def rename(terminal: Terminal, options: dict[str, Any]) -> Exit:
+    old, new, dry = options["old"], options["new"], options["dry_run"]
+    carried, replaced = (operations.would_rename if dry else operations.rename)(old, new)
+    terminal.data([{**carried._asdict(), "name": new, "old": old, "changed": not dry}])
+    terminal.say(f"{new}: {'would take' if dry else 'took'} over from {old} {carried}")
+    if replaced:
+        terminal.say(f"That replaces its own totals, of {replaced} run{'s' * (replaced > 1)} that processed nothing.")
+    return Exit.FINE
+
+
 def retry(terminal: Terminal, options: dict[str, Any]) -> Exit:
-    name = registry.get(options["name"]).name
-    entries = ledger.entries(name)
+    name = (task := names.find(options["name"])).name
+    entries = ledger.entries(name, with_jobs=task.has_jobs)
     if keys := options["keys"]:
         # By digest for the exact key, or by the escaped form that `status` prints.
         found = {

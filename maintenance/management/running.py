@@ -1,54 +1,53 @@
 """The verb `run`."""
 
+import math
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from tqdm import tqdm
 
-from maintenance import compat, operations, queues, runner, text
-from maintenance.batch.preview import Preview, preview
+from maintenance import compat, operations, queues, runner
+from maintenance.batch.preview import preview
+from maintenance.declare import registry
 from maintenance.declare.batch import defines
+from maintenance.jobs import names
+from maintenance.management.dry_run import dry_run
 from maintenance.management.terminal import Exit, Terminal, chosen, usage
 from maintenance.rules import admission, values
-from maintenance.rules.admission import Ask, Trigger, Wait
+from maintenance.rules.admission import Ask, Trigger
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result, Status
 from maintenance.run.request import RunRequest
 from maintenance.store import controls, jobs
 from maintenance.triggers import cluster
 
-_OBSTACLES: dict[Wait | None, str] = {Wait.DISABLED: "disabled", Wait.PAUSED: "paused", Wait.RUNNING: "locked"}
+_REPEAT_AFTER = 30.0
 
 
 def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
-    named, only_due = bool(options["names"]), options["due"]
-    tasks = chosen(options, "--all or --due")
-    ask = Ask.IF_DUE if only_due else Ask.FORCED if named else Ask.FORCED_UNLESS_PAUSED
+    named, only_due, dry, params = bool(options["names"]), options["due"], options["dry_run"], _params(options)
     budget = None if options["budget"] is None else values.seconds(options["budget"])  # call_command() skips argparse
-    if only_due:
-        known = jobs.read_all(create=[task.name for task in tasks])
-        if not options["dry_run"]:
-            known = {task.name: runner.reap(task, known[task.name]) for task in tasks}
-        tasks = [task for task in tasks if admission.decide(task, known[task.name]).starts]
-    if options["dry_run"]:
-        return _dry_run(terminal, tasks, ask)
+    if options["queue"] and budget is not None and not dry:
+        raise usage("--budget does not apply with --queue: a worker's slices follow the cluster's timeout.")
+    find = names.get if dry else names.find if only_due else partial(names.to_run, params=params)
+    ask = Ask.IF_DUE if only_due else Ask.FORCED if named else Ask.FORCED_UNLESS_PAUSED
+    asked = _asked(chosen(options, "--all or --due", find), ask, reap=not dry)
+    if dry:
+        return dry_run(terminal, asked, params)
     if options["queue"]:
-        if budget is not None:
-            raise usage("--budget does not apply with --queue: a worker's slices follow the cluster's timeout.")
-        return _queue(terminal, tasks, named=named, force=not only_due)
+        return _queue(terminal, asked, named=named)
 
-    results = {}
+    results: dict[str, Result] = {}
     try:
         with _terminate_as_interrupt():
-            for task in tasks:
-                with _progress(terminal, task) as advance:
-                    request = RunRequest(Trigger.COMMAND, ask, budget=budget, on_progress=advance)
-                    results[task.name] = _run_one(task, request)
-                _summarise(terminal, task.name, results[task.name], only_due)
+            for task, ask in asked:
+                _run_one(terminal, task, RunRequest(Trigger.COMMAND, ask, budget=budget), results)
     except KeyboardInterrupt:
         terminal.warn("Interrupted. The lock is free, and a batch will go on from where it stopped.")
         return Exit.INTERRUPTED
@@ -61,12 +60,59 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
     return Exit.LOCKED if locked else Exit.FINE
 
 
-def _run_one(task: Task, request: RunRequest) -> Result:
-    result = operations.run_here(task, request)
-    # The claim is also refused if a pause arrives just before it.
-    if result.reason is Reason.LOCKED and request.ask is Ask.FORCED_UNLESS_PAUSED and jobs.read(task.name).paused:
-        return Result(Status.SKIPPED, Reason.PAUSED)
-    return result
+def _params(options: dict[str, Any]) -> dict[str, list[str]] | None:
+    """A key that is given again has several values."""
+    found: dict[str, list[str]] = {}
+    for pair in options.get("param") or ():
+        key, equals, value = pair.partition("=")
+        if not (equals and key.strip()):
+            raise usage(f"--param {pair!r} must be like --param key=value.")
+        found.setdefault(key.strip(), []).append(value)
+    if found and (options["due"] or options["all"]):
+        raise usage("--param is for a task that you name, so it does not go with --all or --due.")
+    return found or None
+
+
+def _asked(tasks: list[Task], ask: Ask, *, reap: bool) -> list[tuple[Task, Ask]]:
+    """`--all` forces neither a task with a form nor a backfill that has finished. They run if they are due."""
+    if ask is Ask.FORCED:
+        return [(task, ask) for task in tasks]
+    known = jobs.read_all(create=[task.task_name for task in tasks])
+    found: list[tuple[Task, Ask]] = []
+    for task in tasks:
+        state = known.get(task.name) or jobs.read(task.name)
+        if ask.forced and not (task.form or (task.once and state.finished_at)):
+            found.append((task, ask))
+        elif not (ask.forced and admission.is_off(task, state)):
+            due = admission.decide(task, runner.reap(task, state) if reap else state).starts
+            found += [(task, Ask.IF_DUE)] * due
+    return found
+
+
+def _run_one(terminal: Terminal, task: Task, request: RunRequest, results: dict[str, Result]) -> None:
+    own: dict[str, Result] = {}
+    told: dict[str, tuple[str, float]] = {}
+
+    def tell_held(name: str, why: str) -> None:
+        said, at = told.get(name, ("", -math.inf))
+        if why != said and time.monotonic() - at >= _REPEAT_AFTER:  # a reason may quote a figure that keeps changing
+            told[name] = why, time.monotonic()
+            terminal.warn(f"{name}: waiting for a throttle. {why}")
+
+    try:
+        with _progress(terminal, task) as advance:
+            on_held = tell_held if request.ask.forced else None
+            request = replace(request, on_progress=advance, on_result=own.__setitem__, on_held=on_held)
+            operations.run_here(task, request)
+    finally:
+        for name, result in own.items():
+            # The claim is also refused if a pause arrives just before it.
+            paused = (
+                result.reason is Reason.LOCKED and request.ask is Ask.FORCED_UNLESS_PAUSED and jobs.read(name).paused
+            )
+            if not (task.has_jobs and result.reason is Reason.NOT_DUE):
+                results[name] = Result(Status.SKIPPED, Reason.PAUSED) if paused else result
+                _summarise(terminal, name, results[name], not request.ask.forced)
 
 
 def _summarise(terminal: Terminal, name: str, result: Result, only_due: bool) -> None:
@@ -81,17 +127,18 @@ def _summarise(terminal: Terminal, name: str, result: Result, only_due: bool) ->
         terminal.say(line)
 
 
-def _queue(terminal: Terminal, tasks: list[Task], *, named: bool, force: bool) -> Exit:
-    for task in tasks:
+def _queue(terminal: Terminal, asked: list[tuple[Task, Ask]], *, named: bool) -> Exit:
+    for task, _ in asked:
         if why := queues.get().why_unusable(task.cluster):
             raise usage(f"{task.name} cannot be queued: {why}")
     rows = []
-    for task in tasks:
+    for task, ask in asked:
         if not named and admission.is_off(task, jobs.read(task.name)):
             continue
-        if force:
+        if ask.forced:
             controls.force(task.name)
-        rows.append({"name": task.name, "queued": (queued := cluster.offer(task, jobs.read(task.name)))})
+        queued = cluster.offer(registry.get(task.task_name), jobs.read(task.task_name))  # one message serves every job
+        rows.append({"name": task.name, "queued": queued})
         if not queued:
             waits = f"the request is stored, and waits for the cluster {task.cluster!r}"
             terminal.warn(
@@ -103,27 +150,6 @@ def _queue(terminal: Terminal, tasks: list[Task], *, named: bool, force: bool) -
     return Exit.FINE
 
 
-def _dry_run(terminal: Terminal, tasks: list[Task], ask: Ask) -> Exit:
-    rows, code = [], Exit.FINE
-    for task in tasks:
-        state = jobs.read(task.name)
-        obstacle = _OBSTACLES.get(admission.decide(task, state, ask).wait)
-        seen, error = Preview(), ""
-        try:
-            seen = preview(task, state)
-        except Exception as raised:
-            error, code = text.describe(raised), Exit.FAILED
-        rows.append({"name": task.name, "would_run": not obstacle, **asdict(seen), "error": error})
-        verdict = f"would be skipped ({obstacle})" if obstacle else f"would fail. {error}" if error else "would run"
-        terminal.say(f"{task.name}: {verdict}" + ("" if seen.items is None else f", with {seen.items} items"))
-        for line in filter(None, [seen.warning, *seen.plan.splitlines()]):
-            terminal.say(f"    {line}")
-    if not tasks:
-        terminal.say("Nothing is due.")
-    terminal.data(rows)
-    return code
-
-
 @contextmanager
 def _progress(terminal: Terminal, task: Task) -> Iterator[Callable[[int], object] | None]:
     if not (terminal.interactive and task.is_batch):
@@ -131,7 +157,7 @@ def _progress(terminal: Terminal, task: Task) -> Iterator[Callable[[int], object
         return
     total = None
     with suppress(Exception):  # the run itself will report it
-        if not defines(task.body, "around_run"):  # a progress bar is no reason to enter it twice
+        if not (task.has_jobs or defines(task.body, "around_run")):  # a progress bar is no reason to enter it twice
             total = preview(task, jobs.read(task.name)).items
     with tqdm(total=total, desc=task.name, unit=" items", leave=False, file=compat.raw_stream(terminal.stdout)) as bar:
         yield bar.update

@@ -1,7 +1,7 @@
 """What the verbs share: exit codes, and output in which a task's text stays text."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from enum import IntEnum
 from typing import Any
@@ -10,6 +10,7 @@ from django.core.management.base import BaseCommand, CommandError
 
 from maintenance import text
 from maintenance.declare import registry
+from maintenance.jobs import names as job_names
 from maintenance.rules.options import Task
 
 
@@ -54,13 +55,13 @@ def usage(message: str) -> CommandError:
     return CommandError(message, returncode=Exit.USAGE)
 
 
-def chosen(options: dict[str, Any], hint: str = "--all") -> list[Task]:
-    """The tasks that were named. One unknown name refuses them all."""
+def chosen(options: dict[str, Any], hint: str = "--all", find: Callable[[str], Task] = job_names.find) -> list[Task]:
+    """The tasks and jobs that were named. One unknown name refuses them all."""
     names = options["names"]
     everything = bool(options.get("all") or (options.get("due") and not names))
     if bool(names) == everything:
         raise usage(f"Give task names or {hint}, but not both." if names else f"Name a task, or pass {hint}.")
-    return list(registry.tasks().values()) if everything else [registry.get(name) for name in dict.fromkeys(names)]
+    return list((registry.tasks() if everything else {task.name: task for task in map(find, names)}).values())
 
 
 def iso(moment: float | None) -> str | None:

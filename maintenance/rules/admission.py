@@ -88,7 +88,8 @@ def decide(task: Task, state: State, ask: Ask = Ask.IF_DUE, trigger: Trigger | N
         and not forced
         and (opens := window.next_open(task.window, task.timezone, max(at, now))) > max(at, now)
     ):
-        at = closed = opens
+        # Each job minds the window itself, since one that is forced ignores it.
+        at = closed = min(opens, max(at, found.get(Cause.JOBS, math.inf)))
     if at <= now:
         return Decision(None, at)
     holds = {Wait.BACKOFF: backoff, Wait.QUEUED: queued}

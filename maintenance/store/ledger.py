@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from django.db.models import F, QuerySet
+from django.db.models import F, Q, QuerySet
 
 from maintenance import text
 from maintenance.models import FailedItem, TaskState
@@ -32,8 +32,8 @@ class Ref:
         return digest(self.payload if self.by_payload else self.key)
 
 
-def entries(name: str) -> QuerySet[FailedItem]:
-    return FailedItem.objects.using(database.alias()).filter(task=name)
+def entries(name: str, *, with_jobs: bool = False) -> QuerySet[FailedItem]:
+    return FailedItem.objects.using(database.alias()).filter(turns.with_jobs(name) if with_jobs else Q(task=name))
 
 
 def new_entry(name: str, ref: Ref) -> FailedItem:

@@ -112,7 +112,7 @@ def test_status_has_the_contracts_fields_and_lists_failed_items():
     declare()
     fields = "name health why running runs failures processed quarantined last_run last_success"
     fields += " last_status last_reason last_error code"
-    assert list(command("status", "--json").json[0]) == fields.split()
+    assert list(command("status", "--json").json[0]) == [*fields.split(), "progress"]
     assert (status("job")["health"], status("job")["last_run"]) == ("new", None)
     run_now("job")
     shown = command("status", "job").out

@@ -11,22 +11,27 @@ from django.db import Error
 
 from maintenance import compat, text
 from maintenance.declare.registry import UnknownTask
-from maintenance.management import alerts, operating, reporting, running
+from maintenance.jobs.names import CannotList
+from maintenance.management import alerts, operating, reporting, running, status
 from maintenance.management.terminal import Exit, Terminal, usage
 from maintenance.operations import Held, Refused
 from maintenance.rules import values
+from maintenance.run.inputs import InvalidParams
 from maintenance.store import database
 
 VERBS: dict[str, tuple[Callable[[Terminal, dict[str, Any]], Exit], str]] = {
     "run": (running.run, "Force runs here, or run what is due."),
-    "status": (reporting.status, "Show all tasks, or why one is or isn't running."),
+    "status": (status.status, "Show all tasks, or why one is or isn't running."),
     "check": (reporting.check, "Print nothing if all is healthy; else print the problems and exit 1."),
     "verify": (reporting.verify, "After a deploy: has each task had a good run with this code?"),
     "pause": (operating.pause, "Stop tasks from running by themselves."),
     "resume": (operating.resume, "Let paused tasks run again."),
     "unlock": (operating.unlock, "Fence out the run that holds a task."),
     "rewind": (operating.rewind, "Restart a batch's pass from the top."),
+    "cancel": (operating.cancel, "End an open pass, and withdraw a stored request."),
     "retry": (operating.retry, "Release quarantined items."),
+    "forget": (operating.forget, "Delete the state of tasks whose code is gone."),
+    "rename": (operating.rename, "Carry a task's state over to its new name."),
     "sync": (operating.sync, "Bring state rows and the queue's schedules in step with the code."),
     "test-alert": (alerts.test_alert, "Send one alert through every channel."),
     "simulate": (reporting.simulate, "Show how often each task would run at a given traffic."),
@@ -58,8 +63,14 @@ class Command(BaseCommand):
         verbs["run"].add_argument("--budget", type=duration, metavar="TIME", help="Stop each batch after 90s, 5m...")
         verbs["run"].add_argument("--queue", action="store_true", help="Hand the runs to the queue's workers.")
         verbs["run"].add_argument("--dry-run", action="store_true", help="Show what would run. Calls no handler.")
+        verbs["run"].add_argument("--param", action="append", metavar="KEY=VALUE", help="A value for the task's form.")
         verbs["status"].add_argument("name", nargs="?", metavar="NAME")
-        verbs["rewind"].add_argument("names", nargs="+", metavar="NAME")
+        for name in ("rewind", "cancel", "forget"):
+            verbs[name].add_argument("names", nargs="+", metavar="NAME")
+        verbs["rename"].add_argument("old", metavar="OLD")
+        verbs["rename"].add_argument("new", metavar="NEW")
+        for name in ("forget", "rename"):
+            verbs[name].add_argument("--dry-run", action="store_true", help="Say what it would do, and change nothing.")
         verbs["retry"].add_argument("name", metavar="NAME")
         verbs["retry"].add_argument("keys", nargs="*", metavar="KEY", help="By default, all that are quarantined.")
         verbs["simulate"].add_argument("--rps", type=amount, required=True, metavar="N", help="Requests a second.")
@@ -72,8 +83,10 @@ class Command(BaseCommand):
             code = VERBS[options["verb"]][0](Terminal(self, options), options)
         except Held as error:
             raise CommandError(str(error), returncode=Exit.LOCKED) from None
-        except (UnknownTask, Refused) as error:
-            raise usage(str(error)) from None
+        except (UnknownTask, Refused, InvalidParams) as error:
+            raise usage(text.line(error, 4000)) from None
+        except CannotList as error:
+            raise CommandError(str(error)) from error
         except Error as error:
             cause = text.describe(error)
             if database.is_busy(error):

@@ -1,0 +1,57 @@
+"""`run --dry-run`."""
+
+from dataclasses import asdict, replace
+
+from maintenance import text
+from maintenance.batch.preview import Preview, preview
+from maintenance.jobs import names
+from maintenance.management.terminal import Exit, Terminal
+from maintenance.rules import admission
+from maintenance.rules.admission import Ask, Wait
+from maintenance.rules.options import Task
+from maintenance.rules.state import State
+from maintenance.store import jobs
+
+_OBSTACLES: dict[Wait | None, str] = {Wait.DISABLED: "disabled", Wait.PAUSED: "paused", Wait.RUNNING: "locked"}
+
+
+def dry_run(terminal: Terminal, asked: list[tuple[Task, Ask]], params: dict[str, list[str]] | None) -> Exit:
+    """One line for each job. It stores none."""
+    rows = []
+    for task, ask in asked:
+        try:
+            found = _jobs(task, ask, params)
+        except names.CannotList as error:
+            rows.append(_tell(terminal, task, "", Preview(), str(error)))
+            continue
+        rows += [_tell(terminal, job, *_look_at(job, state, ask)) for job, state in found]
+    if not rows:
+        terminal.say("Nothing is due." if all(ask is Ask.IF_DUE for _, ask in asked) else "There is no job to run.")
+    terminal.data(rows)
+    return Exit.FAILED if any(row["error"] for row in rows) else Exit.FINE
+
+
+def _jobs(task: Task, ask: Ask, params: dict[str, list[str]] | None) -> list[tuple[Task, State]]:
+    if ask.forced or not task.has_jobs or (task.for_each and names.opens_round(task)):
+        return names.would_run(task, params)
+    stored = ((replace(task, name=state.name), state) for state in jobs.read_jobs(task.name))
+    found = names.would_run(task) if task.for_each else stored
+    return [(job, state) for job, state in found if admission.decide(job, state).starts]
+
+
+def _look_at(task: Task, state: State, ask: Ask) -> tuple[str, Preview, str]:
+    if state.left_at:
+        return "for_each no longer returns it", Preview(), ""
+    obstacle = _OBSTACLES.get(admission.decide(task, state, ask).wait, "")
+    try:
+        return obstacle, preview(task, state), ""
+    except Exception as error:
+        return obstacle, Preview(), text.describe(error)
+
+
+def _tell(terminal: Terminal, task: Task, obstacle: str, seen: Preview, error: str) -> dict[str, object]:
+    verdict = f"would be skipped ({obstacle})" if obstacle else f"would fail. {error}" if error else "would run"
+    terminal.say(f"{task.name}: {verdict}" + ("" if seen.items is None else f", with {seen.items} items"))
+    for line in filter(None, [seen.warning, *seen.plan.splitlines()]):
+        terminal.say(f"    {line}")
+    return {"name": task.name, "would_run": not obstacle, **asdict(seen), "error": error}
