@@ -17,10 +17,12 @@ _STATES, _CONTROLS, _LEDGER, _RUNS, _FACTS = (
     model._meta.db_table for model in (TaskState, Control, FailedItem, Run, Fact)
 )
 _FROM = f"FROM {_CONTROLS} c JOIN {_STATES} s ON s.name = c.name"
-_ENTRIES = f"FROM {_LEDGER} l WHERE l.task = s.name"
+_WITH_LEDGER = f"""{_FROM} LEFT JOIN (
+    SELECT task, MIN(retry_at) AS retry_at, COUNT(*) - COUNT(retry_at) AS quarantined FROM {_LEDGER} GROUP BY task
+) l ON l.task = s.name"""
 _PRESENT = "c.left_at IS NULL"
 _OPEN = """s.place LIKE '{"open":true%%'"""
-_DONE = f"s.finished_at IS NOT NULL AND NOT {_OPEN} AND NOT EXISTS (SELECT 1 {_ENTRIES})"
+_DONE = f"s.finished_at IS NOT NULL AND NOT {_OPEN} AND l.task IS NULL"
 _RANKS = [*Health, None]  # None: it has left
 
 
@@ -59,15 +61,16 @@ def of(tasks: Collection[Task], now: float) -> dict[str, Summary]:
         *(f"SUM(s.{name})" for name in ("runs", "failures", "processed", "items_failed")),
         *(count("1 = 1"), "COUNT(c.left_at)", count("c.paused"), count(_DONE), count(_OPEN)),
         count(f"s.lease_until IS NULL AND NOT {_OPEN} AND NOT c.paused AND {_owed(tasks, now)}"),
-        f"SUM(CASE WHEN {_PRESENT} THEN (SELECT COUNT(*) {_ENTRIES} AND l.retry_at IS NULL) ELSE 0 END)",
+        f"SUM(CASE WHEN {_PRESENT} THEN COALESCE(l.quarantined, 0) ELSE 0 END)",
         f"SUM(CASE WHEN {_PRESENT} THEN s.last_duration ELSE 0 END)",
-        f"MIN(CASE WHEN {_PRESENT} THEN (SELECT MIN(l.retry_at) {_ENTRIES}) END)",
+        f"MIN(CASE WHEN {_PRESENT} THEN l.retry_at END)",
         *(f"MAX(CASE WHEN {_PRESENT} THEN s.{name} END)" for name in ("last_run", "last_success")),
         "MAX(CASE WHEN s.last_run - c.last_turn BETWEEN -1 AND 60 THEN s.last_run + s.last_duration"
         " ELSE c.last_turn END)",
     ]
     found = {}
-    for parent, *row in _rows(f"SELECT c.parent, {', '.join(columns)} {_FROM} WHERE {_among(tasks)} GROUP BY c.parent"):
+    sql = f"SELECT c.parent, {', '.join(columns)} {_WITH_LEDGER} WHERE {_among(tasks)} GROUP BY c.parent"
+    for parent, *row in _rows(sql):
         found[parent.lower()] = Summary._make([*map(int, row[:11]), *row[11:]])  # sums come as decimals
     return {task.name: found.get(task.name.lower(), Summary()) for task in tasks}
 
@@ -81,7 +84,7 @@ def suspects(tasks: Collection[Task], summaries: Mapping[str, Summary], now: flo
     ranked = f"""
         SELECT s.name, c.parent, s.last_run, {_rank(tasks, summaries, now)} AS health,
             {_produced(tasks, now)} AS produced, CASE WHEN {latest} THEN 1 ELSE 0 END AS latest
-        {_FROM} WHERE {_among(tasks)} AND {_PRESENT}"""
+        {_WITH_LEDGER} WHERE {_among(tasks)} AND {_PRESENT}"""
     numbered = f"""
         SELECT name, health, COUNT(*) OVER (PARTITION BY parent, health) AS alike, ROW_NUMBER() OVER (
             PARTITION BY parent, health ORDER BY latest DESC, produced, COALESCE(last_run, 0) DESC, name) AS nth
@@ -93,7 +96,7 @@ def suspects(tasks: Collection[Task], summaries: Mapping[str, Summary], now: flo
 def worst_first(task: Task, summary: Summary, now: float) -> list[tuple[str, Health | None]]:
     """Each job's name, and its health as far as its columns tell. Those that have left come last, with None."""
     rank, idle = _rank([task], {task.name: summary}, now), "CASE WHEN s.lease_until IS NULL THEN 1 ELSE 0 END"
-    rows = _rows(f"SELECT s.name, {rank} {_FROM} WHERE {_among([task])} ORDER BY 2, {idle}, 1")
+    rows = _rows(f"SELECT s.name, {rank} {_WITH_LEDGER} WHERE {_among([task])} ORDER BY 2, {idle}, 1")
     return [(name, _RANKS[place]) for name, place in rows]
 
 
@@ -124,7 +127,7 @@ def _rank(tasks: Collection[Task], summaries: Mapping[str, Summary], now: float)
     )
     least = _option(tasks, lambda task: task.expect.at_least if task.expect and _window(task) else None)
     watched = f"s.first_seen <= {now!r} - {_option(tasks, _window)}"
-    released = f"EXISTS (SELECT 1 FROM {_FACTS} f WHERE f.kind = '{Kind.RELEASED}' AND f.task = s.name)"
+    released = f"s.name IN (SELECT f.task FROM {_FACTS} f WHERE f.kind = '{Kind.RELEASED}')"
     conditions = {
         None: "c.left_at IS NOT NULL",
         Health.PAUSED: "c.paused",
@@ -133,7 +136,7 @@ def _rank(tasks: Collection[Task], summaries: Mapping[str, Summary], now: float)
         Health.OVERDUE: f"s.held_since <= {now - LONGEST_HOLD!r}"
         f" OR ({stalled} = 1 AND {waits} AND {_owed(tasks, late)})",
         Health.NO_OUTPUT: f"{watched} AND {_produced(tasks, now)} < {least} AND NOT ({_DONE})",
-        Health.QUARANTINED: f"EXISTS (SELECT 1 {_ENTRIES} AND (l.retry_at IS NULL OR {released}))",
+        Health.QUARANTINED: f"l.quarantined > 0 OR (l.task IS NOT NULL AND {released})",
         Health.NEW: "s.runs = 0",
         Health.DONE: _DONE,
     }
@@ -150,7 +153,7 @@ def _owed(tasks: Collection[Task], since: float) -> str:
         "c.round_slot > COALESCE(s.calendar_at, 0) AND s.finished_at IS NULL",
         _OPEN,
         f"s.finished_at IS NULL AND {_option(tasks, lambda task: int(task.once))} = 1",
-        f"EXISTS (SELECT 1 {_ENTRIES} AND l.retry_at <= {since!r})",
+        f"l.retry_at <= {since!r}",
     )
     return f"({' OR '.join(f'({cause})' for cause in causes)})"
 
