@@ -162,7 +162,7 @@ def _move(state: State, new: str, replaced: State | None, *, paused: bool) -> No
     if replaced and replaced.forced:
         _rows(Control).filter(name=new).update(forced_at=replaced.forced_at)
     _rows(Fact).filter(task=old, kind=Kind.CHECK_IN.value).delete()  # Sentry knows the new name as another monitor
-    for fact in _rows(Fact).filter(task=old, kind=Kind.RELEASED.value):
+    for fact in _rows(Fact).filter(task=old, kind__in=[Kind.RELEASED.value, Kind.FORGOTTEN.value]):
         _rows(Fact).filter(pk=fact.pk).update(value=json.dumps(json.loads(fact.value) | {"task": new}))
     for each in (Run, FailedItem, Fact, Alert):
         _rows(each).filter(task=old).update(task=new)

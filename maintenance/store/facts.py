@@ -22,6 +22,7 @@ class Kind(StrEnum):
     CHANNELS = "channels"  # value: the failures of each alert channel
     RELEASED = "released"  # value: a task, and the ids of its items that were let out of quarantine
     REPLICA = "replica"  # value: the times of our writes that a replica was last seen to lack
+    FORGOTTEN = "forgotten"  # value: a task, and the totals of its jobs that left and were forgotten
     CHECK_IN = "check_in"  # value: a task's last cron slot, and the status that Sentry has for it
 
 

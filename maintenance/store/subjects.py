@@ -1,6 +1,7 @@
 """Which jobs a task has, and the names under which they are stored."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -8,7 +9,9 @@ from django.db.models import QuerySet
 
 from maintenance import conf, text
 from maintenance.models import Control, Fact, FailedItem, Run, TaskState
-from maintenance.store import clock, database, jobs, turns
+from maintenance.rules.settle import COUNTERS_KEPT
+from maintenance.store import clock, database, facts, jobs, turns
+from maintenance.store.facts import Kind
 
 _LONGEST_NAME = 150
 _PAGE = 500
@@ -42,7 +45,9 @@ def sync(task: str, present: Mapping[str, str]) -> None:
             _rows(Control).filter(name=name).update(subject=present[name], left_at=None, **turns.IN_LINE)
     mark_left([name for name, (_, left_at) in known.items() if name not in present and not left_at])
     expired = clock.now() - conf.get().KEEP_FAILURES
-    forget([name for name, (_, left_at) in known.items() if name not in present and left_at and left_at < expired])
+    _expire(
+        task, [name for name, (_, left_at) in known.items() if name not in present and left_at and left_at < expired]
+    )
 
 
 def put(name: str, subject: str) -> None:
@@ -63,6 +68,20 @@ def forget(names: list[str]) -> None:
                 _rows(model).filter(task__in=page).delete()
             for each in (TaskState, Control):
                 _rows(each).filter(name__in=page).delete()
+
+
+def _expire(task: str, names: list[str]) -> None:
+    """Their task keeps their totals, since Prometheus reads a counter that falls as a restart."""
+    for page in _pages(names):
+        with database.writing():
+            known = facts.get(Kind.FORGOTTEN, task=task)
+            totals, counters = (Counter[str](known.value[key] if known else {}) for key in ("totals", "counters"))
+            for state in jobs.read_named(page).values():
+                totals.update({key: getattr(state, key) for key in ("runs", "failures", "processed", "items_failed")})
+                counters.update(state.tallies.counters)
+            kept = dict(sorted(counters.items())[:COUNTERS_KEPT])
+            facts.put(Kind.FORGOTTEN, {"task": task, "totals": totals, "counters": kept}, task=task)
+            forget([*page])
 
 
 def _pages(names: list[str]) -> Iterator[Collection[str]]:

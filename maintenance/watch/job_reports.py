@@ -84,16 +84,21 @@ def of(
     own: Mapping[str, tuple[Task, State, HealthContext]],
     held: list[State],
     retried: Mapping[str, list[int]],
+    forgotten: Mapping[str, Any],
     now: float,
 ) -> dict[str, JobsReport]:
     """By name, from each task's own row. `held` has every job that a run holds, alive or not."""
     tasks = [task for task, _state, _around in own.values()]
     sums = summaries.of(tasks, now)
+    for name in sums.keys() & forgotten.keys():
+        added = {key: getattr(sums[name], key) + count for key, count in forgotten[name]["totals"].items()}
+        sums[name] = sums[name]._replace(**added)
     suspects = {each.name: each for each in summaries.suspects(tasks, sums, now, _DECODED)}
     states: dict[str, dict[str, State]] = defaultdict(dict)
     for state in [*held, *jobs.read_named(suspects).values()]:
         states[state.name.partition("/")[0].lower()][state.name] = state
-    totals, found = Totals(tasks, now), {}
+    earlier = [(name, Tallies(counters=value["counters"])) for name, value in forgotten.items()]
+    totals, found = Totals(tasks, earlier, now), {}
     for name, (task, state, around) in own.items():
         summary, some = sums[name], list(states[name.lower()].values())
         running = sum(each.running for each in some)

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from functools import cached_property
+from itertools import chain
 
 from maintenance.rules import progress
 from maintenance.rules.options import Task
@@ -13,8 +14,8 @@ from maintenance.store import summaries
 
 
 class Totals:
-    def __init__(self, tasks: Collection[Task], now: float) -> None:
-        self._tasks, self._now = tasks, now
+    def __init__(self, tasks: Collection[Task], forgotten: list[tuple[str, Tallies]], now: float) -> None:
+        self._tasks, self._forgotten, self._now = tasks, forgotten, now
 
     @cached_property
     def outlooks(self) -> dict[str, Outlook]:
@@ -32,11 +33,11 @@ class Totals:
 
     @cached_property
     def tallies(self) -> dict[str, Tallies]:
-        return _summed(summaries.tallies(self._tasks))
+        return _summed(chain(self._forgotten, summaries.tallies(self._tasks)))
 
     @cached_property
     def counters(self) -> dict[str, Tallies]:
-        return _summed(summaries.tallies(self._tasks, with_counters=True))
+        return _summed(chain(self._forgotten, summaries.tallies(self._tasks, with_counters=True)))
 
 
 def _summed(rows: Iterable[tuple[str, Tallies]]) -> dict[str, Tallies]:

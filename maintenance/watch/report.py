@@ -62,7 +62,7 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
     declared = registry.tasks()
     write_error = access.write_error() if probe else None
     known = jobs.read_all(create=declared if create and not write_error else ())
-    found = facts.of_kinds(Kind.CLUSTER, Kind.STALE, Kind.WATCHDOG, Kind.CHANNELS, Kind.RELEASED)
+    found = facts.of_kinds(Kind.CLUSTER, Kind.STALE, Kind.WATCHDOG, Kind.CHANNELS, Kind.RELEASED, Kind.FORGOTTEN)
     now = clock.now()
     memory = found[Kind.WATCHDOG][0].value if found[Kind.WATCHDOG] else {}
     chance_at = now if probe else max((at for at in memory.get("chances", ()) if at <= now - GRACE), default=0.0)
@@ -83,7 +83,8 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
         no_worker = why_no_worker(by_cluster[task.cluster]) if needs_worker(task) else ""
         around = HealthContext(chance_at=chance_at, no_worker=no_worker, stale=stale.get(name) or stale.get("", ""))
         own[name] = task, known.get(name) or State(name=name, first_seen=now, now=now), around
-    summed = job_reports.of({name: own[name] for name in with_jobs}, held, retried, now) if with_jobs else {}
+    forgotten = {fact.value["task"]: fact.value for fact in found[Kind.FORGOTTEN]}
+    summed = job_reports.of({name: own[name] for name in with_jobs}, held, retried, forgotten, now) if with_jobs else {}
     tasks = {
         name: summed.get(name)
         or TaskReport(task, state, task_report.problems(task, state, around, retried), around.no_worker)

@@ -54,6 +54,18 @@ def test_a_job_that_has_left_or_is_paused_is_no_problem():
     assert status("job")["health"] == "ok"
 
 
+def test_totals_do_not_fall_when_a_job_is_forgotten():
+    subjects = [1, 2]
+    failing_for((), subjects)
+    run_now("job")
+    subjects.remove(1)
+    for _ in range(2):
+        run_now("job")
+        later(400 * DAY)
+    said = status("job")
+    assert ([job["name"] for job in said["jobs"]], said["runs"], said["processed"]) == (["job/2"], 4, 8)
+
+
 def test_a_failing_for_each_is_the_tasks_own_problem():
     task(name="job", for_each=lambda: 1 / 0, alert_after=1)(lambda: None)
     run_now("job")
