@@ -3,7 +3,7 @@
 from django.contrib import admin
 
 from maintenance import models
-from maintenance.admin import items, records, tasks
+from maintenance.admin import alerts, items, runs, tasks
 
 __all__ = ["register"]
 
@@ -12,9 +12,9 @@ def register(site: admin.AdminSite) -> None:
     """Add tasks, runs, failed items and alerts to an admin site."""
     for model, pages in (
         (models.TaskState, tasks.TaskAdmin),
-        (models.Run, records.RunAdmin),
+        (models.Run, runs.RunAdmin),
         (models.FailedItem, items.FailedItemAdmin),
-        (models.Alert, records.AlertAdmin),
+        (models.Alert, alerts.AlertAdmin),
     ):
         if not site.is_registered(model):
             site.register(model, pages)

@@ -1,4 +1,4 @@
-"""What a person can do to a task. Each goes through the same door as the command."""
+"""What a person can do to a task or a job. Each goes through the same operation as the command."""
 
 import re
 from collections.abc import Callable
@@ -10,10 +10,12 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from maintenance import operations, queues
+from maintenance.admin import context
 from maintenance.declare.batch import Feed
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
-from maintenance.store import controls
+from maintenance.store import controls, jobs
+from maintenance.watch.task_report import TaskReport
 
 Message = tuple[int, str]
 
@@ -22,13 +24,14 @@ Message = tuple[int, str]
 class Action:
     label: Any
     permission: str
-    perform: Callable[[Task], Message]
-    offered: Callable[[Task, State], bool]
-    warning: Any = ""  # an action that has one asks first
+    perform: Callable[[Task, str | None], Message]  # given what `shown` was when the person was asked
+    offered: Callable[[TaskReport], object]
+    warning: Callable[[TaskReport], str] = lambda each: ""  # an action that has one asks first
+    shown: Callable[[TaskReport], str] = lambda each: ""  # names the run or pass that the warning is about
 
 
-def _run(task: Task) -> Message:
-    if operations.request_run(task):
+def requested(task: Task, *, picked_up: bool) -> Message:
+    if picked_up:
         return SUCCESS, _("The run was requested, and starts in the background. Reload to see how it went.")
     message = _(
         "The run was requested, but nothing is there to pick it up: no live cluster, and this web process will not "
@@ -38,49 +41,129 @@ def _run(task: Task) -> Message:
     return WARNING, message % {"name": task.name, "start": start}
 
 
-def _pause(task: Task) -> Message:
-    if controls.set_paused(task.name, True):
-        return SUCCESS, _("The task was paused.")
-    return WARNING, _("The task was already paused.")
+def _run(task: Task, shown: str | None) -> Message:
+    if task.form and not task.is_job:
+        raise operations.Refused(_("“%(name)s” runs only with values. Start it from its form.") % {"name": task.name})
+    follows = jobs.read(task.name).running
+    level, message = requested(task, picked_up=operations.request_run(task))
+    return level, _("Another run was requested, to follow this one.") if follows and level == SUCCESS else message
 
 
-def _resume(task: Task) -> Message:
-    if controls.set_paused(task.name, False):
-        return SUCCESS, _("The task was resumed.")
-    return WARNING, _("The task was not paused.")
+def _run_warning(each: TaskReport) -> str:
+    again = _("It is already running. A second run would follow this one, and could do all of the work again.")
+    return f"{again} {each.activity}" if each.state.running else ""
 
 
-def _unlock(task: Task) -> Message:
-    if operations.unlock(task):
+def _pause(task: Task, shown: str | None) -> Message:
+    before = jobs.read(task.name)
+    if not controls.set_paused(task.name, True):
+        return WARNING, _("The task was already paused.")
+    parts = [_("The task was paused.")]
+    if before.forced:
+        parts.append(_("The run that was requested is withdrawn."))
+    if before.running or task.has_jobs:
+        by_item = _("A run under way stops after the item or page in hand.")
+        parts.append(by_item if task.is_batch else _("A run under way goes on until its next check_in() or its end."))
+    return SUCCESS, " ".join(parts)
+
+
+def _resume(task: Task, shown: str | None) -> Message:
+    if not controls.set_paused(task.name, False):
+        return WARNING, _("The task was not paused.")
+    if not task.enabled:
+        return WARNING, _("The task was resumed, but it has enabled=False, so it still does not run by itself.")
+    return SUCCESS, _("The task was resumed.")
+
+
+def _unlock(task: Task, shown: str | None) -> Message:
+    if operations.unlock(task, None if shown is None else int(shown) if shown.isdecimal() else -1):
         return SUCCESS, _("The task was unlocked.")
     return WARNING, _("No run held the task.")
 
 
-def _rewind(task: Task) -> Message:
+def _unlock_warning(each: TaskReport) -> str:
+    warning = _(
+        "That run is recorded as failed, and another may start at once. Its process is not killed, so work outside "
+        "a transaction can overlap with the next run. A dead run's lock expires by itself."
+    )
+    return f"{each.activity} {warning}" if each.state.owner else _("No run holds the task now.")
+
+
+def _pass(each: TaskReport) -> str:
+    return _pass_of(each.task, each.state)
+
+
+def _pass_of(task: Task, state: State) -> str:
+    """Changes when another pass opens, or for a task with jobs, another round."""
+    return repr(state.served_at if task.has_jobs else state.progress.started if state.progress.open else None)
+
+
+def _same_pass(task: Task, shown: str | None) -> float | None:
+    """Refuses any but the pass that was shown, and gives its start."""
+    state = jobs.read(task.name)
+    if shown not in (None, _pass_of(task, state)):
+        raise operations.Refused(_("That pass has ended, or another has begun, so nothing was done."))
+    return state.progress.started if shown and state.progress.open else None
+
+
+def _rewind(task: Task, shown: str | None) -> Message:
+    _same_pass(task, shown)
     if operations.rewind(task):
         return SUCCESS, _("The pass restarts from the top.")
     return WARNING, _("No pass was open, so the next one starts from the top.")
 
 
+def _can_rewind(each: TaskReport) -> bool:
+    task, state = each.task, each.state
+    return task.is_batch and state.progress.open and not (state.running or issubclass(task.body, Feed))
+
+
+def _rewind_warning(each: TaskReport) -> str:
+    return _("The pass restarts from the top. Items that it has done are processed again if they still match.")
+
+
+def _cancel(task: Task, shown: str | None) -> Message:
+    if operations.cancel(task, _same_pass(task, shown)):
+        return SUCCESS, _("It was cancelled. The next trigger starts afresh.")
+    return WARNING, _("There was nothing to cancel.")
+
+
+def _can_cancel(each: TaskReport) -> object:
+    return each.outlook or each.state.forced or each.state.held_since or (each.task.form and each.unwell)
+
+
+def _cancel_warning(each: TaskReport) -> str:
+    warning = _(
+        "An open pass ends where it is, and a requested run is withdrawn. What is done stays done, and failed items "
+        "are kept. The next trigger starts afresh: to prevent that, pause the task."
+    )
+    jobs_too = _("This holds for all of its jobs.") if each.task.has_jobs else ""
+    return f"{context.progress_words(each.outlook)} {warning} {jobs_too}".strip()
+
+
 ACTIONS = {
-    "run": Action(gettext_lazy("Run now"), "run_task", _run, lambda task, state: True),
-    "pause": Action(gettext_lazy("Pause"), "pause_task", _pause, lambda task, state: not state.paused),
-    "resume": Action(gettext_lazy("Resume"), "pause_task", _resume, lambda task, state: state.paused),
+    "run": Action(
+        gettext_lazy("Run now"),
+        "run_task",
+        _run,
+        lambda each: not (each.state.left_at or (each.task.form and not each.task.is_job)),
+        _run_warning,
+    ),
+    "pause": Action(
+        gettext_lazy("Pause"),
+        "pause_task",
+        _pause,
+        lambda each: not each.state.paused or each.state.running or each.state.forced or each.state.jobs_at is not None,
+    ),
+    "resume": Action(gettext_lazy("Resume"), "pause_task", _resume, lambda each: each.state.paused),
     "unlock": Action(
         gettext_lazy("Unlock"),
         "unlock_task",
         _unlock,
-        lambda task, state: state.owner is not None,
-        gettext_lazy(
-            "The run that holds the lock is recorded as failed, and another may start at once. Its process is not "
-            "killed, so work outside a transaction can overlap with the next run. A dead run's lock expires by itself."
-        ),
+        lambda each: each.state.owner and not each.task.has_jobs,
+        _unlock_warning,
+        lambda each: str(each.state.fence),
     ),
-    "rewind": Action(
-        gettext_lazy("Rewind"),
-        "rewind_task",
-        _rewind,
-        lambda task, state: task.is_batch and state.progress.open and not issubclass(task.body, Feed),
-        gettext_lazy("The pass restarts from the top. Items that it has done are processed again if they still match."),
-    ),
+    "rewind": Action(gettext_lazy("Rewind"), "rewind_task", _rewind, _can_rewind, _rewind_warning, _pass),
+    "cancel": Action(gettext_lazy("Cancel"), "rewind_task", _cancel, _can_cancel, _cancel_warning, _pass),
 }

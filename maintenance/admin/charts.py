@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 from maintenance.admin import display
 from maintenance.rules import words
 from maintenance.rules.settle import HOURS_KEPT
-from maintenance.rules.state import State
+from maintenance.rules.state import State, Tallies
 
 
 class Hour(NamedTuple):
@@ -21,7 +21,7 @@ class Hour(NamedTuple):
 
 def last_day(state: State) -> dict[str, Any]:
     """Failed runs hang below the axis and the others stand on it, so shape tells them apart as well as colour."""
-    hours = _hours(state, 24)
+    hours = _hours(state.tallies, state.now, 24)
     tallest = max(hour.runs for hour in hours)
     return {
         "others": _bars([hour.runs - hour.failures for hour in hours], tallest, base=18, height=18),
@@ -31,9 +31,9 @@ def last_day(state: State) -> dict[str, Any]:
     }
 
 
-def by_hour(state: State) -> dict[str, Any]:
+def by_hour(tallies: Tallies, now: float) -> dict[str, Any]:
     """A chart each of runs, failures and duration, and a table of the same numbers."""
-    hours = _hours(state, HOURS_KEPT)
+    hours = _hours(tallies, now, HOURS_KEPT)
     series: list[tuple[str, str, list[float], Any]] = [
         (_("Runs"), "runs", [hour.runs for hour in hours], str),
         (_("Failures"), "failures", [hour.failures for hour in hours], str),
@@ -54,10 +54,10 @@ def by_hour(state: State) -> dict[str, Any]:
     }
 
 
-def _hours(state: State, count: int) -> list[Hour]:
-    this_hour, found = int(state.now // 3600), []
+def _hours(tallies: Tallies, now: float, count: int) -> list[Hour]:
+    this_hour, found = int(now // 3600), []
     for hour in range(this_hour - count + 1, this_hour + 1):
-        runs, failures, items, seconds = state.tallies.hours.get(str(hour), (0, 0, 0, 0))
+        runs, failures, items, seconds = tallies.hours.get(str(hour), (0, 0, 0, 0))
         found.append(Hour(hour * 3600, int(runs), int(failures), int(items), seconds / runs if runs else 0))
     return found
 

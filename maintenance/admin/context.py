@@ -5,47 +5,75 @@ import re
 from dataclasses import fields
 from typing import Any
 
+from django.db.models import QuerySet
+from django.template.defaultfilters import floatformat
 from django.utils.translation import gettext as _
 
-from maintenance.admin import charts, display
+from maintenance import conf
+from maintenance.admin import charts, display, filters, retries
 from maintenance.declare import validate
+from maintenance.models import FailedItem
 from maintenance.rules import admission, words
 from maintenance.rules.expect import Expect
-from maintenance.rules.health import Health
 from maintenance.rules.options import OPTIONS, WATCHDOG, Task
+from maintenance.rules.progress import Outlook
 from maintenance.rules.state import State
-from maintenance.store import history, ledger, prune
-from maintenance.watch.report import Report, TaskReport
+from maintenance.rules.window import Window
+from maintenance.store import database, history, prune
+from maintenance.watch.channel_health import ChannelReport
+from maintenance.watch.job_reports import JobsReport
+from maintenance.watch.report import Report
+from maintenance.watch.task_report import TaskReport
 
 _DURATIONS = ("cooldown", "at_least_every", "budget", "lease", "timeout", "retry_delay", "quarantine_after")
 _NONE_MEANS_NEVER = ("timeout", "max_attempts", "max_consecutive_errors")
 _SHOWN = 10
-
-
-def rows(report: Report) -> list[dict[str, Any]]:
-    """Problems first, worst on top, and tasks whose code is gone last. Makes no query."""
-    order = list(Health)
-    declared = sorted(report.tasks.values(), key=lambda each: order.index(each.health))
-    return [row(each.state, each) for each in declared] + [row(state, None) for state in report.removed]
+_MOST_SLICES = 1000
 
 
 def row(state: State, each: TaskReport | None) -> dict[str, Any]:
-    return {
+    """For a task or a job, in a list or on its own page."""
+    found = {
         "state": state,
         "report": each,
-        "badge": display.badge(each.health if each else "removed"),
-        "why": display.prose(each.why) if each and (each.unwell or each.no_worker) else "",
-        "triggers": words.triggers(each.task) if each else "",
+        "label": state.name.partition("/")[2] or state.name,
+        "badge": display.badge("removed" if not each else "left" if state.left_at else each.health),
         "last_run": display.relative(state.last_run),
-        "last_status": display.label(state.last_status),
+        "last_status": _("when was false") if state.last_reason == "condition" else display.label(state.last_status),
         "last_success": display.relative(state.last_success),
-        "next_due": display.due(admission.decide(each.task, state).at if each and not state.running else math.inf),
+        "next_due": display.due(math.inf),
         "day": charts.last_day(state),
+    }
+    if not each:
+        return found
+    outlook = each.outlook
+    return found | {
+        "why": display.prose(each.problems[each.health]) if each.unwell else "",
+        "activity": display.prose(each.activity),
+        "triggers": words.triggers(each.task),
+        "silent": words.is_silent(each.task, state),
+        "next_due": display.due(math.inf if state.running else admission.decide(each.task, state).at),
+        "jobs": each.summary.present if isinstance(each, JobsReport) else None,
+        "outlook": outlook,
+        "settled": outlook and outlook.done + state.progress.counts.failed,
+        "progress": progress_words(outlook, state.progress.counts.failed),
     }
 
 
+def progress_words(outlook: Outlook | None, failed: int = 0) -> str:
+    if not outlook:
+        return ""
+    numbers = {"done": outlook.done, "total": outlook.total or 0, "failed": failed}
+    message = _("This pass: %(done)s of about %(total)s done.") if outlook.total else _("This pass: %(done)s done.")
+    message += f" {_('%(failed)s failed.')}" * bool(failed)
+    said = message % {name: floatformat(number, "0g") for name, number in numbers.items()}
+    if outlook.seconds_left is None:
+        return said
+    return f"{said} {_('About %(span)s left.') % {'span': words.span(max(outlook.seconds_left, 1))}}"
+
+
 def services(report: Report) -> list[tuple[str, str, str]]:
-    """Redis, each cluster and the watchdog: a name, a badge and a note."""
+    """Redis, each cluster, the watchdog and each channel that fails: a name, a badge and a note."""
     redis = {True: "up", False: "down", None: "unconfigured"}[report.redis]
     found = [("Redis", redis, "" if report.redis else _("The database holds the locks"))]
     for cluster in report.clusters:
@@ -55,8 +83,22 @@ def services(report: Report) -> list[tuple[str, str, str]]:
         found.append((_("Cluster %(name)s") % {"name": cluster.name}, alive if cluster.live else absent, swept))
     watchdog = report.tasks[WATCHDOG]
     ran = _("Ran %(when)s") % {"when": words.relative(watchdog.state.last_run, report.now)}
-    found.append((_("Watchdog"), watchdog.health, ran if watchdog.state.runs else ""))
-    return [(name, display.badge(value), note) for name, value, note in found]
+    held_up = not watchdog.unwell and any(each.unwell for each in report.channels)
+    found.append((_("Watchdog"), "undelivered" if held_up else watchdog.health, ran if watchdog.state.runs else ""))
+    if conf.get().MODE == "off":
+        found.append((_("Requests"), "off", _('MODE is "off", so they start no task')))
+    failing = channels([each for each in report.channels if each.failures], report.now)
+    return [(name, display.badge(value), note) for name, value, note in found] + failing
+
+
+def channels(reports: list[ChannelReport], now: float) -> list[tuple[str, str, str]]:
+    """A name, a badge and a note for each."""
+    found = []
+    for each in reports:
+        when = words.relative(each.next_try, now) if (each.next_try or now) > now else _("within a minute")
+        note = _("%(error)s. Next try: %(when)s.") % {"error": each.error.rstrip("."), "when": when}
+        found.append((each.name, display.badge("failing" if each.failures else "ok"), note if each.failures else ""))
+    return found
 
 
 def options(task: Task) -> list[tuple[str, str]]:
@@ -72,7 +114,7 @@ def options(task: Task) -> list[tuple[str, str]]:
 
 
 def runs(name: str) -> dict[str, Any]:
-    own = history.runs().filter(task=name)
+    own = history.runs().filter(filters.of_task(name))
     failed = own.filter(status="failed").order_by("-started")
     causes: dict[tuple[str, str], dict[str, Any]] = {}
     for run in failed.values("pk", "reason", "error", "started")[: prune.MOST_FAILURES]:
@@ -84,28 +126,34 @@ def runs(name: str) -> dict[str, Any]:
     return {
         "recent": [
             (run, display.relative(run.started), display.badge(run.status), words.span(run.duration))
-            for run in own.order_by("-id")[:_SHOWN]
+            for run in own.exclude(filters.SLICE).order_by("-id")[:_SHOWN]
         ],
+        "slices": own.filter(filters.SLICE).order_by().values("pk")[:_MOST_SLICES].count(),
+        "most_slices": _MOST_SLICES,
         "causes": sorted(causes.values(), key=lambda cause: -cause["count"])[:_SHOWN],
     }
 
 
 def items(name: str) -> dict[str, Any]:
-    entries = ledger.entries(name)
-    latest = [(item, display.next_retry(item.retry_at)) for item in entries.order_by("-last_failed")[:_SHOWN]]
-    return {"count": entries.count(), "latest": latest}
+    entries = _entries(name)
+    latest = list(entries.order_by("-last_failed")[:_SHOWN])
+    return {"count": entries.count(), "latest": list(zip(latest, retries.next_tries(latest), strict=True))}
 
 
 def last_traceback(name: str, *, of_runs: bool, of_items: bool) -> dict[str, str] | None:
     """A run's or an item's, whichever is newer."""
     found: list[tuple[float, str]] = []
     if of_runs:
-        failed = history.runs().filter(task=name, status="failed").exclude(traceback="")
+        failed = history.runs().filter(filters.of_task(name), status="failed").exclude(traceback="")
         found += failed.order_by("-started").values_list("started", "traceback")[:1]
     if of_items:
-        found += ledger.entries(name).order_by("-last_failed").values_list("last_failed", "traceback")[:1]
+        found += _entries(name).order_by("-last_failed").values_list("last_failed", "traceback")[:1]
     moment, text = max(found, default=(0.0, ""))
     return {"when": display.relative(moment), "text": display.code(text)} if text else None
+
+
+def _entries(name: str) -> QuerySet[FailedItem]:
+    return FailedItem.objects.using(database.alias()).filter(filters.of_task(name))
 
 
 def _plain(value: Any) -> str:
@@ -113,6 +161,8 @@ def _plain(value: Any) -> str:
         given = ((field.name, getattr(value, field.name)) for field in fields(value))
         return ", ".join(f"{name}={_plain(each)}" for name, each in given if each is not None)
     if isinstance(value, tuple):
-        return ", ".join(pattern.pattern for pattern in value)
+        return ", ".join(map(_plain, value))
+    if isinstance(value, re.Pattern | Window):
+        return value.text if isinstance(value, Window) else str(value.pattern)
     # A callable goes by its name: the repr of a partial would show its arguments.
     return getattr(value, "__name__", type(value).__name__) if callable(value) else str(value)

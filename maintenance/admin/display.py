@@ -23,8 +23,11 @@ _WORDS = {
     "disabled": (_("Disabled"), "plain"),
     "paused": (_("Paused"), "plain"),
     "new": (_("Never run"), "plain"),
+    "done": (_("Done"), "good"),
     "ok": (_("OK"), "good"),
     "removed": (_("Code gone"), "plain"),
+    "left": (_("Left"), "plain"),
+    "off": (_("Off"), "warn"),
     "succeeded": (_("Succeeded"), "good"),
     "idle": (_("Idle"), "plain"),
     "partial": (_("Partial"), "plain"),
@@ -40,6 +43,8 @@ _WORDS = {
     "unseen": (_("Never swept"), "warn"),
     "redis_down": (_("Redis down"), "bad"),
     "cluster_down": (_("Cluster down"), "bad"),
+    "channel_failing": (_("Channel failing"), "bad"),
+    "undelivered": (_("Not delivered"), "bad"),
     "misconfigured": (_("Misconfigured"), "warn"),
     "unverified": (_("Unverified"), "warn"),
     "recovered": (_("Recovered"), "good"),
@@ -79,8 +84,16 @@ def due(moment: float) -> str:
     return str(_("now")) if moment <= clock.now() else relative(moment)
 
 
-def next_retry(moment: float | None) -> str:
-    return badge("quarantined") if moment is None else due(moment)
+def moment(at: float) -> str:
+    """The local time, with how long ago that was as its tooltip."""
+    stamp, ago = local(at, "Y-m-d\\TH:i:s"), words.relative(at, clock.now())
+    return format_html('<time datetime="{}" title="{}">{}</time>', stamp, ago, local(at, "M j, H:i:s"))
+
+
+def some(names: list[str]) -> str:
+    """The first few, and how many more there are. Quoted, since the admin capitalises a message."""
+    more = _(" and %(n)d more") % {"n": len(names) - 3} if len(names) > 3 else ""
+    return ", ".join(f"“{name}”" for name in names[:3]) + more
 
 
 def exact(moment: float | None) -> str:
@@ -88,8 +101,8 @@ def exact(moment: float | None) -> str:
 
 
 def prose(text: str) -> str:
-    """A sentence whose `commands` are set as code."""
-    return mark_safe(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+    """A sentence whose `commands` are set as code. The backticks stay, since they may be an error's own."""
+    return mark_safe(re.sub(r"(`[^`]+`)", r"<code>\1</code>", escape(text)))
 
 
 def code(text: str) -> str:

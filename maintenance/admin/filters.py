@@ -1,17 +1,27 @@
 """List filters whose choices are known beforehand. Django's own would read the whole table to find them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from datetime import datetime, time
 from typing import Any
 
-from django.contrib.admin import SimpleListFilter
+from django import forms
+from django.contrib import messages
+from django.contrib.admin import ListFilter, SimpleListFilter
+from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest
+from django.utils import timezone
+from django.utils.dateparse import parse_date, parse_datetime
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from maintenance.admin import display
 from maintenance.declare import registry
-from maintenance.models import TaskState
-from maintenance.store import database
+from maintenance.models import Control
+from maintenance.store import database, history, turns
+
+SLICE = Q(status="partial", reason__in=("budget", "throttled"), items_failed=0)
+_RECENT = 2000
 
 
 def by_condition(parameter: str, heading: Any, conditions: dict[str, Q]) -> type[SimpleListFilter]:
@@ -32,12 +42,97 @@ def by_value(field: str, heading: Any, values: Iterable[str]) -> type[SimpleList
     return by_condition(field, heading, {str(value): Q(**{field: str(value)}) for value in values})
 
 
+def by_recent(field: str, heading: Any) -> type[SimpleListFilter]:
+    """Offers the values that the latest runs have, and takes any other from the URL."""
+
+    class Filter(SimpleListFilter):
+        title, parameter_name = heading, field
+
+        def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+            recent = history.runs().order_by("-pk").values_list(field, flat=True)[:_RECENT]
+            return [(value, value) for value in sorted(filter(None, {*recent, self.value()}))]
+
+        def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+            return queryset.filter(**{field: self.value()}) if self.value() else queryset
+
+    return Filter
+
+
 class ByTask(SimpleListFilter):
+    """A task stands for its jobs too. A job is listed only once it is chosen, as from its own page."""
+
     title, parameter_name = _("task"), "task"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        stored = TaskState.objects.using(database.alias()).values_list("name", flat=True)
-        return [(name, name) for name in sorted({*stored, *registry.tasks()})]
+        stored = Control.objects.using(database.alias()).filter(parent=None).values_list("name", flat=True)
+        return [(name, name) for name in sorted(filter(None, {*stored, *registry.tasks(), self.value()}))]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return queryset.filter(task=self.value()) if self.value() else queryset
+        return queryset.filter(of_task(name)) if (name := self.value()) else queryset
+
+
+def of_task(name: str) -> Q:
+    return turns.with_jobs(name) if turns.of(name).exists() else Q(task=name)
+
+
+class Slices(SimpleListFilter):
+    """Leaves out the runs that only carried a pass on, unless they are asked for by status or trigger."""
+
+    title, parameter_name = _("slices of long passes"), "slices"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        self.hides = not (self.value() or request.GET.get("status") or request.GET.get("trigger"))
+        return [("shown", _("Shown"))]
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        hidden, shown = super().choices(changelist)
+        hide = changelist.get_query_string(remove=["slices", "status", "trigger"])
+        yield {**hidden, "display": _("Hidden"), "selected": self.hides, "query_string": hide}
+        yield {**shown, "selected": not self.hides}
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return queryset.exclude(SLICE) if self.hides else queryset
+
+
+class ByTime(ListFilter):
+    """From one time to another, in the current time zone."""
+
+    title, template = _("time"), "admin/maintenance/time_filter.html"
+
+    def __init__(self, request: HttpRequest, params: Any, model: Any, model_admin: Any) -> None:
+        super().__init__(request, params, model, model_admin)
+        self.given = {name: params.pop(name, [""])[-1].strip() for name in self.expected_parameters()}
+        self.zone, self.error = timezone.get_current_timezone_name(), ""
+
+    def has_output(self) -> bool:
+        return True
+
+    def expected_parameters(self) -> list[Any]:
+        return ["from", "to"]
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        kept = [(name, value) for name, value in changelist.params.items() if name not in self.given]
+        yield {"kept": kept, "query_string": changelist.get_query_string(dict.fromkeys(self.given))}
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        try:
+            start = _moment(self.given["from"], last=False) if self.given["from"] else 0.0
+            end = _moment(self.given["to"], last=True) if self.given["to"] else None
+        except (ValidationError, ValueError, OverflowError):
+            self.error = gettext("Give each time as 2026-03-31 02:00.")
+        else:
+            if end is None:
+                return queryset.filter(started__gte=start) if start else queryset
+            if start <= end:
+                return queryset.filter(started__range=(start, end))
+            self.error = gettext("The end is before the start.")
+        messages.error(request, self.error)
+        return queryset.none()
+
+
+def _moment(text: str, *, last: bool) -> float:
+    """An end takes in all of a bare date, and both of the hours that a change of the clocks repeats."""
+    day = parse_date(text)
+    at = datetime.combine(day, time.max if last else time.min) if day else parse_datetime(text)
+    at = at or forms.DateTimeField().clean(text)  # as the viewer's language writes it
+    return (at if at.tzinfo else at.replace(tzinfo=timezone.get_current_timezone(), fold=last)).timestamp()

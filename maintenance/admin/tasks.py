@@ -1,107 +1,123 @@
-"""The task list, a task's page, and the URL behind its buttons.
+"""The task list, and the page and action log of a task or a job.
 
 Tasks are declared in code and may have no row yet, so these pages show the health report and not a queryset.
 """
 
+import json
 from typing import Any
 
-from django.contrib import messages
+from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.utils import unquote
+from django.contrib.admin.views.main import PAGE_VAR, SEARCH_VAR
 from django.core.exceptions import PermissionDenied
-from django.db import OperationalError
+from django.core.paginator import Paginator
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
-from django.urls import URLPattern, path
-from django.utils import translation
 from django.utils.decorators import method_decorator
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
-from django.views.decorators.http import require_POST
+from django.views.decorators.csrf import csrf_protect
 
-from maintenance import operations
-from maintenance.admin import charts, context, display
+from maintenance.admin import charts, context, display, listing, log
 from maintenance.admin.actions import ACTIONS
-from maintenance.admin.base import BUSY, ReadOnlyAdmin
+from maintenance.admin.bulk import BulkViews
+from maintenance.admin.leftovers import LeftoverViews
+from maintenance.admin.operating import ActionViews
 from maintenance.declare import registry
 from maintenance.models import TaskState
-from maintenance.watch import report
+from maintenance.rules.state import Tallies
+from maintenance.watch.job_reports import JobsReport
+
+_JOBS_PER_PAGE = 25
+_MOST_JOBS_CHARTED = 200  # a task's charts decode the tallies of each of its jobs
 
 
-class TaskAdmin(ReadOnlyAdmin):
-    def own_urls(self) -> list[URLPattern]:
-        view = self.admin_site.admin_view(self.act_view)
-        return [path("<str:object_id>/do/<slug:verb>/", view, name="maintenance_taskstate_do")]
+class TaskAdmin(ActionViews, BulkViews, LeftoverViews):
+    list_filter = (listing.ByHealth, listing.ByApp)
+    search_fields = ("name",)
+    list_per_page = 100
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> Any:
+        return listing.TaskList
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
         stored = super().get_object(request, object_id)
         return stored or (TaskState(name=object_id) if object_id in registry.tasks() else None)
 
+    @method_decorator(csrf_protect)
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        snapshot = self._report(request)
+        self.require(request)
+        if request.method == "POST":
+            return self.bulk_view(request)
+        try:
+            found: Any = self.get_changelist_instance(request)
+        except IncorrectLookupParameters:
+            return HttpResponseRedirect(request.path)
+        # A channel that fails is among the services.
+        problems = [each for each in found.report.site_problems if each.kind != "channel_failing"]
         return self.render(
             request,
             "tasks",
             title=capfirst(self.opts.verbose_name_plural),
-            cl={"opts": self.opts},  # for the breadcrumbs of Django's list template
-            actions_on_top=True,  # without which that template adds an inline style
-            rows=context.rows(snapshot),
-            services=context.services(snapshot),
-            site_problems=[display.prose(problem.why) for problem in snapshot.site_problems],
+            cl=found,
+            rows=[context.row(*entry) for entry in found.result_list],
+            services=context.services(found.report),
+            site_problems=[display.prose(each.why) for each in problems],
+            listed=json.dumps([entry.state.name for entry in found.queryset]),
+            **self.action_bar(request, len(found.result_list), found.result_count),
         )
 
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
-        name, snapshot = unquote(object_id), self._report(request)
-        each = snapshot.tasks.get(name)
-        state = each.state if each else next((state for state in snapshot.removed if state.name == name), None)
-        if state is None:
+        self.require(request)
+        if request.method not in ("GET", "HEAD"):
+            raise PermissionDenied
+        if not (entry := listing.find(unquote(object_id))):
             raise Http404
-        of_runs, of_items = self.may(request, "view_run"), self.may(request, "view_faileditem")
+        state, each = entry
+        name, of_runs, of_items = state.name, self.may(request, "view_run"), self.may(request, "view_faileditem")
+        many = isinstance(each, JobsReport) and each.summary.present + each.summary.left > _MOST_JOBS_CHARTED
+        tallies = Tallies() if many else each.tallies if each else state.tallies
         page: dict[str, Any] = {
             "row": context.row(state, each),
-            "hourly": charts.by_hour(state),
-            "by_trigger": [(display.label(trigger), runs) for trigger, runs in sorted(state.tallies.triggers.items())],
-            "counters": sorted(state.tallies.counters.items()),
-            "settled": state.progress.counts.done + state.progress.counts.failed,
+            "parent": name.partition("/")[0] if "/" in name else "",
+            "hourly": None if many else charts.by_hour(tallies, state.now),
+            "by_trigger": [(display.label(trigger), runs) for trigger, runs in sorted(tallies.triggers.items())],
+            "counters": sorted(tallies.counters.items()),
             "runs": context.runs(name) if of_runs else None,
             "failed": context.items(name) if of_items else None,
             "traceback": context.last_traceback(name, of_runs=of_runs, of_items=of_items),
+            "leftover": (not each or state.left_at) and self.may_tidy(request),
         }
         if each:
             page["doc"], page["options"] = each.task.body.__doc__, context.options(each.task)
             page["problems"] = [display.prose(why) for why in each.problems.values()]
             page["activity"] = display.prose(f"{each.activity} {each.advice}")
+            page["starts_from_form"] = each.task.form and not each.task.is_job and self.may(request, "run_task")
             page["buttons"] = [
-                (verb, action)
+                (verb, action.label, action.warning(each))
                 for verb, action in ACTIONS.items()
-                if self.may(request, action.permission) and action.offered(each.task, state)
+                if self.may(request, action.permission) and action.offered(each)
             ]
+        if isinstance(each, JobsReport):
+            page["jobs"] = self._jobs(request, each)
         return self.render(request, "task", title=name, original=name, **page)
 
-    @method_decorator(require_POST)
-    def act_view(self, request: HttpRequest, object_id: str, verb: str) -> HttpResponse:
-        action, task = ACTIONS.get(verb), registry.tasks().get(unquote(object_id))
-        if action and not self.may(request, action.permission):
-            raise PermissionDenied
-        if not action or not task:
+    def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
+        """Newest first, with what was done to its jobs and its failed items."""
+        if not (task := self.get_object(request, unquote(object_id))):
             raise Http404
-        back = self.url("maintenance_taskstate_change", task.name)
-        if action.warning and "confirmed" not in request.POST:
-            title = _("%(action)s %(name)s?") % {"action": action.label, "name": task.name}
-            return self.ask(request, action.label, action.warning, back, title=title)
-        try:
-            level, message = action.perform(task)
-        except operations.Refused as refusal:
-            level, message = messages.ERROR, str(refusal)
-        except OperationalError:
-            level, message = messages.ERROR, str(BUSY)
-        else:
-            with translation.override(None):  # the log is read by people of any language
-                self.log_change(request, TaskState(name=task.name), str(action.label))
-        self.message_user(request, message, level)
-        return HttpResponseRedirect(back)
+        page = self._page(request, log.entries(task.name), 100)
+        rows = log.rows(task.name, page["page"], with_keys=self.may(request, "view_faileditem"))
+        title = _("Action log: %(name)s") % {"name": task.name}
+        return self.render(request, "log", title=title, original=_("Action log"), name=task.name, rows=rows, **page)
 
-    def _report(self, request: HttpRequest) -> report.Report:
-        if not self.has_view_permission(request) or request.method not in ("GET", "HEAD"):
-            raise PermissionDenied
-        return report.build()
+    def _jobs(self, request: HttpRequest, parent: JobsReport) -> dict[str, Any]:
+        query = request.GET.get(SEARCH_VAR, "").strip()
+        page = self._page(request, parent.job_names(query), _JOBS_PER_PAGE)
+        rows = [context.row(each.state, each) for each in parent.jobs(list(page["page"]))]
+        return page | {"query": query, "rows": rows, "verbs": self.bulk_verbs(request)}
+
+    def _page(self, request: HttpRequest, rows: Any, size: int) -> dict[str, Any]:
+        page = Paginator(rows, size).get_page(request.GET.get(PAGE_VAR))
+        return {"page": page, "numbers": list(page.paginator.get_elided_page_range(page.number, on_each_side=2))}

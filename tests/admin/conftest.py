@@ -3,14 +3,23 @@ import pytest
 from maintenance import Batch, run_now, task
 from maintenance.testing import run_task
 from tests.admin.pages import NAME, staff
+from tests.conftest import skip_or_fail
 from tests.site.shop.models import Item
-from tests.support import tables
+from tests.support import servers, tables
 from tests.support.shortcuts import make_items
 
 
 @pytest.fixture
 def boss(database):
     return staff(is_superuser=True)
+
+
+@pytest.fixture
+def chromium():
+    try:
+        return servers.program("chromium")
+    except servers.Missing as missing:
+        skip_or_fail(missing)
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from tests.support import tables
 from tests.support.clock import now
 
 NAME = "shop.mend"
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 VIEW = ["view_taskstate", "view_run", "view_faileditem", "view_alert"]
 VERBS = {
     "run": "run_task",
@@ -23,6 +24,7 @@ VERBS = {
     "resume": "pause_task",
     "unlock": "unlock_task",
     "rewind": "rewind_task",
+    "cancel": "rewind_task",
     "retry": "retry_faileditem",
     "dismiss": "dismiss_faileditem",
 }
@@ -63,6 +65,19 @@ def act(client, verb, name=NAME, *, confirmed=True, site="admin", **how):
         data |= {"action": verb, "_selected_action": first(FailedItem).pk}
         return client.post(url("faileditem_changelist", site=site), data, **how)
     return client.post(url("taskstate_do", name, verb, site=site), data, **how)
+
+
+def confirm(client, question, **more):
+    """Send the question's form, as a browser without scripts would."""
+    fields = {}
+    for name, value in re.findall(r'name="([^"]+)" value="([^"]*)"', main(question)):
+        fields.setdefault(name, []).append(html.unescape(value))
+    return client.post(question.wsgi_request.get_full_path(), fields | more, follow=True)
+
+
+def listed(response):
+    """The tasks or jobs in a list."""
+    return [html.unescape(name) for name in re.findall(r'class="mt-name">\s*<a[^>]*>([^<]*)', main(response))]
 
 
 def hold(name=NAME):

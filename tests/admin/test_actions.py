@@ -1,15 +1,30 @@
-import html
 import re
 import threading
 
 import pytest
 from django.contrib.admin.models import LogEntry
+from django.contrib.auth.models import User
 from django.db import OperationalError, connection
+from django.db.models import F
 from django_q.models import OrmQ
 
-from maintenance import task
-from maintenance.models import Control, FailedItem
-from tests.admin.pages import NAME, VERBS, act, everything_stored, first, hold, main, ready_for, url, words
+from maintenance import run_now, task
+from maintenance.models import Control, FailedItem, TaskState
+from maintenance.testing import run_task
+from tests.admin.pages import (
+    NAME,
+    VERBS,
+    act,
+    confirm,
+    everything_stored,
+    first,
+    hold,
+    main,
+    ready_for,
+    staff,
+    url,
+    words,
+)
 from tests.site.shop.models import Item
 from tests.support import tables
 from tests.support.marks import on_two_databases
@@ -17,14 +32,6 @@ from tests.support.servers import wait_for
 from tests.support.shortcuts import command, endings, status
 
 pytestmark = pytest.mark.usefixtures("troubled")
-
-
-def confirm(client, question):
-    """Send the question's form, as a browser without scripts would."""
-    fields = {}
-    for name, value in re.findall(r'name="([^"]+)" value="([^"]*)"', main(question)):
-        fields.setdefault(name, []).append(html.unescape(value))
-    return client.post(question.wsgi_request.get_full_path(), fields, follow=True)
 
 
 @pytest.mark.parametrize("verb", VERBS)
@@ -54,10 +61,11 @@ def test_only_the_actions_that_apply_are_offered(boss):
 
     task(name="job")(lambda: None)
     assert offered("job") == ["run", "pause"]
-    assert offered() == ["run", "pause", "rewind"]
-    hold()
+    assert offered() == ["run", "pause", "rewind", "cancel"]
     act(boss, "pause")
-    assert offered() == ["run", "resume", "unlock", "rewind"]
+    assert offered() == ["run", "resume", "rewind", "cancel"]
+    hold()
+    assert offered() == ["run", "pause", "resume", "unlock", "cancel"]
 
 
 @pytest.mark.parametrize("atomic_requests", [False, True])
@@ -93,6 +101,71 @@ def test_run_now_queues_on_a_live_cluster(boss):
     tables.stamp_cluster("test")
     assert "starts in the background" in words(act(boss, "run", follow=True))
     assert OrmQ.objects.count() == 1
+
+
+def test_run_now_during_a_run_says_so_and_asks(boss):
+    hold()
+    before = everything_stored()
+    question = act(boss, "run", confirmed=False)
+    assert "already running" in words(question) and everything_stored() == before
+    confirm(boss, question)
+    assert Control.objects.get(name=NAME).forced_at
+
+
+def test_an_unlock_holds_only_for_the_run_that_it_named(boss):
+    hold()
+    question = act(boss, "unlock", confirmed=False)
+    assert "web-1 (process 412)" in words(question)
+    TaskState.objects.update(fence=F("fence") + 2)
+    before = everything_stored()
+    assert "nothing was unlocked" in words(confirm(boss, question))
+    assert everything_stored() == before
+
+
+@pytest.mark.parametrize("verb", ["cancel", "rewind"])
+def test_a_question_about_a_pass_holds_only_for_that_pass(boss, verb):
+    question = act(boss, verb, confirmed=False)
+    run_now(NAME), run_task(NAME, interrupt_after=2)
+    assert "nothing was done" in words(confirm(boss, question))
+    assert (tables.place(NAME)["open"], tables.place(NAME)["done"]) == (True, 2)
+
+
+def test_cancel_ends_the_open_pass(boss):
+    assert "It was cancelled" in words(confirm(boss, act(boss, "cancel", confirmed=False)))
+    assert not tables.place(NAME)["open"]
+
+
+@pytest.mark.parametrize("verb", ["pause", "dismiss"])
+def test_an_action_after_the_sign_in_has_expired_says_that_nothing_was_done(boss, verb):
+    user = User.objects.get()
+    user.set_password("secret"), user.save()
+    sign_in = act(boss, verb).url
+    page = boss.post(sign_in, {"username": user.username, "password": "secret"}, follow=True)
+    assert words(page).count("Nothing was done") == 1
+    assert page.wsgi_request.get_full_path() in (url("taskstate_change", NAME), url("faileditem_changelist"))
+    assert not LogEntry.objects.exists()
+
+
+def test_a_retry_that_cannot_run_says_why_and_so_does_the_list(boss):
+    act(boss, "pause")
+    page = act(boss, "retry", follow=True)
+    assert "will not run yet. Paused." in words(page) and "once its task is resumed" in words(page)
+    FailedItem.objects.update(task="shop.gone")
+    page = act(boss, "retry", follow=True)
+    assert "nothing will retry them" in words(page) and "never: its code is gone" in words(page)
+    assert 'class="success"' not in main(page)
+
+
+def test_retrying_nothing_is_a_warning(boss):
+    page = boss.post(url("faileditem_changelist"), {"action": "retry", "_selected_action": 10**9}, follow=True)
+    assert re.search('class="warning">0 items', main(page))
+
+
+def test_a_tasks_log_says_who_retried_or_dismissed_what(boss):
+    act(boss, "pause"), act(boss, "retry"), act(boss, "dismiss")
+    log = url("taskstate_history", NAME)
+    assert re.search("user-0 Dismiss item 7 .* user-0 Retry item 7 .* user-0 Pause", words(boss.get(log)))
+    assert "item 7" not in words(staff("view_taskstate").get(log))
 
 
 def test_a_refusal_is_shown_and_not_logged(boss):

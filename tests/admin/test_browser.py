@@ -8,8 +8,7 @@ from django.conf import settings
 from playwright.sync_api import expect, sync_playwright
 
 from maintenance import run_now
-from tests.admin.pages import NAME, every_page
-from tests.conftest import skip_or_fail
+from tests.admin.pages import NAME, OFFLINE, every_page
 from tests.site.shop.models import Item
 from tests.support import servers
 
@@ -27,15 +26,6 @@ TASKS = """
             Item.objects.filter(pk=item.pk).update(done=1)
 """
 WIDTH = 375
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-
-@pytest.fixture
-def chromium():
-    try:
-        return servers.program("chromium")
-    except servers.Missing as missing:
-        skip_or_fail(missing)
 
 
 @contextmanager

@@ -1,13 +1,10 @@
 """Dismiss takes only what the operator was shown."""
 
-import html
-import re
-
 import pytest
 from django.contrib.admin.models import LogEntry
 
 from maintenance.models import FailedItem
-from tests.admin.pages import main, url, words
+from tests.admin.pages import confirm, url, words
 from tests.support.marks import on_all_databases
 
 
@@ -18,16 +15,9 @@ def fail(keys, at=100, **fields):
     )
 
 
-def submit(client, page, **more):
-    fields = {}
-    for name, value in re.findall(r'name="([^"]+)" value="([^"]*)"', main(page)):
-        fields.setdefault(name, []).append(html.unescape(value))
-    return client.post(page.wsgi_request.get_full_path(), fields | more, follow=True)
-
-
 def select_all(client, listing=None):
     listing = listing or client.get(url("faileditem_changelist") + "?state=quarantined")
-    return submit(client, listing, action="dismiss", select_across=1, index=0)
+    return confirm(client, listing, action="dismiss", select_across=1, index=0)
 
 
 def left():
@@ -40,7 +30,7 @@ def test_items_that_fail_before_the_answer_stay(boss, count):
     fail(range(5, count + 5))
     question = select_all(boss)
     fail(range(5))
-    said = words(submit(boss, question))
+    said = words(confirm(boss, question))
     assert f"{count} items were dismissed" in said and "5 items are left out" in said
     assert (left(), LogEntry.objects.count()) == ([0, 1, 2, 3, 4], count)
 
@@ -53,7 +43,7 @@ def test_items_that_fail_after_the_list_was_loaded_stay(boss):
     FailedItem.objects.filter(key="0").update(retry_at=None, last_failed=200)
     question = select_all(boss, listing)
     assert "Dismiss 60 items?" in words(question) and "5 items are left out" in words(question)
-    submit(boss, question)
+    confirm(boss, question)
     assert left() == [0, 1, 2, 3, 4]
 
 
@@ -66,13 +56,13 @@ def test_an_item_that_fails_again_newly_matches_or_takes_over_an_id_stays(boss):
     reused = FailedItem.objects.get(key="2").pk
     FailedItem.objects.filter(pk=reused).delete()
     fail([99], pk=reused)
-    assert "57 items were dismissed" in words(submit(boss, question))
+    assert "57 items were dismissed" in words(confirm(boss, question))
     assert left() == [0, 1, 99]
 
 
 def test_a_confirmation_of_everything_that_names_no_item_asks_again(boss):
     fail(range(3))
-    assert "Dismiss 3 items?" in words(submit(boss, select_all(boss), shown=[]))
+    assert "Dismiss 3 items?" in words(confirm(boss, select_all(boss), shown=[]))
     assert left() == [0, 1, 2]
 
 
@@ -81,5 +71,5 @@ def test_more_than_a_request_can_carry_takes_several_rounds(boss, settings):
     fail(range(1600))
     question = select_all(boss)
     assert "Only 1000 items can be dismissed at once" in words(question)
-    submit(boss, question)
+    confirm(boss, question)
     assert left() == list(range(600))

@@ -11,7 +11,7 @@ from tests.admin.pages import NAME, VERBS, act, every_page, first, hold, main, u
 from tests.site.shop.models import PairKey, TextKey, UuidKey
 from tests.support import tables
 from tests.support.marks import on_two_databases
-from tests.support.shortcuts import command, fail, later, statements
+from tests.support.shortcuts import command, fail, later, statements, trigger
 
 MARKUP = '"><script>alert(1)</script>'
 
@@ -85,7 +85,7 @@ def test_a_task_page_says_what_it_is_and_how_it_is_doing(boss, troubled):
         "Mends each item.",
         "Running on web-1 (process 412) for 5 min.",
         "1 item is quarantined",
-        "This pass: 4 done, 0 failed. The pass before had 10.",
+        "This pass: 4 of about 10 done. About",
         "Runs by trigger Manual 2",
         "max_attempts 1",
         "7 ValueError: item 7 is broken Quarantined",
@@ -105,6 +105,28 @@ def test_a_task_page_says_why_it_is_not_running(boss):
     assert "Backing off after 1 failure" in task_page(boss, "backing")
     assert "It needs a cluster" in task_page(boss, "heavy")
     assert re.search(r"Waiting for traffic.*\^/shop/.*timeout None.*at_least=2, check=fail", task_page(boss, "quiet"))
+
+
+def test_the_true_reason_with_mode_off_a_false_condition_and_a_killed_holder(boss, settings):
+    task(name="dice", probability=0.1)(fail)
+    task(name="unwanted", probability=0.1, when=lambda: False)(fail)
+    task(name="killed", lease=600)(fail)
+    trigger("unwanted", won=True), hold("killed"), later(10)
+    assert re.search("`when` was false 1. s ago.* Last success never", task_page(boss, "unwanted"))
+    assert re.search("may have been killed: its last heartbeat was 5 min ago.*in 5 min", task_page(boss, "killed"))
+    settings.MAINTENANCE = {"MODE": "off"}
+    said = words(boss.get(url("taskstate_changelist")))
+    assert 'MODE is "off", so no request starts it' in said and "no heartbeat" in said
+    assert "Waiting for traffic" not in said
+
+
+def test_backticks_in_an_error_are_kept(boss):
+    @task(name="job", alert_after=1)
+    def job():
+        raise ValueError("no column `name`")
+
+    run_now("job")
+    assert "no column `name`" in words(boss.get(url("taskstate_changelist")))
 
 
 def test_failures_that_differ_only_in_ids_have_one_cause(boss):
@@ -146,7 +168,7 @@ def test_every_query_of_the_runs_list_on_history_is_bounded(boss, troubled):
     Run.objects.bulk_create(Run(**run) for _ in range(5010))
     with statements() as seen:
         assert "Only the newest 5,000 are listed" in words(boss.get(url("run_changelist"), {"_facets": "True"}))
-    assert [" LIMIT " in sql for sql in seen if Run._meta.db_table in sql] == [True, True]
+    assert {" LIMIT " in sql for sql in seen if Run._meta.db_table in sql} == {True}
 
 
 @pytest.mark.parametrize(
@@ -232,7 +254,7 @@ def test_times_are_local_with_or_without_use_tz(boss, troubled, settings, use_tz
 def test_a_locale_does_not_reach_the_numbers_that_the_browser_reads(boss, troubled, settings):
     settings.LANGUAGE_CODE, settings.USE_THOUSAND_SEPARATOR = "de", True
     FailedItem.objects.update(id=12345)
-    place = tables.place(NAME) | {"done": 1500, "last_size": 3000}
+    place = tables.place(NAME) | {"done": 1500, "total": 3000}
     TaskState.objects.filter(name=NAME).update(place=json.dumps(place))
     assert '<progress value="1500" max="3000"' in main(boss.get(url("taskstate_change", NAME)))
     assert 'name="_selected_action" value="12345"' in main(boss.get(url("faileditem_change", 12345)))

@@ -1,3 +1,6 @@
+import html
+import re
+
 import pytest
 from django.contrib.admin.models import LogEntry
 from django.test import Client
@@ -84,6 +87,14 @@ def test_a_task_page_shows_runs_and_items_only_to_those_who_may_view_them():
     assert sections("view_faileditem") == ["Failed items", "Last traceback"]
 
 
+def test_no_page_links_to_one_that_the_viewer_may_not_open():
+    for codename in VIEW:
+        viewer = staff(codename)
+        for page in filter(lambda page: f"/{codename[5:]}/" in page, every_page()):
+            for link in set(re.findall(r'href="(/admin/[^"#]+)', main(viewer.get(page)))):
+                assert viewer.get(html.unescape(link), follow=True).status_code == 200, (page, link)
+
+
 def test_no_get_changes_anything(boss):
     task(name="rowless")(lambda: None)
     hold()
@@ -94,7 +105,7 @@ def test_no_get_changes_anything(boss):
     for verb in VERBS:
         query = {"confirmed": "yes", "action": verb, "_selected_action": keys()["faileditem"], "index": 0}
         boss.get(url("faileditem_changelist"), query)
-        assert boss.get(url("taskstate_do", NAME, verb), query).status_code == 405
+        assert boss.get(url("taskstate_do", NAME, verb), query).status_code in (302, 404)
     assert everything_stored() == before
 
 

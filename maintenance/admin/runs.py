@@ -1,20 +1,15 @@
-"""Runs and alerts: lists to filter and search, with nothing to act on."""
+"""The run history: a list to filter and search, with nothing to act on."""
 
 from functools import cached_property
 from typing import Any
 
 from django.core.paginator import Paginator
-from django.db.models import Q
 from django.utils.translation import gettext_lazy as _
 
 from maintenance.admin import display, filters
 from maintenance.admin.base import ReadOnlyAdmin, column
 from maintenance.rules import words
 from maintenance.rules.admission import Trigger
-from maintenance.rules.health import Health
-
-_PROBLEMS = [each for each in Health if each not in (Health.DISABLED, Health.PAUSED, Health.NEW, Health.OK)]
-_KINDS = [*_PROBLEMS, "redis_down", "cluster_down", "misconfigured", "unverified", "recovered", "changed", "notice"]
 
 
 class CappedPaginator(Paginator):  # type: ignore[type-arg]
@@ -33,10 +28,14 @@ class RunAdmin(ReadOnlyAdmin):
     show_full_result_count = False
     change_list_template = "admin/maintenance/runs.html"
     sortable_by = ()  # no other order has an index
-    list_display = ("when", "task_link", "result", "took", "processed", "brief_error")
+    list_display = ("when", "task_link", "result", "took", "processed", "host", "release", "brief_error")
     list_filter = (
+        filters.ByTime,
         filters.by_value("status", _("status"), ["failed", "partial", "succeeded"]),
         filters.by_value("trigger", _("trigger"), Trigger),
+        filters.Slices,
+        filters.by_recent("host", _("host")),
+        filters.by_recent("release", _("release")),
         filters.ByTask,
     )
     search_fields = ("task", "error", "host", "release")
@@ -47,30 +46,10 @@ class RunAdmin(ReadOnlyAdmin):
         (_("Where it ran"), {"fields": ("host", "pid", "process_started_at", "release", "code")}),
     )
 
-    when = column(_("started"), lambda run: display.relative(run.started))
+    when = column(_("started"), lambda run: display.moment(run.started))
     started_at = column(_("started"), lambda run: display.exact(run.started))
     process_started_at = column(_("process started"), lambda run: display.exact(run.process_started))
     result = column(_("status"), lambda run: display.badge(run.status))
     triggered_by = column(_("trigger"), lambda run: display.label(run.trigger))
     took = column(_("duration"), lambda run: words.span(run.duration))
     output_text = column(_("output"), lambda run: run.output and display.code(run.output))
-
-
-class AlertAdmin(ReadOnlyAdmin):
-    list_display = ("when", "task_link", "kind_badge", "message", "delivery")
-    list_filter = (
-        filters.by_value("kind", _("kind"), _KINDS),
-        filters.by_condition("delivery", _("delivery"), {"waiting": Q(delivered=None), "sent": ~Q(delivered=None)}),
-        filters.ByTask,
-    )
-    search_fields = ("task", "text")
-    sortable_by = ()
-    fields = ("task_link", "kind_badge", "message", "raised_at", "delivery", "sent_to")
-
-    when = column(_("raised"), lambda alert: display.relative(alert.raised))
-    raised_at = column(_("raised"), lambda alert: display.exact(alert.raised))
-    kind_badge = column(_("kind"), lambda alert: display.badge(alert.kind))
-    message = column(_("text"), lambda alert: display.prose(alert.text))
-    delivery = column(
-        _("delivered"), lambda alert: display.relative(alert.delivered) if alert.delivered else display.badge("waiting")
-    )

@@ -1,0 +1,64 @@
+"""When a failed item is really tried again, which depends on its task as well."""
+
+import math
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+from django.utils.translation import gettext as _
+
+from maintenance import operations
+from maintenance.admin import display
+from maintenance.declare import registry
+from maintenance.declare.registry import UnknownTask
+from maintenance.models import FailedItem
+from maintenance.rules import admission, words
+from maintenance.rules.admission import Wait
+from maintenance.rules.options import Task
+from maintenance.rules.state import State
+from maintenance.store import clock, jobs
+
+
+def next_tries(items: Collection[FailedItem]) -> list[str]:
+    """For each item, in one query."""
+    states, found = jobs.read_named({item.task for item in items}), []
+    for item in items:
+        task, state = _declared(item.task), states.get(item.task) or _unseen(item.task)
+        if item.retry_at is None:
+            found.append(display.badge("quarantined"))
+        elif not task or state.left_at:
+            found.append(_("never: its code is gone") if not task else _("never: its subject has left"))
+        elif math.isinf(at := admission.decide(task, replace(state, retry_at=item.retry_at)).at):
+            found.append(_("once its task is resumed") if task.enabled else _("once its task is enabled"))
+        else:
+            found.append(display.due(max(at, item.retry_at)))
+    return found
+
+
+def wake(names: Iterable[str]) -> dict[str, list[str]]:
+    """Start the tasks whose items are now due. Returns, by the reason, those that will not run soon."""
+    held: dict[str, list[str]] = {}
+    picked_up: dict[str, bool] = {}
+    for name in sorted(names):
+        task, state = _declared(name), jobs.read_named([name]).get(name) or _unseen(name)
+        if not task:
+            why = _("No installed app declares this task, so nothing will retry them. Rename it, or dismiss them.")
+        elif state.left_at or admission.decide(task, state).wait not in (None, Wait.RUNNING, Wait.THROTTLED):
+            why = words.activity(task, state)
+        else:
+            if task.task_name not in picked_up:
+                picked_up[task.task_name] = operations.wake(task)
+            why = "" if picked_up[task.task_name] else _("No live cluster or web process is there to run it.")
+        if why:
+            held.setdefault(why, []).append(name)
+    return held
+
+
+def _declared(name: str) -> Task | None:
+    with suppress(UnknownTask):
+        return registry.get(name) if name.partition("/")[0] in registry.tasks() else None
+    return None
+
+
+def _unseen(name: str) -> State:
+    return State(name=name, first_seen=clock.now(), now=clock.now(), retry_at=clock.now())

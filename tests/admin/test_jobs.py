@@ -1,0 +1,133 @@
+"""A task's jobs, starting one from a form, and tidying up after a rename."""
+
+import html
+import re
+
+import pytest
+from django import forms
+from django.contrib.admin.models import LogEntry
+
+from maintenance import run_now, task
+from maintenance.models import Control, FailedItem, Run, TaskState
+from tests.admin.pages import NAME, VERBS, VIEW, confirm, everything_stored, listed, main, staff, url, words
+from tests.admin.test_pages import MARKUP
+from tests.support import tables
+from tests.support.marks import on_all_databases
+from tests.support.shortcuts import fail, trigger
+
+
+def tenants(keys, bad=()):
+    task(name="sync", for_each=lambda: keys, alert_after=1)(lambda run: fail() if run.subject in bad else 1)
+    run_now("sync")
+
+
+@on_all_databases
+def test_a_tasks_jobs_are_listed_worst_first_searched_and_paged(boss):
+    tenants([f"t{number:02}" for number in range(30)], bad=["t27"])
+    page = url("taskstate_change", "sync")
+    assert listed(boss.get(page))[:2] == ["t27", "t00"]
+    assert listed(boss.get(page, {"p": 2})) == ["t24", "t25", "t26", "t28", "t29"]
+    assert listed(boss.get(page, {"q": " T05 "})) == ["t05"]
+    assert listed(boss.get(url("taskstate_changelist"))) == ["sync", "maintenance.watchdog"]
+    for name, count in (("sync", 30), ("sync/t27", 1)):
+        assert boss.get(url("run_changelist"), {"task": name}).context["cl"].result_count == count
+
+
+@pytest.mark.parametrize("key", ["a/b/change", "..", "50% ?x=1&y#z_2F", "Ñandú 清", "a\nb", "x" * 200, MARKUP])
+def test_any_key_has_a_page_with_working_buttons(boss, key):
+    tenants([key, "other"], bad=[key])
+    parent = boss.get(url("taskstate_change", "sync"))
+    link = html.unescape(re.search(r'class="mt-name">\s*<a href="([^"]+)', main(parent))[1])
+    page = boss.get(link)
+    assert "Failing" in words(page) and "A job of sync" in words(page)
+    done = boss.post(html.unescape(re.search(r'formaction="([^"]+/pause/)"', main(page))[1]), follow=True)
+    (paused,) = Control.objects.filter(paused=True)
+    assert paused.name == Run.objects.get(status="failed").task
+    log = boss.get(url("taskstate_history", "sync"))
+    assert "Pause job" in words(log)
+    assert not any("<script>alert" in each.content.decode() for each in (parent, page, done, log))
+
+
+def test_selected_jobs_are_acted_on_from_their_tasks_page(boss):
+    tenants(["a", "b", "c"])
+    sent = {"action": "pause", "_selected_action": ["sync/a", "sync/c", "sync/unknown"], "then_task": "sync"}
+    back = boss.post(url("taskstate_changelist"), sent | {"then_query": "q=a"}).url
+    assert back == url("taskstate_change", "sync") + "?q=a"
+    assert dict(Control.objects.filter(parent="sync").values_list("name", "paused")) == {
+        "sync/a": True,
+        "sync/b": False,
+        "sync/c": True,
+    }
+
+
+class Reprice(forms.Form):
+    percent = forms.IntegerField(max_value=50)
+    regions = forms.MultipleChoiceField(choices=[("n", "North"), ("s", "South")])
+    dry = forms.BooleanField(required=False)
+
+
+def test_a_task_with_a_form_is_started_from_that_form(boss):
+    got = []
+    task(name="reprice", form=Reprice)(lambda run: got.append(run.params))
+    start = url("taskstate_start", "reprice")
+    page = main(boss.get(url("taskstate_change", "reprice")))
+    assert start in page and "/do/run/" not in page
+    assert "less than or equal to 50" in words(boss.post(start, {"percent": 70, "regions": "n"}))
+    sent = {"percent": 7, "regions": ["n", "s"], "csrfmiddlewaretoken": "x"}
+    for client in (staff(*VIEW, "pause_task"), staff("run_task")):
+        assert client.get(start).status_code == client.post(start, sent).status_code == 403
+    assert not Control.objects.filter(parent="reprice").exists()
+    assert "A job of reprice" in words(boss.post(start, sent, follow=True))
+    trigger("reprice")
+    assert got == [{"percent": 7, "regions": ["n", "s"], "dry": False}]
+    assert LogEntry.objects.get().object_id.startswith("reprice/")
+
+
+@pytest.fixture
+def renamed(troubled):
+    """What shop.mend stored is under a name that no code declares."""
+    for model, column in ((TaskState, "name"), (Control, "name"), (Run, "task"), (FailedItem, "task")):
+        model.objects.update(**{column: "shop.old"})
+
+
+def tidy(client, verb, name="shop.old", **sent):
+    return client.post(url("taskstate_tidy", name, verb), sent, follow=True)
+
+
+def test_forget_says_what_would_be_lost_and_deletes_no_more_than_that(boss, renamed):
+    question = tidy(boss, "forget")
+    assert "2 recorded runs, 1 failed item, 1 cursor" in words(question)
+    FailedItem.objects.create(task="shop.old", digest="late", key="late", first_failed=1, last_failed=1)
+    question = confirm(boss, question)
+    assert "nothing was done" in words(question) and FailedItem.objects.count() == 2
+    assert "was forgotten" in words(confirm(boss, question))
+    assert not (FailedItem.objects.exists() or Run.objects.exists() or TaskState.objects.filter(name="shop.old"))
+    assert LogEntry.objects.get().change_message == "Forget"
+
+
+def test_rename_offers_the_likeliest_name_and_carries_the_pass_over(boss, renamed):
+    task(name="a.first")(fail)
+    assert re.search("<option>([^<]*)", main(tidy(boss, "rename")))[1] == NAME
+    question = tidy(boss, "rename", new=NAME)
+    assert "Nothing is lost" in words(question) and FailedItem.objects.get().task == "shop.old"
+    assert "was renamed" in words(confirm(boss, question))
+    assert (FailedItem.objects.get().task, tables.place(NAME)["done"]) == (NAME, 4)
+    assert f"Rename: shop.old → {NAME}" in words(boss.get(url("taskstate_history", NAME)))
+
+
+def test_tidying_refuses_a_declared_task_and_never_overwrites_progress(boss, renamed):
+    run_now(NAME)
+    before = everything_stored()
+    assert "still declared" in words(tidy(boss, "forget", NAME))
+    assert "progress of its own" in words(tidy(boss, "rename", new=NAME))
+    assert "No task is named" in words(tidy(boss, "rename", new="shop.never"))
+    assert "Nothing is stored" in words(tidy(boss, "forget", "shop.never"))
+    assert everything_stored() == before
+
+
+@pytest.mark.parametrize("verb", ["forget", "rename"])
+@pytest.mark.parametrize("lacking", ["view_taskstate", "rewind_task", "dismiss_faileditem"])
+def test_tidying_needs_its_permissions(renamed, verb, lacking):
+    client = staff(*({*VIEW, *VERBS.values()} - {lacking}))
+    assert tidy(client, verb, new=NAME, confirmed="yes").status_code == 403
+    assert "/tidy/" not in client.get(url("taskstate_change", "shop.old")).content.decode()
