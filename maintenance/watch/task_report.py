@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from django.utils.translation import gettext as _
 
 from maintenance import conf
-from maintenance.rules import health, progress, words
+from maintenance.rules import health, time_left, words
 from maintenance.rules.health import Health, HealthContext
 from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.progress import Outlook
@@ -58,7 +58,7 @@ class TaskReport:
     @property
     def outlook(self) -> Outlook | None:
         """How far the open pass is."""
-        return progress.outlook(self.state.progress, self.state.now)
+        return time_left.outlook(self.task, self.state)
 
     @property
     def tallies(self) -> Tallies:

@@ -1,0 +1,40 @@
+"""The time left of a pass that requests serve in slices, each followed by a cooldown.
+
+The average so far swings with every slice: just after the first, it has seen no cooldown at all and is ten times too
+hopeful. So the pace is taken from whole cycles, up to the start of the present or the next slice.
+"""
+
+from maintenance.rules import progress
+from maintenance.rules.admission import Trigger
+from maintenance.rules.options import Task
+from maintenance.rules.progress import Outlook
+from maintenance.rules.result import Reason
+from maintenance.rules.state import State
+
+
+def outlook(task: Task, state: State) -> Outlook | None:
+    average, counts = progress.outlook(state.progress, state.now), state.progress.counts
+    if not average or not average.total or average.seconds_left is None or not _rests_between_slices(task, state):
+        return average
+    behind, in_this_run = counts.done + counts.failed, counts.run_done + counts.run_failed
+    if state.running and state.owner:
+        slice_at, before = state.owner.started, behind - in_this_run
+    else:
+        slice_at, before = max(state.now, state.cooldown_until), behind
+    if before <= 0:
+        return average
+    ahead = (average.total - before) * (slice_at - state.progress.started) / before
+    if (cycle := state.cooldown_until - (state.last_run or 0.0)) > state.last_duration:
+        whole, part = divmod(ahead, cycle)
+        ahead = whole * cycle + part * state.last_duration / cycle  # no cooldown follows the last slice
+    at_full_speed = (average.total - behind) * (state.now - slice_at) / (behind - before) if behind > before else 0.0
+    return average._replace(seconds_left=max(slice_at + ahead - state.now, at_full_speed))
+
+
+def _rests_between_slices(task: Task, state: State) -> bool:
+    """Workers and the command go straight on, and a task's jobs take turns."""
+    if task.is_job or state.queued:
+        return False
+    if state.running and state.owner:
+        return state.owner.trigger == Trigger.REQUEST
+    return state.last_reason in (Reason.BUDGET, Reason.MAX_ITEMS)
