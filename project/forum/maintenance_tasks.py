@@ -116,3 +116,27 @@ def write_leaderboard(run: RunContext) -> int:
     with run.output(settings.DATA_DIR / "leaderboard.json") as file:
         json.dump({"slot": str(run.scheduled_for), "members": names}, file)
     return len(names)
+
+
+@task(at_least_every=20, for_each=lambda: Topic.objects.all())
+def write_topic_digest(run: RunContext) -> int:
+    """One job for each topic, as a site with tenants has one for each: publishes the topic's latest posts."""
+    posts = list(run.subject.posts.filter(spam=False).order_by("-pk").values_list("body", flat=True)[:10])
+    with run.output(settings.DATA_DIR / f"topic-{run.subject.pk}.json") as file:
+        json.dump({"topic": run.subject.title, "posts": posts}, file)
+    return len(posts)
+
+
+@task(once=True, cooldown=4)
+class TrimOldPosts(Batch):
+    """A backfill: old posts were saved with spaces around them, which the form now removes."""
+
+    max_items = 500  # a little at a time, so that its progress can be watched
+
+    def items(self) -> QuerySet[Post]:
+        return Post.objects.select_for_update()
+
+    def process_page(self, posts: Sequence[Post]) -> None:
+        for post in posts:
+            post.body = post.body.strip()
+        Post.objects.bulk_update(posts, ["body"])

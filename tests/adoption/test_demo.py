@@ -22,7 +22,8 @@ def test_its_own_visitors_and_cluster_maintain_it_and_it_stops_cleanly(tmp_path)
     def maintained():
         said = subprocess.run([*manage, "maintenance", "status", "--json"], env=env, capture_output=True, check=True)
         tasks = {each["name"]: each for each in json.loads(said.stdout)}
-        return tasks["forum.recount_posts"]["processed"] and tasks["forum.export_posts"]["last_success"]
+        jobs = len(list(tmp_path.glob("topic-*.json"))) == 5 and tasks["forum.trim_old_posts"]["processed"]
+        return jobs and tasks["forum.recount_posts"]["processed"] and tasks["forum.export_posts"]["last_success"]
 
     with log.open("w") as output, subprocess.Popen([*manage, "demo"], env=env, stdout=output, stderr=output) as demo:
         try:

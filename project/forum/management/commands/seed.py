@@ -27,7 +27,7 @@ class Command(BaseCommand):
             Post(
                 topic=random.choice(topics),
                 author=random.choice(members),
-                body=f"Generated post {number}.",
+                body=f" Generated post {number}. ",  # for the backfill to trim
                 created=now - timedelta(days=random.uniform(0, 30)),
                 spam=random.random() < 0.05,
             )
