@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from django.db.models import QuerySet
@@ -31,7 +31,7 @@ _SHOWN = 10
 _MOST_SLICES = 1000
 
 
-def row(state: State, each: TaskReport | None) -> dict[str, Any]:
+def row(state: State, each: TaskReport | None, parent: TaskReport | None = None) -> dict[str, Any]:
     """For a task or a job, in a list or on its own page."""
     found = {
         "state": state,
@@ -52,12 +52,22 @@ def row(state: State, each: TaskReport | None) -> dict[str, Any]:
         "activity": display.prose(each.activity),
         "triggers": words.triggers(each.task),
         "silent": words.is_silent(each.task, state),
-        "next_due": display.due(math.inf if state.running else admission.decide(each.task, state).at),
+        "next_due": display.due(_next_due(each, parent)),
         "jobs": each.summary.present if isinstance(each, JobsReport) else None,
         "outlook": outlook,
         "settled": outlook and outlook.done + state.progress.counts.failed,
         "progress": progress_words(outlook, state.progress.counts.failed),
     }
+
+
+def _next_due(each: TaskReport, parent: TaskReport | None) -> float:
+    """A job is also due when its task next makes all of them so."""
+    task, state = each.task, each.state
+    at = math.inf if state.running else admission.decide(task, state).at
+    if not parent or task.once or state.running or state.left_at or admission.is_off(task, state):
+        return at
+    next_round = admission.decide(replace(parent.task, opens_round=True), parent.state).at
+    return min(at, max(next_round, state.backoff_until))
 
 
 def progress_words(outlook: Outlook | None, failed: int = 0) -> str:

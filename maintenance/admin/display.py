@@ -87,7 +87,7 @@ def due(moment: float) -> str:
 def moment(at: float) -> str:
     """The local time, with how long ago that was as its tooltip."""
     stamp, ago = local(at, "Y-m-d\\TH:i:s"), words.relative(at, clock.now())
-    return format_html('<time datetime="{}" title="{}">{}</time>', stamp, ago, local(at, "M j, H:i:s"))
+    return format_html('<time datetime="{}" title="{}"><span>{}</span> {}</time>', stamp, ago, *stamp.split("T"))
 
 
 def some(names: list[str]) -> str:

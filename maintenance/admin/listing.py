@@ -24,6 +24,7 @@ _ORDER = [*Health, "removed"]
 class Entry(NamedTuple):
     state: State
     report: TaskReport | None  # None: its code is gone
+    parent: TaskReport | None = None  # of a job
 
     @property
     def health(self) -> str:
@@ -82,7 +83,7 @@ def find(name: str) -> Entry | None:
     if parent and name == task_name:
         return Entry(parent.state, parent)
     if isinstance(parent, JobsReport) and (found := parent.jobs([name])):
-        return Entry(found[0].state, found[0])
+        return Entry(found[0].state, found[0], parent)
     state = jobs.read_named([name]).get(name)
     return Entry(state, None) if state else None
 

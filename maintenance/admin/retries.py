@@ -15,6 +15,7 @@ from maintenance.models import FailedItem
 from maintenance.rules import admission, words
 from maintenance.rules.admission import Wait
 from maintenance.rules.options import Task
+from maintenance.rules.result import Reason
 from maintenance.rules.state import State
 from maintenance.store import clock, jobs
 
@@ -43,7 +44,7 @@ def wake(names: Iterable[str]) -> dict[str, list[str]]:
         task, state = _declared(name), jobs.read_named([name]).get(name) or _unseen(name)
         if not task:
             why = _("No installed app declares this task, so nothing will retry them. Rename it, or dismiss them.")
-        elif state.left_at or admission.decide(task, state).wait not in (None, Wait.RUNNING, Wait.THROTTLED):
+        elif _is_held(task, state):
             why = words.activity(task, state)
         else:
             if task.task_name not in picked_up:
@@ -52,6 +53,12 @@ def wake(names: Iterable[str]) -> dict[str, list[str]]:
         if why:
             held.setdefault(why, []).append(name)
     return held
+
+
+def _is_held(task: Task, state: State) -> bool:
+    if state.left_at or state.held_since or state.last_reason == Reason.CONDITION:
+        return True
+    return admission.decide(task, state).wait not in (None, Wait.RUNNING)
 
 
 def _declared(name: str) -> Task | None:

@@ -74,12 +74,12 @@ class TaskAdmin(ActionViews, BulkViews, LeftoverViews):
             raise PermissionDenied
         if not (entry := listing.find(unquote(object_id))):
             raise Http404
-        state, each = entry
+        state, each = entry.state, entry.report
         name, of_runs, of_items = state.name, self.may(request, "view_run"), self.may(request, "view_faileditem")
         many = isinstance(each, JobsReport) and each.summary.present + each.summary.left > _MOST_JOBS_CHARTED
         tallies = Tallies() if many else each.tallies if each else state.tallies
         page: dict[str, Any] = {
-            "row": context.row(state, each),
+            "row": context.row(*entry),
             "parent": name.partition("/")[0] if "/" in name else "",
             "hourly": None if many else charts.by_hour(tallies, state.now),
             "by_trigger": [(display.label(trigger), runs) for trigger, runs in sorted(tallies.triggers.items())],
@@ -115,7 +115,7 @@ class TaskAdmin(ActionViews, BulkViews, LeftoverViews):
     def _jobs(self, request: HttpRequest, parent: JobsReport) -> dict[str, Any]:
         query = request.GET.get(SEARCH_VAR, "").strip()
         page = self._page(request, parent.job_names(query), _JOBS_PER_PAGE)
-        rows = [context.row(each.state, each) for each in parent.jobs(list(page["page"]))]
+        rows = [context.row(each.state, each, parent) for each in parent.jobs(list(page["page"]))]
         return page | {"query": query, "rows": rows, "verbs": self.bulk_verbs(request)}
 
     def _page(self, request: HttpRequest, rows: Any, size: int) -> dict[str, Any]:

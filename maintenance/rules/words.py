@@ -129,6 +129,8 @@ def _waiting(task: Task, state: State, no_worker: str, *, web_off: bool) -> str:
         return _("Due for %(span)s, but there is no traffic or cluster to run it.") % {"span": span(waited)}
     if task.probability:
         return f"{_('Waiting for traffic: it runs when a request wins its dice.')} {upcoming}".strip()
+    if task.is_job and (task.cron or task.at_least_every):
+        return upcoming or _("Waiting for its task's next round.")
     return upcoming or _("It runs only when asked.")
 
 
