@@ -25,7 +25,7 @@ from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result
 from maintenance.run import inputs
 from maintenance.run.request import RunRequest
-from maintenance.store import clusters, controls, facts, jobs
+from maintenance.store import clusters, controls, facts, jobs, turns
 from maintenance.store.facts import Kind
 from maintenance.triggers import cluster
 from maintenance.watch import report
@@ -76,6 +76,7 @@ def wake(task: Task) -> bool:
 def sync() -> list[str]:
     """Bring state rows, the release and the queue's schedules in step with the code. Returns the clusters."""
     jobs.read_all(create=registry.tasks())
+    turns.reconsider_all()
     facts.put(Kind.RELEASE, conf.get().RELEASE)
     return queues.sync(registry.clusters())
 

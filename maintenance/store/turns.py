@@ -51,6 +51,12 @@ def put_in_line(names: Collection[str]) -> None:
 
 
 @retry_on_conflict
+def reconsider_all() -> None:
+    """After a deploy: a back-off binds only the code that failed, and a window may have changed."""
+    _rows().filter(parent__isnull=False, ready_at__gt=clock.now()).update(**IN_LINE)
+
+
+@retry_on_conflict
 def start_round(task: str, *, slot: float | None, nudge: bool, force: bool) -> None:
     """Hand down to each job whatever made the task due."""
     now, changes = clock.now(), dict(IN_LINE)

@@ -12,7 +12,7 @@ from tests.site.shop.models import Customer, Item
 from tests.support import tables
 from tests.support.batches import count_once, declare, done
 from tests.support.marks import on_all_databases
-from tests.support.shortcuts import ending, later, make_items, trigger
+from tests.support.shortcuts import command, ending, later, make_items, trigger
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -80,6 +80,18 @@ def test_for_each_that_fails_or_is_empty_deletes_nothing_and_is_told():
     run_now("job")
     assert Control.objects.filter(parent="job", left_at=None).count() == 2
     assert [(alert.kind, "returned nothing" in alert.text) for alert in Alert.objects.all()] == [("notice", True)]
+
+
+def test_a_deploy_runs_a_job_that_was_backing_off(settings):
+    broken = [True]
+    task(name="job", for_each=lambda: [1])(lambda: 1 / 0 if broken else 1)
+    nudge("job")
+    assert [trigger("job").status for _ in range(2)] == ["failed", "skipped"]
+    broken.clear()
+    settings.MAINTENANCE = {"RELEASE": "the fix"}
+    command("sync")
+    later(2)
+    assert trigger("job").status == "succeeded"
 
 
 def test_once_is_due_until_a_pass_drains_and_then_only_when_forced():
