@@ -127,7 +127,7 @@ def test_a_notice_commits_with_its_item_and_only_once(paged):
     assert tables.tallies("job")["counters"]["paid"] >= 5, "a call that was paid for counts even if its item fails"
 
 
-@pytest.mark.parametrize("counts", [{"processed": -1}, {"failed": "2"}, {"cost": float("nan")}, {"cost": "x"}])
+@pytest.mark.parametrize("counts", [{"processed": -1}, {"failed": "two"}, {"cost": float("nan")}, {"cost": "x"}])
 def test_a_wrong_count_is_named(counts):
     task(name="job")(lambda run: run.report(**counts))
     assert f"run.report({next(iter(counts))}=" in run_now("job").error
