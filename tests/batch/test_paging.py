@@ -57,8 +57,10 @@ def test_any_primary_key_resumes_and_retries_exactly_across_processes(site, mode
         return
     if model is models.LinkKey:
         models.TimeKey.objects.bulk_create(models.TimeKey(pk=key) for key in MOMENTS)
+    # MySQL reports an inserted row's key without its sign, and Django then gives that to the child table.
+    unsigned = model is models.Special and not connection.features.can_return_columns_from_insert
     for key in KEYS[model]:
-        model.objects.create(pk=key)
+        model.objects.create(pk=max(key, 1) if unsigned else key)
     expected = [repr(row.pk) for row in model.objects.order_by("pk")]
 
     def handle(batch, item):

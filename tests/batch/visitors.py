@@ -16,8 +16,7 @@ on_servers = pytest.mark.parametrize("database", ["postgresql", "mariadb"], indi
 
 WAITING = {
     "postgresql": "SELECT count(*) FROM pg_locks WHERE NOT granted",
-    "mysql": "SELECT variable_value FROM information_schema.global_status"
-    " WHERE variable_name = 'INNODB_ROW_LOCK_CURRENT_WAITS'",
+    "mysql": "SHOW GLOBAL STATUS LIKE 'Innodb_row_lock_current_waits'",
 }
 
 
@@ -82,7 +81,7 @@ class Visit:
             return connection.in_atomic_block
         with asking.cursor() as cursor:
             cursor.execute(WAITING[asking.vendor])
-            return int(cursor.fetchone()[0])
+            return int(cursor.fetchone()[-1])
 
 
 def at_every_point(fill, run, write):

@@ -47,7 +47,7 @@ def test_the_page_gives_way_and_the_visitor_never_fails(site):
             wait_for(someone_waits, what="the visitor to wait")
         count_once(batch, item)
 
-    declare(handle, paged=True)
+    declare(handle, paged=True, page_size=20)
     visitor = site.fork(visit)
     site.journal.wait("visitor holds the last")
     result = run_now("job")
@@ -106,7 +106,7 @@ def test_an_item_by_itself_waits_for_its_row(site, paged):
         count_once(batch, item)
         alone.append(item.pk)
 
-    declare(handle, paged=paged)
+    declare(handle, paged=paged, page_size=20)
     site.fork(visit)
     site.journal.wait("held")
     assert (ending(run_now("job")), alone, ledgered()) == ("succeeded/drained", [1, 2], {})

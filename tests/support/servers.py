@@ -199,6 +199,7 @@ class MySQL(MariaDB):
             f"--tmpdir={self.folder}",
             "--innodb-redo-log-capacity=16M",
             "--performance-schema=OFF",
+            "--max-allowed-packet=16M",  # as MariaDB has it
             "--skip-log-bin",
             "--loose-mysqlx=OFF",
         ]

@@ -1,10 +1,12 @@
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from maintenance.store.vendors.base import Fault, Vendor, disconnecting
+from maintenance.store.vendors.nowait import never_wait
 
 _FAULTS = {
-    Fault.ROW_LOCKED: (1205, 1213),  # lock timeout, deadlock
+    Fault.ROW_LOCKED: (1205, 1213, 3572),  # lock timeout, deadlock, NOWAIT
     Fault.TIMEOUT: (1969, 3024),
     Fault.CONFLICT: (1020,),
     # A full disk, too many connections, a shutdown, too large a packet, a killed connection, and the client's own four.
@@ -26,9 +28,15 @@ class MySQL(Vendor):
     def short_lock_timeout(self) -> AbstractContextManager[object]:
         return self._lock_timeout(1)
 
-    def giving_way(self) -> AbstractContextManager[object]:
-        # InnoDB looks for a deadlock at once, so the only safe wait is none, which only MariaDB offers.
-        return self._lock_timeout(0 if self.connection.mysql_is_mariadb else 1)
+    @contextmanager
+    def giving_way(self) -> Iterator[None]:
+        # InnoDB looks for a deadlock at once, so the only safe wait is none, which only MariaDB has a setting for.
+        if self.connection.mysql_is_mariadb:
+            with self._lock_timeout(0):
+                yield
+        else:
+            with self._lock_timeout(1), self.connection.execute_wrapper(never_wait):
+                yield
 
     def end_session(self, other: Any) -> None:
         stream = getattr(other, "_sock", other)  # PyMySQL has a socket, and mysqlclient may have fileno()
