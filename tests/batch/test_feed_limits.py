@@ -32,6 +32,9 @@ def declare_feed(fetch, handle=lambda item: None, **more):
         (lambda item: item.pop("id"), "KeyError"),
         (lambda item: item.update(id=None), "returned None"),
         (lambda item: item.update(id=float("nan")), "returned nan"),
+        (lambda item: item.update(id=float("inf")), "returned inf"),
+        (lambda item: item.update(id=""), "returned ''"),
+        (lambda item: item.update(id="n/a"), "keys are numbers"),
         (lambda item: item.update(when={1}), "JSON-able"),
         (lambda item: item.update(body="x" * 5_000_001), "limit of 5,000,000 bytes"),
     ],
@@ -51,6 +54,16 @@ def test_retrying_an_item_that_could_not_be_stored_leaves_it_quarantined():
     command("retry", "job")
     run_now("job")
     assert (seen, status("job")["quarantined"]) == ([2], 1)
+
+
+def test_a_feed_that_forgot_to_convert_its_items_loses_none():
+    messages = [{"id": number, "tags": {"new"}} for number in range(5)]
+    seen = declare_feed(lambda after: messages[0 if after is None else after + 1 :])
+    assert "JSON-able" in run_now("job").error
+    for message in messages:
+        message["tags"] = ["new"]
+    run_now("job")
+    assert (seen, FailedItem.objects.count()) == ([0, 1, 2, 3, 4], 0)
 
 
 def test_an_endless_generator_is_read_only_as_far_as_the_limit():

@@ -90,7 +90,12 @@ class FeedSource(Source):
                 size += len(pair[1])
             if fetched >= MOST_ITEMS or size >= MOST_PAGE_BYTES:
                 break
+        page = self._without_stray_keys(page, after)
         whole, keyed = fetched < MOST_ITEMS and size < MOST_PAGE_BYTES, len(page)
+        if keyed >= (2 if after is None else 10) and all(payload == _UNSTORED for _, payload in page):
+            # The fault is in fetch() and not in the items, which would be gone for good behind the cursor.
+            error, self.rejected = next(reversed(self.rejected.values())), {}
+            raise RunFailed(f"No item of a page of {fetched} can be stored, so the cursor stays before it: {error}")
         if fetched and not keyed and fetched >= min(max(self._last_fetch[1] or 10, 2), 10):
             error, self.rejected = next(iter(self.rejected.values())), {}
             raise RunFailed(f"No item of a page of {fetched} has a key, so the cursor cannot move past it: {error!r}")
@@ -123,17 +128,30 @@ class FeedSource(Source):
             fault = error
         try:
             key = self._feed.key(item)
-            if key is None or (isinstance(key, float) and math.isnan(key)):
-                raise ValueError(f"key() returned {key}. Return the item's cursor.")
+            if key in (None, "") or (isinstance(key, float) and not math.isfinite(key)):
+                raise ValueError(f"key() returned {key!r}. Return the item's cursor.")
             _json("key", key, MOST_KEY_BYTES)
         except Exception as error:
             if isinstance(error, RetryLater | StopBatch) or database.fault(error):
                 raise
-            self.rejected[Ref(f"(no key) {reprlib.repr(item)}", payload, by_payload=bool(payload))] = error
+            self.rejected[_keyless(item, payload)] = error
             return None
         if fault:
             self.rejected[_ref(key, payload)] = fault
         return key, payload
+
+    def _without_stray_keys(self, page: list[tuple[Any, str]], after: Any) -> list[tuple[Any, str]]:
+        """In a feed of numbers, a key such as "n/a" would become a cursor that fetch() can never go on from."""
+        strays = [pair for pair in page if not _is_number(pair[0])]
+        if not strays or not (isinstance(after, int | float) or 2 * len(strays) < len(page)):
+            return page
+        if not isinstance(after, int | float) and not any(isinstance(key, int | float) for key, _ in page):
+            return page  # all are text, and some happen to be digits
+        for key, payload in strays:
+            if payload != _UNSTORED:  # otherwise it is rejected already
+                error = ValueError(f"key() returned {reprlib.repr(key)}, but this feed's keys are numbers.")
+                self.rejected[_keyless(json.loads(payload), payload)] = error
+        return [pair for pair in page if _is_number(pair[0])]
 
     def _drop_through(self, key: Any) -> None:
         stored = json.dumps(key)
@@ -143,6 +161,14 @@ class FeedSource(Source):
 
 def _ref(key: Any, payload: str) -> Ref:
     return Ref(key if isinstance(key, str) else json.dumps(key), payload)
+
+
+def _keyless(item: Any, payload: str) -> Ref:
+    return Ref(f"(no key) {reprlib.repr(item)}", payload, by_payload=bool(payload))
+
+
+def _is_number(key: Any) -> bool:
+    return isinstance(key, int | float) or (isinstance(key, str) and key.isdecimal())
 
 
 def _json(what: str, value: Any, limit: int) -> str:
