@@ -24,6 +24,15 @@ def set_paused(name: str, paused: bool) -> bool:
     return bool(changed)
 
 
+def note_disabled(names: list[str]) -> None:
+    """Nothing marks the moment when a task is enabled again, so its clocks start from when it was last seen off."""
+    now = clock.now()
+    for name in names:
+        _row(name).filter(paused=False).update(resumed_at=now)
+        # Its jobs only every five minutes, since there may be thousands.
+        turns.of(name).filter(paused=False, resumed_at__lt=now - 300).update(resumed_at=now)
+
+
 def _pause(state: State, change: dict[str, float]) -> bool:
     """Even if it is paused already: the new time stops a forced run, and a stored request is withdrawn."""
     its_jobs = turns.of(state.name)

@@ -15,7 +15,7 @@ from maintenance.rules.options import WATCHDOG
 from maintenance.run.active import ActiveRun
 from maintenance.run.context import RunContext
 from maintenance.run.transaction import fenced
-from maintenance.store import database, facts, jobs, outbox, prune
+from maintenance.store import controls, database, facts, jobs, outbox, prune
 from maintenance.store.facts import Kind
 from maintenance.watch import delivery, report
 from maintenance.watch.job_reports import JobsReport
@@ -37,6 +37,8 @@ def watchdog(run: RunContext) -> int:
             with suppress(registry.UnknownTask):  # a job whose code is gone
                 runner.reap(registry.get(name), state)
         snapshot = report.build()
+    if disabled := [name for name, each in snapshot.tasks.items() if not each.task.enabled]:
+        controls.note_disabled(disabled)
     done = _raise_alerts(active, snapshot)
     done += delivery.deliver(snapshot.failing, forced=active.request.ask.forced, check_in=run.check_in)
     # A channel that still fails leaves an alert undelivered, and a ping that fails must be tried again.

@@ -1,6 +1,6 @@
 import pytest
 
-from maintenance import nudge, run_now, task
+from maintenance import Expect, nudge, run_now, task
 from maintenance.testing import run_due
 from tests.support.shortcuts import alerts, command, ending, endings, fail, live_through, status, trigger, watch
 
@@ -36,3 +36,15 @@ def test_disabling_a_failing_task_is_no_recovery(settings):
     settings.MAINTENANCE = {"TASKS": {"job": {"enabled": False}}}
     live_through(7200, 3600)
     assert alerts() == [("job", "failing")]
+
+
+def test_a_task_that_is_enabled_again_gets_a_whole_window_to_produce(settings):
+    task(name="job", expect=Expect(at_least=1, within="2h"))(lambda: 1)
+    run_now("job")
+    settings.MAINTENANCE = {"TASKS": {"job": {"enabled": False}}}
+    live_through(86400, 43200)
+    settings.MAINTENANCE = {}
+    live_through(3600, 3600)
+    assert (alerts(), command("check").code) == ([], 0)
+    live_through(7200, 7200)
+    assert alerts() == [("job", "no_output")]
