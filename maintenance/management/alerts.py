@@ -1,4 +1,4 @@
-"""The verb `test-alert`."""
+"""The verbs `test-alert` and `dismiss-alerts`."""
 
 from typing import Any
 
@@ -29,6 +29,22 @@ def test_alert(terminal: Terminal, options: dict[str, Any]) -> Exit:
     if not errors:
         terminal.warn("No channel could be used. Set ADMINS, WEBHOOK_URL or ALERT_CHANNELS.")
     return Exit.FINE if errors and all(row["sent"] or row["channel"] in unused for row in rows) else Exit.FAILED
+
+
+def dismiss_alerts(terminal: Terminal, options: dict[str, Any]) -> Exit:
+    """Each is printed, since this may be the only place where anyone reads it."""
+    rows = [
+        {"channel": path, "task": alert.task, "kind": alert.kind, "text": alert.text}
+        for path, alert in delivery.dismiss_refused()
+    ]
+    terminal.data(rows)
+    for row in rows:
+        terminal.say(
+            f"Dismissed for {row['channel']}: {row['task'] or 'site'}, {row['kind']}: {text.line(row['text'], 2000)}"
+        )
+    if not rows:
+        terminal.say("No channel has refused an alert. Those that wait for a channel that is down are kept.")
+    return Exit.FINE
 
 
 def _ping(url: str) -> dict[str, Any]:

@@ -37,5 +37,7 @@ class ChannelReport:
 
     def why(self, now: float) -> str:
         message = _("%(name)s is failing: %(error)s. Next try: %(when)s. Run `manage.py maintenance test-alert`.")
+        if self.refused:
+            message += " " + _("To give up on the alerts that it refuses, run `manage.py maintenance dismiss-alerts`.")
         when = words.relative(self.next_try, now) if self.next_try and self.next_try > now else _("within a minute")
         return message % {"name": self.name, "error": self.error.rstrip("."), "when": when}

@@ -83,6 +83,25 @@ def deliver(failing: dict[str, Failure], *, forced: bool, check_in: Callable[[],
     return delivered
 
 
+def dismiss_refused() -> list[tuple[str, Alert]]:
+    """Stop offering a channel the alerts that it has refused. Other channels still get them."""
+    stored = facts.get(Kind.CHANNELS)
+    failing: dict[str, Failure] = stored.value if stored else {}
+    dismissed = []
+    for path in channels():
+        refused = failing.get(path, {}).pop("refused", {})
+        ids = [pk for pk in outbox.waiting_for(path) if str(pk) in refused]
+        alerts = sorted(outbox.alerts().in_bulk(ids).values(), key=lambda alert: alert.pk)
+        outbox.mark_sent(alerts, f"(dismissed) {path}")
+        dismissed += [(path, alert) for alert in alerts]
+        if not outbox.waiting_for(path):
+            failing.pop(path, None)
+    if dismissed:
+        facts.put(Kind.CHANNELS, failing)
+        outbox.close_delivered(channels())
+    return dismissed
+
+
 class _Round:
     """What one run sends to one channel."""
 

@@ -142,3 +142,15 @@ def test_a_ping_that_keeps_failing_raises_one_alert(second_receiver, settings):
     second_receiver.answer = b"OK"
     live_through(120)
     assert [kind for _, kind in alerts()] == ["channel_failing", "recovered"] and "not found" in pager["texts"][0]
+
+
+def test_an_alert_that_is_refused_for_ever_can_be_dismissed(receiver):
+    raise_alerts("poison", "fine")
+    watch()
+    assert "dismiss-alerts" in command("check").out
+    assert "poison" in command("dismiss-alerts").out
+    assert command("check").code == 0
+    calls = pager["calls"]
+    live_through(7200, 3600)
+    assert (pager["calls"], pager["texts"], len(receiver.texts), command("check").code) == (calls, ["fine"], 2, 0)
+    assert command("dismiss-alerts", "--json").json == []

@@ -34,6 +34,7 @@ VERBS: dict[str, tuple[Callable[[Terminal, dict[str, Any]], Exit], str]] = {
     "rename": (operating.rename, "Carry a task's state over to its new name."),
     "sync": (operating.sync, "Bring state rows and the queue's schedules in step with the code."),
     "test-alert": (alerts.test_alert, "Send one alert through every channel."),
+    "dismiss-alerts": (alerts.dismiss_alerts, "Print the alerts that a channel refuses, and stop retrying them."),
     "simulate": (reporting.simulate, "Show how often each task would run at a given traffic."),
 }
 
