@@ -24,7 +24,7 @@ from maintenance.web.schedule import CachedSchedule
 _NONE: Iterator[None] = iter(())
 _GEVENT = (
     "gevent has patched threading, so a CPU-bound task would block requests (maintenance.W004). "
-    'Set MODE to "queue" and run `manage.py qcluster`.'
+    'Set MODE to "queue" and start a worker of your queue.'
 )
 
 
