@@ -31,8 +31,9 @@ class Outages:
 
     def _present_limit(self) -> int | None:
         breaker = self._commits.progress.breaker
-        if self._limit and breaker.outage and not self._source.sees_whole_pass:
-            return self._limit * min(1 << breaker.backoffs, 5)  # its only way to see further is to go on
+        if self._limit and breaker.outage:
+            # Tries further on can miss a few good items between bad ones, and a feed sees only one page.
+            return self._limit * min(1 << breaker.backoffs, 5)
         # Each success further on makes a longer stretch believable.
         return self._limit and self._limit << (0 if breaker.outage else min(len(breaker.done_ahead), 4))
 

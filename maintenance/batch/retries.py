@@ -14,7 +14,7 @@ from maintenance.models import FailedItem
 from maintenance.process import log
 from maintenance.rules import waits
 from maintenance.rules.options import Limits
-from maintenance.rules.progress import Position, Progress
+from maintenance.rules.progress import UNPROVEN, Position, Progress
 from maintenance.rules.result import Reason, RetryLater, StopBatch
 from maintenance.run.active import ActiveRun
 from maintenance.run.endings import RunStopped
@@ -111,7 +111,8 @@ class Retries:
     def try_again(self, entry: FailedItem) -> bool:
         """Give a failed item another attempt. False if it failed again."""
         (item,) = self._source.load([entry])
-        error = ItemLeft() if item is GONE else self._record_attempt(entry.digest)
+        died_before = ItemDied.__name__ in entry.error.partition(":")[0]
+        error = ItemLeft() if item is GONE else self._record_attempt(entry.digest, proves=died_before)
         error = error or self._handle([item], self._commits.progress, self._entries.filter(pk=entry.pk).delete)
         if isinstance(error, ItemLeft):
             self.departures.drop([entry], self._commits.progress)
@@ -129,11 +130,15 @@ class Retries:
             self._quarantine_if_spent(entry)
         self._errors.clear()
 
-    def _record_attempt(self, digest: str) -> BaseException | None:
-        """If the process dies in this attempt, the next run finds the item named here, and fails it untried."""
-        if digest == self._commits.progress.probe.suspect:
+    def _record_attempt(self, digest: str, *, proves: bool = True) -> BaseException | None:
+        """If the process dies in this attempt, the next run finds the item named here, and fails it untried.
+
+        Unless one death `proves` it, that takes two.
+        """
+        if digest == (suspect := self._commits.progress.probe.suspect):
             return ItemDied("The run died or hung while it was handling this item.")
-        self._commits.save(self._commits.progress.attempting(digest))
+        named = digest if proves or suspect == UNPROVEN + digest else UNPROVEN + digest
+        self._commits.save(self._commits.progress.attempting(named))
         return None
 
     def _handle(self, items: Sized, progress: Progress, write: Code | None = None) -> BaseException | None:

@@ -5,6 +5,8 @@ It is saved in the transaction of each item or page, so after a crash it describ
 
 from typing import Any, NamedTuple
 
+UNPROVEN = "?"  # before an item's digest in a CrashProbe: one death in its retry may be any restart of a server
+
 
 class Position(NamedTuple):
     """An item's place in its source's order."""
@@ -47,7 +49,8 @@ class CrashProbe(NamedTuple):
     suspect: str = ""  # what was being tried when the last run died
 
     def passed(self, digest: str = "") -> "CrashProbe":
-        return CrashProbe(0, max(self.items_left - 1, 0), "", "" if digest == self.suspect else self.suspect)
+        cleared = self.suspect.removeprefix(UNPROVEN) in (digest, self.trying)
+        return CrashProbe(0, max(self.items_left - 1, 0), "", "" if cleared else self.suspect)
 
 
 class Progress(NamedTuple):
@@ -128,6 +131,7 @@ class Progress(NamedTuple):
     def run_ended(self, *, died: bool, hung: bool = False, at: str = "") -> "Progress":
         """No restart explains a hang, so it counts as two deaths. `at` names the item, if the run could tell."""
         deaths, items_left, trying, suspect = self.probe
+        trying = trying.removeprefix(UNPROVEN) if hung else trying
         probe = CrashProbe(
             deaths + died + (died and hung), items_left, "", (at or trying or suspect) if died else suspect
         )

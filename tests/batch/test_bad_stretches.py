@@ -57,6 +57,13 @@ def test_good_rows_behind_a_stretch_of_bad_ones_are_done_once_and_soon(paged, ba
     assert not Item.objects.filter(done__gt=1).exists()
 
 
+def test_a_few_good_rows_between_two_stretches_are_done_soon():
+    make_items(65, {*range(1, 61), 64, 65})
+    declare(max_consecutive_errors=3, resume=False, items=unsent)
+    nudge("job")
+    assert live(900, 30, lambda: Item.objects.filter(done=1).count() == 3) is not None
+
+
 def test_a_feed_gets_past_a_stretch_that_is_longer_than_its_page():
     seen = []
 

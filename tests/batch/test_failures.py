@@ -207,6 +207,24 @@ def test_an_item_that_kills_its_process_is_passed_and_in_the_end_quarantined(sit
     assert status("job")["processed"] == 11
 
 
+@pytest.mark.parametrize(("kills", "left"), [(1, {}), (2, {"2": (2, False)})])
+def test_one_kill_during_a_retry_charges_nothing_and_two_do(site, kills, left):
+    killing = []
+    make_items(2, bad=[2])
+    declare(
+        lambda batch, item: signal.raise_signal(signal.SIGKILL) if killing else count_once(batch, item),
+        items=lambda self: Item.objects.filter(done=0),
+    )
+    run_now("job")
+    Item.objects.update(bad=False)
+    for _ in range(kills):
+        later(61)
+        assert site.fork(lambda: (killing.append(True), run_now("job"))).result() is None
+    later(61)
+    run_now("job")
+    assert (ledgered(), done()[2]) == (left, int(not left))
+
+
 def test_an_item_that_hangs_is_passed_too():
     make_items(3)
     declare(lambda batch, item: (count_once(batch, item), item.pk == 2 and time.sleep(1.5)), options={"timeout": 0.5})

@@ -127,6 +127,7 @@ def test_annotations_and_prefetches_reach_the_handler():
         (lambda rows: rows[:5], "sliced"),
         (lambda rows: rows.order_by("?"), "no key to resume from"),
         (lambda rows: rows.order_by(Now() - F("created")), "no key to resume from"),
+        (lambda rows: rows.annotate(age=datetime.now(UTC) - F("created")).order_by("-age"), "the date field itself"),
         (lambda rows: rows.order_by("part__id"), "many values"),
         (lambda rows: rows.annotate(n=Window(RowNumber())), "window"),
         (lambda rows: rows.union(rows), "union()"),

@@ -1,10 +1,12 @@
 """Turns a QuerySet's ordering into columns that can be paged by, or refuses it with the reason."""
 
 import hashlib
+from datetime import date
 from typing import Any
 
 from django.core.exceptions import FieldError, ImproperlyConfigured
-from django.db.models import AutoField, BigAutoField, F, Func, JSONField, OrderBy, QuerySet
+from django.db.models import AutoField, BigAutoField, F, Func, JSONField, OrderBy, QuerySet, Value
+from django.db.models.expressions import CombinedExpression
 from django.db.models.functions import Left, Now, Random
 
 from maintenance import compat
@@ -78,6 +80,11 @@ def _parts(node: Any) -> list[Any]:
     return [node, *(part for child in children for part in _parts(child))]
 
 
+def _counts_from_a_date(node: Any) -> bool:
+    sides = (node.lhs, node.rhs) if isinstance(node, CombinedExpression) else ()
+    return any(isinstance(side, Value) and isinstance(side.value, date) for side in sides)
+
+
 def _output_field(rows: QuerySet[Any], expression: Any) -> Any:
     try:
         query = rows.annotate(_ordering=expression).query
@@ -88,6 +95,11 @@ def _output_field(rows: QuerySet[Any], expression: Any) -> Any:
     parts = _parts(resolved)
     if resolved.contains_over_clause or any(isinstance(part, Now | Random) for part in parts):
         raise _refusal(f"it is ordered by {expression!r}, which gives no key to resume from. Order by fields")
+    if any(map(_counts_from_a_date, parts)):
+        raise _refusal(
+            f"{expression!r} is a distance from a date such as now(), so its values would shift from run to run, "
+            "under the cursor. Order by the date field itself"
+        )
     for part in () if resolved.contains_aggregate else parts:
         join: Any = query.alias_map.get(getattr(part, "alias", ""))
         while link := getattr(join, "join_field", None):
