@@ -22,6 +22,7 @@ from maintenance.store.claim import Claim
 from maintenance.store.redis_lock import NoLock
 
 RunHere = Callable[[Task, RunRequest, type[Heartbeat]], Attempt]
+_DIGEST = 64  # characters
 
 
 class Order(NamedTuple):
@@ -39,6 +40,7 @@ class Pulse:
 
     def __init__(self) -> None:
         self._shared = memoryview(mmap.mmap(-1, 16)).cast("d")
+        self._item = mmap.mmap(-1, _DIGEST)
         self.beat(in_body=False)
 
     def beat(self, *, in_body: bool) -> None:
@@ -51,6 +53,15 @@ class Pulse:
     @property
     def in_body(self) -> bool:
         return bool(self._shared[1])
+
+    @property
+    def item(self) -> str:
+        """The digest of the item that a batch is handling, if any."""
+        return self._item[:].rstrip(b"\0").decode()
+
+    @item.setter
+    def item(self, digest: str) -> None:
+        self._item[:] = digest.encode().ljust(_DIGEST, b"\0")
 
 
 _supervisor: process.PerProcess[list[Connection]] = process.PerProcess(list)
@@ -89,6 +100,8 @@ def run(task: Task, order: Order, supervisor: Connection, pulse: Pulse, stacks: 
         def check_in(self, *, finishing: bool = False) -> None:
             super().check_in(finishing=finishing)
             pulse.beat(in_body=True)
+            # A handler's call begins with `finishing`. Its item is named now, since a hung process cannot be asked.
+            pulse.item = self.item_in_hand() if finishing else ""
 
         def disarm(self) -> bool:
             pulse.beat(in_body=False)

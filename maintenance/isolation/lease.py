@@ -63,9 +63,11 @@ class Lease:
         try:
             heartbeats.write(task.name, claim.fence, 0.0, hung=False)  # a run with a live beat cannot be abandoned
             ended = claim.finish(outcome, fresh=True)
-            claim.no_longer_hung()
+            if not outcome.suspect:  # an item that hung keeps its batch stuck, so that someone is told
+                claim.no_longer_hung()
             counts = {key: getattr(ended, key) - getattr(claim.state, key) for key in ("processed", "items_failed")}
-            result, state = replace(result, **counts) if task.is_batch else result, replace(ended, hung=False)
+            result = replace(result, **counts) if task.is_batch else result
+            state = replace(ended, hung=bool(outcome.suspect))
         except LockLost:
             heartbeats.remove_file(task.name, claim.fence)
             if result.reason is not Reason.SHUTDOWN:  # which the child may have recorded itself

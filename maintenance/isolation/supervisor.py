@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import IO
@@ -120,6 +121,8 @@ class _Supervisor:
         stacks = text.block(self._stacks.read().decode(errors="replace"))
         result = Result(status_of(reason), reason, error=text.line(message))
         outcome = Outcome(result=result, duration=0.0, traceback=stacks, output=text.block(self._printed))
+        if reason is Reason.TIMEOUT and not self._asked:  # a worker's own timeout is not the item's doing
+            outcome = replace(outcome, suspect=self._pulse.item)
         _tell(self._parent, "done", self._lease.record(outcome))
 
     def _wait(self) -> tuple[Reason, str]:

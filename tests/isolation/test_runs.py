@@ -140,6 +140,27 @@ def test_a_death_is_recorded_at_once(site, death, lock, ending, told):
 
 
 @slow
+def test_an_item_that_hangs_costs_its_batch_one_timeout_and_is_told(site):
+    make_items(4)
+    declare(
+        site,
+        """
+        @task(name="job", isolate=True, timeout=3)
+        class Job(Batch):
+            def items(self):
+                return Item.objects.all()
+
+            def process(self, item):
+                Item.objects.filter(pk=item.pk).update(done=F("done") + 1)
+                if item.pk == 2:
+                    hold_the_gil(100)
+        """,
+    )
+    assert [run(site, "job")["reason"] for _ in range(2)] == ["timeout", "drained"]
+    assert (done(), status("job")["health"]) == ({1: 1, 2: 0, 3: 1, 4: 1}, "stuck")
+
+
+@slow
 @on_postgresql
 def test_a_batch_goes_on_after_an_item_has_crashed_its_process(site):
     make_items(20)
