@@ -20,6 +20,8 @@ MEASURES = {
     "isolated": "isolation:latency",
     "saturation": "visitors:saturation",
     "admin": "task_list:measure",
+    "backfill": "backfill:measure",
+    "jobs": "jobs:measure",
     "losing": "losing:measure",  # last, since it leaves a thousand tasks behind
 }
 

@@ -4,6 +4,7 @@ import time
 from importlib.util import find_spec
 
 from django.conf import settings
+from django.db import connection
 
 from benchmarks.speed.models import Article, Row
 from maintenance import Batch, task
@@ -37,6 +38,26 @@ class BurnByPage(AllRows):
         for _ in rows:
             burn()
 
+
+class Backfill(Batch):
+    def items(self):
+        return Row.objects.select_for_update()
+
+    def process_page(self, rows):
+        """Writes values that it has read, so a row done twice shows, and so does a visitor's write that is undone."""
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "UPDATE speed_row SET value = new FROM unnest(%s::bigint[], %s::int[]) page(pk, new) WHERE id = pk",
+                [[row.pk for row in rows], [row.value + 1 for row in rows]],
+            )
+
+
+def declare_backfill():
+    task(name="backfill", once=True, lease=3, cooldown=2)(Backfill)
+
+
+if settings.SCENE.startswith("backfill"):
+    declare_backfill()
 
 if settings.SCENE in ("process", "process_page"):
     task(name="burn", probability=1, cooldown=0, budget=600)(BurnByItem if settings.SCENE == "process" else BurnByPage)

@@ -37,5 +37,7 @@ TEMPLATES = [
 SCENE = ""
 
 globals().update(json.loads(os.environ["BENCH_SITE"]))
+if SCENE.startswith("backfill"):
+    MAINTENANCE = {"RELEASE": SCENE}
 if SCENE != "without us":
     MIDDLEWARE += ["maintenance.middleware.MaintenanceMiddleware"]
