@@ -27,8 +27,9 @@ def outlook(task: Task, state: State) -> Outlook | None:
     if (cycle := state.cooldown_until - (state.last_run or 0.0)) > state.last_duration:
         whole, part = divmod(ahead, cycle)
         ahead = whole * cycle + part * state.last_duration / cycle  # no cooldown follows the last slice
-    at_full_speed = (average.total - behind) * (state.now - slice_at) / (behind - before) if behind > before else 0.0
-    return average._replace(seconds_left=max(slice_at + ahead - state.now, at_full_speed))
+    if (left := slice_at + ahead - state.now) <= 0 and behind > before:  # this slice is slower than the others
+        left = min((average.total - behind) * (state.now - slice_at) / (behind - before), average.seconds_left)
+    return average._replace(seconds_left=max(left, 0.0))
 
 
 def _rests_between_slices(task: Task, state: State) -> bool:

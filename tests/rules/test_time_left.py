@@ -42,3 +42,9 @@ def test_a_last_slice_that_is_slower_than_the_others_still_has_time_left():
     state = state_at(21, 1600)
     state.now += 4
     assert time_left.outlook(Task(name="job"), state).seconds_left == 1
+
+
+def test_a_slices_slow_first_item_does_not_set_the_pace():
+    state = state_at(20 + 1 / RATE, 10_500)
+    state.now += 0.5
+    assert time_left.outlook(Task(name="job"), state).seconds_left == pytest.approx(180.5, abs=0.01)
