@@ -66,14 +66,15 @@ DATABASES: dict[str, Any] = {
 if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
     DATABASES["default"]["OPTIONS"] = {"transaction_mode": "IMMEDIATE", "init_command": "PRAGMA journal_mode=WAL"}
 
-Q_CLUSTER: dict[str, Any] = {"name": "forum", "workers": 2, "timeout": 60, "retry": 120, "log_level": "WARNING"}
+Q_CLUSTER: dict[str, Any] = {"name": "forum", "workers": 4, "timeout": 60, "retry": 120, "log_level": "WARNING"}
 if _redis_url := os.environ.get("REDIS_URL"):
     CACHES = {"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": _redis_url}}
     Q_CLUSTER["django_redis"] = "default"
 else:
     Q_CLUSTER["orm"] = "default"
 
-MAINTENANCE = {"ALERT_CHANNELS": ["maintenance.channels.log"], "PROBE_TOKEN": os.environ.get("PROBE_TOKEN")}
+_pager = ["project.forum.channels.pager"] if os.environ.get("DEMO_PAGER") else []
+MAINTENANCE = {"ALERT_CHANNELS": ["maintenance.channels.log", *_pager], "PROBE_TOKEN": os.environ.get("PROBE_TOKEN")}
 
 LOGGING = {
     "version": 1,

@@ -85,7 +85,8 @@ def find(name: str) -> Entry | None:
     if isinstance(parent, JobsReport) and (found := parent.jobs([name])):
         return Entry(found[0].state, found[0], parent)
     state = jobs.read_named([name]).get(name)
-    return Entry(state, None) if state else None
+    of_a_worker = state and "/#" in name and state.subject is None  # a split pass keeps a row for each
+    return Entry(state, None) if state and not of_a_worker else None
 
 
 def _app(name: str) -> str:

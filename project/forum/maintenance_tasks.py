@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
+from django import forms
 from django.conf import settings
 from django.db.models import Count, QuerySet
 from django.utils import timezone
@@ -140,3 +141,25 @@ class TrimOldPosts(Batch):
         for post in posts:
             post.body = post.body.strip()
         Post.objects.bulk_update(posts, ["body"])
+
+
+class MoveForm(forms.Form):
+    author = forms.ModelChoiceField(Member.objects.all())
+    topic = forms.ModelChoiceField(Topic.objects.all(), help_text="Where the member's posts go.")
+
+
+@task(form=MoveForm)
+class MovePosts(Batch):
+    """Started by a person, from its form in the admin: moves a member's posts to one topic."""
+
+    def items(self) -> QuerySet[Post]:
+        return Post.objects.filter(author=self.run.params["author"]).exclude(topic=self.run.params["topic"])
+
+    def process(self, post: Post) -> None:
+        Post.objects.filter(pk=post.pk).update(topic=self.run.params["topic"])
+
+
+@task()
+def report_topics() -> int:
+    """Counts the topics when asked. It was once forum.count_topics, whose record the admin can carry over."""
+    return Topic.objects.count()

@@ -33,7 +33,10 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         call_command("migrate", verbosity=0)
+        new = not Topic.objects.exists()
         call_command("seed")
+        if new:
+            subprocess.run([sys.executable, "-m", "django", "run_retired_task"], cwd=settings.BASE_DIR, check=True)
         password = secrets.token_urlsafe(9)
         admin, _ = User.objects.update_or_create(username="admin", defaults={"is_staff": True, "is_superuser": True})
         admin.set_password(password)
@@ -46,7 +49,8 @@ class Command(BaseCommand):
             self.stdout.write(f"Forum:  http://{HOST}:{port}/\nAdmin:  http://{HOST}:{port}/admin/maintenance/")
             self.stdout.write(f"Login:  admin / {password}")
             self.stdout.write(
-                "Visitors trickle in for five minutes. One imported message is bad on purpose. Ctrl-C stops it all."
+                "Visitors trickle in for five minutes. One imported message and the pager channel are bad on purpose. "
+                "Ctrl-C stops it all."
             )
             self.stdout.flush()
             paths = cycle(["/", *(f"/topics/{pk}/" for pk in Topic.objects.values_list("pk", flat=True))])
@@ -76,6 +80,7 @@ def _start(stack: ExitStack, *command: str) -> subprocess.Popen[bytes]:
     child = subprocess.Popen(
         [sys.executable, "-m", "django", *command],
         cwd=settings.BASE_DIR,
+        env={**os.environ, "DEMO_PAGER": "1"},
         stdout=subprocess.DEVNULL,
         start_new_session=True,
     )
