@@ -46,13 +46,17 @@ def row(state: State, each: TaskReport | None, parent: TaskReport | None = None)
     }
     if not each:
         return found
-    outlook = each.outlook
+    outlook, next_due = each.outlook, _next_due(each, parent)
+    if outlook and outlook.seconds_left is not None and not state.running:
+        # The estimate knows only the waits that the pass has had so far.
+        wait = next_due - state.now
+        outlook = outlook._replace(seconds_left=None if math.isinf(wait) else max(outlook.seconds_left, wait))
     return found | {
         "why": display.prose(each.problems[each.health]) if each.unwell else "",
         "activity": display.prose(each.activity),
         "triggers": words.triggers(each.task),
         "silent": words.is_silent(each.task, state),
-        "next_due": display.due(_next_due(each, parent)),
+        "next_due": display.due(next_due),
         "jobs": each.summary.present if isinstance(each, JobsReport) else None,
         "outlook": outlook,
         "settled": outlook and outlook.done + state.progress.counts.failed,

@@ -10,6 +10,7 @@ from maintenance.models import Alert, Control, FailedItem, Run, TaskState
 from tests.admin.pages import NAME, VERBS, act, every_page, first, hold, main, url, words
 from tests.site.shop.models import PairKey, TextKey, UuidKey
 from tests.support import tables
+from tests.support.clock import now
 from tests.support.marks import on_two_databases
 from tests.support.shortcuts import command, fail, later, statements, trigger
 
@@ -118,6 +119,13 @@ def test_the_true_reason_with_mode_off_a_false_condition_and_a_killed_holder(bos
     said = words(boss.get(url("taskstate_changelist")))
     assert 'MODE is "off", so no request starts it' in said and "no heartbeat" in said
     assert "Waiting for traffic" not in said
+
+
+def test_the_time_left_takes_in_the_wait_and_is_unknown_while_paused(boss, troubled):
+    TaskState.objects.update(rest_until=now() + 1800)
+    assert "4 of about 10 done. About 30 min left." in task_page(boss)
+    command("pause", NAME)
+    assert "4 of about 10 done. Run now" in task_page(boss)
 
 
 def test_backticks_in_an_error_are_kept(boss):
