@@ -25,7 +25,18 @@ _MIDDLEWARE = "maintenance.middleware.MaintenanceMiddleware"
 
 @checks.register("maintenance")
 def check_all(**kwargs: Any) -> list[CheckMessage]:
-    groups = (_settings, _stray_files, _signatures, _isolation, _lock_cache, _requests, _database, _channels, _queue)
+    groups = (
+        _settings,
+        _stray_files,
+        _signatures,
+        _isolation,
+        _workers,
+        _lock_cache,
+        _requests,
+        _database,
+        _channels,
+        _queue,
+    )
     return [message for group in groups for message in group()]
 
 
@@ -98,6 +109,23 @@ def _isolation() -> Iterator[CheckMessage]:
             yield Error(f"{task.name} is isolated. {host.NO_SETTINGS}", hint=hint, id="maintenance.E007")
         if found := getattr(task.body, "shell_warning", None):
             yield Warning(f"{task.name}: {found[0]}", hint=found[1], id="maintenance.W014")
+
+
+def _workers() -> Iterator[CheckMessage]:
+    for task in registry.tasks().values():
+        if task.workers == 1 or not task.enabled:
+            continue
+        start = f"{task.name} has workers={task.workers}, but"
+        if database.vendor().one_writer and not compat.under_test():
+            message = f"{start} SQLite lets one transaction write at a time, so they would only wait for each other."
+            yield Warning(message, hint="Remove workers, or use PostgreSQL or MySQL.", id="maintenance.W030")
+        if not report.needs_worker(task):
+            message = f"{start} it is not heavy, so a pass that a request begins has one runner for its first slice."
+            yield Warning(message, hint="Add heavy=True.", id="maintenance.W031")
+        if (most := queues.get().worker_count(task.cluster)) and task.workers > most:
+            message = f"{start} each process of the cluster {task.cluster!r} has only {most}."
+            hint = "Raise Q_CLUSTER['workers'] or lower the task's. With that cluster on several hosts, silence this."
+            yield Warning(message, hint=hint, id="maintenance.W032")
 
 
 def _lock_cache() -> Iterator[CheckMessage]:

@@ -48,6 +48,7 @@ class TaskState(models.Model):
     finished_at = models.FloatField(null=True)
     held_since = models.FloatField(null=True)
     held_why = models.TextField(null=True)
+    split = models.TextField(null=True)
 
     class Meta:
         verbose_name = _("task")

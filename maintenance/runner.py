@@ -4,11 +4,14 @@ import os
 import socket
 from contextvars import Context
 from dataclasses import replace
+from functools import partial
 
 from django.db import Error
 
 from maintenance import process, signals, text
-from maintenance.batch.loop import run_batch
+from maintenance.batch.loop import Loop, run_batch
+from maintenance.batch.shared import entry
+from maintenance.batch.shared.loop import SharedLoop
 from maintenance.isolation import host, parent
 from maintenance.process import log
 from maintenance.rules import admission, cancelling, waits
@@ -28,8 +31,9 @@ from maintenance.run.holds import Holds
 from maintenance.run.request import RunRequest
 from maintenance.run.transaction import unfenced
 from maintenance.store import clock, database, jobs, schemas, subjects
-from maintenance.store.claim import Claim, LockLost, cut_off
+from maintenance.store.claim import Claim, LockLost, abandoned, cut_off
 from maintenance.store.redis_lock import NoLock
+from maintenance.store.shares import Share
 
 _RECORD_TRIES = 3
 _LOST = "Another run took the lock over, or it was unlocked. Nothing more of this run was saved."
@@ -46,7 +50,7 @@ local_cooldowns: process.PerProcess[dict[str, float]] = process.PerProcess(dict)
 
 def attempt(task: Task, request: RunRequest) -> Attempt:
     """Run the task if it may run. Raises only if the database is out of reach, or on an interrupt."""
-    if not host.isolates(task):
+    if not host.isolates(task) or (task.is_batch and jobs.read(task.name).split):
         return _attempt_here(task, request, Heartbeat)
 
     def ended(done: Attempt) -> None:
@@ -59,7 +63,7 @@ def attempt(task: Task, request: RunRequest) -> Attempt:
 
 
 def _attempt_here(task: Task, request: RunRequest, beating: type[Heartbeat]) -> Attempt:
-    lock = (request.lock if task.lock else NoLock)(task.name, task.lease)
+    lock = (request.lock if task.lock and task.workers == 1 else NoLock)(task.name, task.lease)
     if not lock.acquire():
         return Attempt(Result(Status.SKIPPED, Reason.LOCKED))
     try:
@@ -71,8 +75,10 @@ def _attempt_here(task: Task, request: RunRequest, beating: type[Heartbeat]) -> 
 
 def reap(task: Task, state: State) -> State:
     """The state to judge a start by. If its owner's lease has lapsed, that run is first recorded as abandoned."""
+    if state.split:
+        return entry.reap(task, state)
     if state.lapsed and state.owner:
-        message = f"Its process ({state.owner.host}:{state.owner.pid}) was killed or frozen, and its lease lapsed."
+        message = abandoned(state)
         with database.unless_busy():
             if ended := cut_off(task, state, Reason.ABANDONED, message):
                 log.warning("%s failed (abandoned): %s", task.name, message)
@@ -97,10 +103,14 @@ def _claim_and_run(task: Task, request: RunRequest, lock: NoLock, beating: type[
     state = reap(task, jobs.read(task.name))
     if refused := _refusal(task, request, state):
         return refused
+    asked = request
     if state.forced and not request.ask.forced:
         request = replace(request, trigger=Trigger.MANUAL, ask=Ask.FORCED)
     pausable = request.ask is not Ask.FORCED
-    claim = Claim.take(task, state, _owner(task, request, state), unless_paused=pausable)
+    if entry.is_shared(task, state, request):
+        claim: Claim | None = entry.join(task, asked, partial(_owner, task, request))
+    else:
+        claim = Claim.take(task, state, _owner(task, request, state), unless_paused=pausable)
     if claim is None:
         return Attempt(Result(Status.SKIPPED, Reason.LOCKED))
 
@@ -161,7 +171,8 @@ def _perform(run: ActiveRun) -> Ending:
             return Ending(Reason.CONDITION, served=not (task.is_batch and run.claim.state.progress.open))
         if held := (holds := Holds(context)).reason():
             return Ending(held)
-        return run_batch(run, context, holds) if task.is_batch else run_function(run, context)
+        loop = SharedLoop if isinstance(run.claim, Share) else Loop
+        return run_batch(run, context, holds, loop) if task.is_batch else run_function(run, context)
     except BaseException as error:
         return Ending(reason_for(error, request.interrupts), error)
     finally:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from maintenance.batch.commit import Committer
 from maintenance.batch.retries import Retries
 from maintenance.batch.sources.base import Source
+from maintenance.rules.progress import Cursor
 
 # How far ahead of the cursor each try is. None is the end of the pass.
 _DISTANCES = (None, 40, 160, 640, 2560, 10_240, 40_960)
@@ -37,6 +38,9 @@ class Outages:
         # Each success further on makes a longer stretch believable.
         return self._limit and self._limit << (0 if breaker.outage else min(len(breaker.done_ahead), 4))
 
+    def _look_from(self) -> Cursor:
+        return self._commits.progress.cursor
+
     def _succeeds_further_on(self, may_go_on: Callable[[], bool]) -> bool:
         commits = self._commits
         if self._looked_at == commits.done:
@@ -47,7 +51,7 @@ class Outages:
         for distance in _DISTANCES[start:] + _DISTANCES[:start]:
             if tried and not may_go_on():
                 break
-            for item in self._retries.without_entries(self._source.further_on(commits.progress.cursor, distance))[:1]:
+            for item in self._retries.without_entries(self._source.further_on(self._look_from(), distance))[:1]:
                 if (position := str(self._source.position(item))) not in tried and self._retries.try_ahead(item):
                     return True
                 tried.add(position)

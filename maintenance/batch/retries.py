@@ -151,7 +151,7 @@ class Retries:
         def write() -> None:
             ledger.record(entry, error, self._limits, self._fence, charge=self._is_charged(error))
             if refund:
-                self._entries.filter(digest__in=refund, retry_at__isnull=False).update(attempts=0)
+                ledger.refund(self._name, refund)
 
         self._run.last_error = self._errors[entry.digest] = error
         self._commits.save(progress, write, failed=1)

@@ -10,6 +10,7 @@ from maintenance.rules import values
 from maintenance.rules.expect import accepts, takes_run_or_nothing
 from maintenance.rules.options import LIMITS, Limits, Task
 
+_LONGEST_SHARED_NAME = 140
 # What other schedulers call our options.
 _OTHER_NAMES = {
     **dict.fromkeys(("every", "interval", "period", "run_every", "frequency"), "at_least_every"),
@@ -18,6 +19,7 @@ _OTHER_NAMES = {
     "chance": "probability",
     "queue": "cluster",
     "active": "enabled",
+    **dict.fromkeys(("concurrency", "parallel", "processes", "threads"), "workers"),
 }
 
 
@@ -88,10 +90,32 @@ def together(task: Task) -> None:
         raise ValueError(f"a task with a form runs only when it is given values. Remove {other} or form.")
     if (task.once or task.for_each or task.form) and not task.lock:
         raise ValueError("once, for_each and form need the lock to do each job one time. Remove lock=False.")
+    if task.workers > 1 and (why := why_unshared(task)):
+        raise ValueError(f"workers={task.workers} cannot work: {why}")
     if task.is_batch and not task.lock:
         raise ValueError("a batch needs its lock to guard its cursor. Remove lock=False.")
     if task.atomic and inspect.iscoroutinefunction(task.body):
         raise ValueError("Django has no async transactions. Remove atomic=True, or make the function sync.")
+
+
+def why_unshared(task: Task) -> str:
+    """Why its pass cannot be split among workers, if it cannot."""
+    if not task.is_batch:
+        return "a function has no items to share out. Make it a Batch, or remove workers."
+    if issubclass(task.body, Feed):
+        return "a feed can only be read in order. Remove workers, or store its items and work on those in a Batch."
+    if not limits(task.body, task.limits).resume:
+        return "each run of a batch with resume = False starts from the top. Remove one of the two."
+    if task.for_each or task.form:
+        option = "for_each" if task.for_each else "form"
+        return f"{option} already divides the task into jobs, and a job's pass has one runner. Remove one of the two."
+    if task.isolate:
+        return "each worker is a process of its own already. Remove isolate=True."
+    if len(task.name) > _LONGEST_SHARED_NAME:
+        return (
+            f"the workers' rows are named after the task. Give it a name of at most {_LONGEST_SHARED_NAME} characters."
+        )
+    return ""
 
 
 def _batch(batch: type) -> None:

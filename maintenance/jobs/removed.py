@@ -10,13 +10,14 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from maintenance.declare import registry
+from maintenance.declare.batch import Batch
 from maintenance.jobs.refusals import Held, Refused
 from maintenance.models import Alert, Control, Fact, FailedItem, Run, TaskState
 from maintenance.rules import values
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
 from maintenance.run import inputs
-from maintenance.store import database, jobs, subjects, turns
+from maintenance.store import database, jobs, shares, subjects, turns
 from maintenance.store.facts import Kind
 
 
@@ -56,6 +57,8 @@ def forget(names: Collection[str]) -> list[Stored]:
     with database.writing():
         found = {name: _gone(name, lock=True) for name in names}
         lost = [_stored(name, states) for name, states in found.items()]
+        for name in found:
+            shares.retire(Task(name=name, body=Batch))
         subjects.forget([state.name for states in found.values() for state in states])
     return lost
 
@@ -68,6 +71,7 @@ def would_rename(old: str, new: str) -> Renaming:
 def rename(old: str, new: str) -> Renaming:
     with database.writing():
         renaming, states, replaced = _renaming(old, new, lock=True)
+        shares.retire(Task(name=old, body=Batch))
         in_the_way, task = {state.name: state for state in replaced}, registry.get(new)
         paused = new in in_the_way and in_the_way[new].paused
         for state in states:

@@ -11,9 +11,10 @@ from maintenance.rules import cancelling
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason
 from maintenance.rules.state import State
-from maintenance.store import claim, controls, database, jobs, redis_lock
+from maintenance.store import claim, controls, database, jobs, redis_lock, shares
 
 _TRIES = 10  # each waits a second at most
+_UNLOCKED = "It was unlocked by a person. Nothing more of this run was saved."
 
 
 def unlock(task: Task, fence: int | None = None) -> bool:
@@ -44,8 +45,8 @@ def rewind(task: Task) -> bool:
         for state in states:
             if task.has_jobs and not (state.progress.open or state.running):
                 continue
-            free = {"revision": state.revision, "lease_until": None}
-            if state.running or not jobs.update(state.name, {"progress": state.progress.rewound()}, free):
+            rewound = {"progress": state.progress.rewound(), "split": None, "lease_until": None}
+            if state.lease_until or not jobs.update(state.name, rewound, {"revision": state.revision}):
                 raise Held(f"{state.name} is running. Pause it, and rewind once the run has stopped.")
     return any(state.progress.open for state in states)
 
@@ -79,7 +80,9 @@ def _cancelling(task: Task, state: State) -> dict[str, object]:
 def _cancel(task: Task, pass_started: float | None = None) -> bool:
     for _ in range(_TRIES):
         with database.unless_busy():
-            return _write_cancel(task, pass_started)
+            found = _write_cancel(task, pass_started)
+            shares.refuse_commits(jobs.read(task.name))
+            return found
     raise Held(f"{task.name} was not cancelled: an open transaction holds its row. Try again, or pause it first.")
 
 
@@ -101,6 +104,12 @@ def _write_cancel(task: Task, pass_started: float | None) -> bool:
 def _unlock(task: Task, fence: int | None) -> bool:
     for _ in range(_TRIES):
         with database.unless_busy():
+            if (state := jobs.read(task.name)).split:
+                if fence is not None and fence < state.split.since:
+                    raise Refused(f"That run of {task.name} has ended, so nothing was unlocked.")
+                for row in state.workers:
+                    shares.unlock(task, row, _UNLOCKED)
+                return bool(state.workers)
             found = (jobs.read(task.name).owner is not None or fence is not None) and _cut_off_holder(task, fence)
             if found is not None:
                 redis_lock.break_lock(task.name)
@@ -111,14 +120,13 @@ def _unlock(task: Task, fence: int | None) -> bool:
 @database.retry_on_conflict
 def _cut_off_holder(task: Task, fence: int | None) -> bool | None:
     """Whether there was a holder, or None if it could not be cut off."""
-    message = "It was unlocked by a person. Nothing more of this run was saved."
     with database.vendor().short_lock_timeout(), database.writing():
         # Written before it is read: with the row locked, a busy batch cannot move it on in between.
         jobs.update(task.name, {}, {}, short_wait=True, idle_seconds=task.lease)
         state = jobs.read(task.name)
         if fence not in (None, state.fence):
             raise Refused(f"That run of {task.name} has ended, so nothing was unlocked.")
-        if state.owner and not claim.cut_off(task, state, Reason.LOCK_LOST, message):
+        if state.split or (state.owner and not claim.cut_off(task, state, Reason.LOCK_LOST, _UNLOCKED)):
             transaction.set_rollback(True, using=database.alias())
             return None
     return state.owner is not None

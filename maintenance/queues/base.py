@@ -69,6 +69,10 @@ class Queue(ABC):
         """How long a batch may keep a worker."""
         return LONGEST_SLICE
 
+    def worker_count(self, cluster: str) -> int | None:
+        """How many workers one start of the cluster has, if the settings say."""
+        return None
+
     def sync(self, clusters: Collection[str]) -> list[str]:
         """Store schedules for just these clusters, if the queue stores any. Returns those that will be swept."""
         return sorted(cluster for cluster in clusters if not self.why_unusable(cluster))

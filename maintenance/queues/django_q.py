@@ -92,6 +92,9 @@ class DjangoQ(Queue):
     def slice_seconds(self, cluster: str) -> float:
         return slice_within(_settings(cluster).get("timeout"), _settings(cluster).get("retry"))
 
+    def worker_count(self, cluster: str) -> int | None:
+        return (_settings(cluster).get("workers") or os.cpu_count()) if _settings(cluster) else None
+
     def sync(self, clusters: Collection[str]) -> list[str]:
         if not apps.is_installed("django_q"):
             return []

@@ -80,7 +80,7 @@ def decide(task: Task, state: State, ask: Ask = Ask.IF_DUE, trigger: Trigger | N
         at = max(backoff, throttled, jobs_rest or 0.0, min([*starts, state.cooldown_until if won else math.inf]))
     # A request leaves the task to the worker that its message is for.
     queued = state.queued_until if trigger is Trigger.REQUEST and not ask.forced else 0.0
-    if state.running:
+    if not _may_join(task, state, ask, trigger) if state.split else state.running:
         return Decision(Wait.RUNNING, max(at, queued, now + RECHECK_RUNNING))
     at, closed = max(at, queued), 0.0
     if (
@@ -97,6 +97,13 @@ def decide(task: Task, state: State, ask: Ask = Ask.IF_DUE, trigger: Trigger | N
         rest = max(state.cooldown_until, state.ready_at or 0.0) if task.has_jobs else state.cooldown_until
         holds |= {Wait.WINDOW: closed, Wait.THROTTLED: throttled, Wait.COOLDOWN: rest}
     return Decision(next((wait for wait, until in holds.items() if until > now), Wait.NOT_DUE), at)
+
+
+def _may_join(task: Task, state: State, ask: Ask, trigger: Trigger | None) -> bool:
+    """Whether a split pass has a place for one more worker. A web process takes one only if all are empty."""
+    assert state.split
+    wanted = ask.forced or (trigger is not Trigger.REQUEST and (state.split.free or not state.progress.open))
+    return not state.split.workers or bool(wanted and state.split.places(task.workers))
 
 
 class Cause(StrEnum):
@@ -121,7 +128,7 @@ def causes(task: Task, state: State) -> dict[Cause, float]:
         if state.jobs_at is not None and not task.opens_round:
             found[Cause.JOBS] = state.jobs_at
     elif task.is_batch:
-        if state.progress.open:
+        if state.progress.open or state.split:
             found[Cause.PASS] = min(state.progress.started, state.now)
         if state.retry_at is not None:
             found[Cause.RETRY] = state.retry_at
@@ -173,7 +180,7 @@ def owed_slot(task: Task, state: State) -> float | None:
     """The cron slot that a run starting now serves: the same one until it succeeds."""
     if not task.cron:
         return None
-    if state.slot or (task.is_batch and state.progress.open):
+    if state.slot or (task.is_batch and state.progress.open) or state.split:
         return state.slot
     if task.is_job:
         return _handed_down(state)

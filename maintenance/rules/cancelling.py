@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from maintenance.rules import sharing
 from maintenance.rules.options import Task
 from maintenance.rules.progress import Counts, CrashProbe, Cursor
 from maintenance.rules.result import Reason, Result, Status
@@ -29,7 +30,9 @@ def changes(task: Task, state: State, *, keeps_cursor: bool) -> dict[str, Any]:
         counts, cursor = Counts(last_size=old.counts.last_size), old.cursor if keeps_cursor else Cursor()
         found |= ENDED | {"progress": old.closed()._replace(counts=counts, cursor=cursor, probe=CrashProbe())}
         found |= {"slot": None, "calendar_at": state.now, "served_at": state.now, "held_since": None, "held_why": None}
-    if running and not running.cancelled:
+    if state.split:
+        found |= {} if state.split.cancelled else sharing.cancelled(state.split)
+    elif running and not running.cancelled:
         found["owner"] = replace(running, cancelled=True)
     return found
 
@@ -41,7 +44,8 @@ def result(of_run: Result, ended: State) -> Result:
 
 def outcome(of_run: Outcome, state: State) -> Outcome:
     """What to record. Whatever the run has in memory, its pass stays closed."""
-    if not (state.owner and state.owner.cancelled) or of_run.result.status is Status.SUCCEEDED:
+    cancelled = state.split.cancelled if state.split else state.owner and state.owner.cancelled
+    if not cancelled or of_run.result.status is Status.SUCCEEDED:
         return of_run
     if of_run.result.reason is Reason.LOCK_LOST or of_run.result.status is Status.PARTIAL:
         of_run = replace(of_run, result=_cancelled(of_run.result), traceback="", exception=None)

@@ -12,6 +12,7 @@ from django import forms
 from maintenance.rules import calendar, values
 from maintenance.rules.cron import expression
 from maintenance.rules.expect import Expect, accepts, takes_run_or_nothing
+from maintenance.rules.ranges import MOST_WORKERS
 from maintenance.rules.values import optional
 from maintenance.rules.window import Window
 from maintenance.rules.window import parse as parse_windows
@@ -37,6 +38,12 @@ def _paths(value: Any) -> Any:
     if not (compiled := values.patterns(value)):
         raise ValueError("would match no request: leave it out to match them all")
     return compiled
+
+
+def _workers(value: Any) -> int:
+    if (count := values.positive_count(value)) > MOST_WORKERS:
+        raise ValueError(f"is past the limit of {MOST_WORKERS:,}")
+    return count
 
 
 def _throttles(value: Any) -> tuple[Any, ...]:
@@ -72,6 +79,7 @@ class TaskOptions(TypedDict, total=False):
     cron: Annotated[str | time | None, optional(expression)]
     timezone: Annotated[str | tzinfo | None, optional(calendar.zone)]
     heavy: Annotated[bool | str, values.flag]
+    workers: Annotated[int | str, _workers]
     isolate: Annotated[bool | str, values.flag]
     cluster: Annotated[str | None, optional(values.word)]
     when: Annotated[Callable[..., object] | None, optional(_predicate)]
@@ -120,6 +128,7 @@ class Task:
     cron: str | None = None
     timezone: str = "UTC"
     heavy: bool = False
+    workers: int = 1
     isolate: bool = False
     cluster: str = ""
     when: Callable[..., object] | None = None

@@ -26,6 +26,7 @@ class Reason(StrEnum):
     WINDOW = "window"
     THROTTLED = "throttled"
     CANCELLED = "cancelled"
+    ALL_LEASED = "all_leased"
     EXCEPTION = "exception"
     TOO_MANY_ERRORS = "too_many_errors"
     RETRY_LATER = "retry_later"
@@ -77,7 +78,7 @@ def status_of(reason: Reason) -> Status:
             return Status.IDLE
         case Reason.BUDGET | Reason.MAX_ITEMS | Reason.STOPPED | Reason.PAUSED | Reason.SHUTDOWN:
             return Status.PARTIAL
-        case Reason.WINDOW | Reason.THROTTLED | Reason.CANCELLED:
+        case Reason.WINDOW | Reason.THROTTLED | Reason.CANCELLED | Reason.ALL_LEASED:
             return Status.PARTIAL
         case _:
             return Status.FAILED

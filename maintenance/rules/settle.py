@@ -34,6 +34,15 @@ class Outcome:
     held_why: str = ""  # what a throttle said
 
     @property
+    def died(self) -> bool:
+        return self.lost_database or self.result.reason in (Reason.ABANDONED, Reason.TIMEOUT)
+
+    @property
+    def stored(self) -> bool:
+        """Whether it goes into the history."""
+        return self.result.status is not Status.IDLE and not self.only_held
+
+    @property
     def only_held(self) -> bool:
         """A throttle allowed it nothing, so it is not counted as a run."""
         return self.result.reason is Reason.THROTTLED and not (self.result.processed or self.result.items_failed)
@@ -47,7 +56,7 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
     """The state after this run. The fencing number rises, so nothing more of the run can land."""
     result = outcome.result
     failed = result.status is Status.FAILED
-    died = task.is_batch and (outcome.lost_database or result.reason in (Reason.ABANDONED, Reason.TIMEOUT))
+    died = task.is_batch and outcome.died
     new = replace(
         state,
         now=now,

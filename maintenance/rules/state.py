@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from maintenance.rules.progress import Progress
+from maintenance.rules.ranges import Split
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +75,7 @@ class Record:
     finished_at: float | None = None  # when a task with once=True first did its work
     held_since: float | None = None  # from when a throttle has allowed it no progress
     held_why: str | None = None
+    split: Split | None = None  # while several workers share its pass
 
 
 @dataclass(kw_only=True)
@@ -96,6 +98,7 @@ class State(Record):
     left_at: float | None = None  # of a job: since when for_each has not returned its subject
     ready_at: float | None = None  # of a job: its place in line. Of its task: when requests may next serve any
     jobs_at: float | None = None  # of a task: the earliest `ready_at` of its jobs
+    workers: tuple["State", ...] = ()  # of a task whose pass is split: the row of each worker that is on it
 
     @property
     def running(self) -> bool:

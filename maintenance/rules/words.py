@@ -49,11 +49,15 @@ def triggers(task: Task) -> str:
     if task.window:
         parts.append(_("within %(windows)s") % {"windows": "; ".join(each.text for each in task.window)})
     parts = parts or [_("only when asked")]
+    if task.workers > 1:
+        return ", ".join([*parts, _("on up to %(n)d workers") % {"n": task.workers}])
     return ", ".join([*parts, _("on a worker")] if task.heavy else parts)
 
 
 def activity(task: Task, state: State, *, no_worker: str = "", web_off: bool = False) -> str:
     """Why the task is or isn't running. `no_worker` says why one that needs a cluster has none."""
+    if (count := sum(each.running for each in state.workers)) > 1:
+        return _("Running on %(n)d workers, which share its pass.") % {"n": count}
     if state.running and state.owner:
         return _holder(task, state, state.owner)
     if state.lapsed:

@@ -136,7 +136,7 @@ class Heartbeat:
                     self._last_read = began
                     self._changed.notify_all()
         finally:
-            heartbeats.remove_file(self.task.name, self._claim.fence)
+            heartbeats.remove_file(self._claim.state.name, self._claim.fence)
             connections.close_all()
 
     def _sleep(self) -> bool:
@@ -160,7 +160,7 @@ class Heartbeat:
         """The database refuses a new connection, but the run's own may still work."""
         try:
             with self.guard.borrowed(wait=self._period / 2):
-                heartbeats.write_as_run(self.task.name, self._claim.fence, self.task.lease)
+                heartbeats.write_as_run(self._claim.state.name, self._claim.fence, self.task.lease)
                 self._renewed = now
                 self._read_state()
         except InUse:
@@ -171,13 +171,13 @@ class Heartbeat:
         hung = self._stop is Reason.TIMEOUT
         if self.task.lock and (hung or now - self._renewed > self.task.lease / 3 - self._period / 2):
             try:
-                heartbeats.write(self.task.name, self._claim.fence, self.task.lease, hung=hung)
+                heartbeats.write(self._claim.state.name, self._claim.fence, self.task.lease, hung=hung)
                 self._renewed = now
             finally:
                 self._lock.renew()
 
     def _read_state(self) -> None:
-        fence, paused_at = jobs.read_fence_and_pause(self.task.name) or (None, None)
+        fence, paused_at = jobs.read_fence_and_pause(self._claim.state.name, self.task.name) or (None, None)
         # A forced run passes the pause that it started under, but not a later one.
         paused = paused_at is not None and (self._stops_on_pause or paused_at > self._claim.state.paused_at)
         with self._changed:

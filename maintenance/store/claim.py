@@ -56,7 +56,7 @@ class Claim:
         """The last statement of each of the run's transactions: save `changes` and renew, or roll back."""
         # The revision too: after a commit whose answer was lost, the cursor in memory is behind the stored one.
         ours, lease = {"fence": self.fence, "revision": self.state.revision}, self.task.lease
-        if self.task.lock and not jobs.update(self.task.name, changes, ours, lease=lease, idle_seconds=lease):
+        if self.task.lock and not jobs.update(self.state.name, changes, ours, lease=lease, idle_seconds=lease):
             raise LockLost
 
     def committed(self, changes: Mapping[str, Any]) -> None:
@@ -88,19 +88,31 @@ def cut_off(task: Task, state: State, reason: Reason, message: str) -> State | N
     return _end(task, state, state.owner, outcome, short_wait=True)
 
 
-def _end(task: Task, state: State, owner: RunOwner, outcome: Outcome, *, short_wait: bool = False) -> State | None:
-    """Write the end of a run, unless the row has changed since `state` was read."""
-    outcome = cancelling.outcome(outcome, state)
-    if outcome.hung or outcome.result.reason in (Reason.ABANDONED, Reason.LOCK_LOST):
-        # The run cannot speak for itself, so it is credited with what it last committed.
-        counts = state.progress.counts
-        counted = replace(outcome.result, processed=counts.run_done, items_failed=counts.run_failed)
-        outcome = replace(outcome, result=counted)
-    new = settle(task, state, owner, outcome, clock.now(), process.random.get().random())
+def abandoned(state: State) -> str:
+    assert state.owner
+    return f"Its process ({state.owner.host}:{state.owner.pid}) was killed or frozen, and its lease lapsed."
+
+
+def credited(outcome: Outcome, state: State) -> Outcome:
+    """A run that cannot speak for itself is credited with what it last committed."""
+    if not (outcome.hung or outcome.result.reason in (Reason.ABANDONED, Reason.LOCK_LOST)):
+        return outcome
+    counts = state.progress.counts
+    return replace(outcome, result=replace(outcome.result, processed=counts.run_done, items_failed=counts.run_failed))
+
+
+def changed_columns(state: State, new: State) -> dict[str, Any]:
     changes = {name: getattr(new, name) for name in codec.COLUMNS if getattr(new, name) != getattr(state, name)}
     if "last_error" in changes:
         changes["last_error"] = charsets.storable(TaskState, "last_error", new.last_error)
-    stored = outcome.result.status is not Status.IDLE and not outcome.only_held
+    return changes
+
+
+def _end(task: Task, state: State, owner: RunOwner, outcome: Outcome, *, short_wait: bool = False) -> State | None:
+    """Write the end of a run, unless the row has changed since `state` was read."""
+    outcome = credited(cancelling.outcome(outcome, state), state)
+    new = settle(task, state, owner, outcome, clock.now(), process.random.get().random())
+    changes, stored = changed_columns(state, new), outcome.stored
     try:
         with (
             database.vendor().short_lock_timeout() if short_wait else nullcontext(),

@@ -1,4 +1,4 @@
-"""The stored form of a state row: the names of its columns, and the JSON in three of them.
+"""The stored form of a state row: the names of its columns, and the JSON in four of them.
 
 Every release reads and writes these keys. It passes over keys that it does not know, and erases them when it writes.
 """
@@ -8,6 +8,7 @@ from dataclasses import fields
 from typing import Any
 
 from maintenance.rules.progress import Breaker, Counts, CrashProbe, Cursor, Position, Progress
+from maintenance.rules.ranges import Range, Split
 from maintenance.rules.state import Record, RunOwner, Tallies
 
 _RENAMED = {
@@ -27,6 +28,8 @@ _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 def encode(attribute: str, value: Any) -> Any:
     if attribute == "progress":
         return _to_json(_flatten(value))
+    if attribute == "split":
+        return value and _to_json(vars(value))
     if attribute in ("owner", "tallies"):
         return "" if value is None else _to_json(vars(value))
     return value
@@ -35,6 +38,8 @@ def encode(attribute: str, value: Any) -> Any:
 def decode(attribute: str, stored: Any) -> Any:
     if attribute == "progress":
         return _progress({**_flatten(Progress()), **json.loads(stored or "{}")})
+    if attribute == "split":
+        return _split(_known(Split, stored)) if stored else None
     if attribute == "owner":
         return _known(RunOwner, stored) if stored else None
     return _known(Tallies, stored or "{}") if attribute == "tallies" else stored
@@ -42,6 +47,14 @@ def decode(attribute: str, stored: Any) -> Any:
 
 def _known(kind: type, stored: str) -> Any:
     return kind(**{key: value for key, value in json.loads(stored).items() if key in kind.__annotations__})
+
+
+def _split(read: Any) -> Split:
+    """JSON has turned its tuples into lists."""
+    free = tuple(
+        Range(after and Position(*after), Position(*end), CrashProbe(*probe)) for after, end, probe in read.free
+    )
+    return Split(**vars(read) | {"free": free, "halted": tuple(read.halted), "excused": tuple(read.excused)})
 
 
 def _flatten(progress: Progress) -> dict[str, Any]:

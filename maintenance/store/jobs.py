@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from maintenance.models import Control, FailedItem, TaskState
+from maintenance.rules import sharing
 from maintenance.rules.state import State
 from maintenance.store import clock, codec, database, heartbeats
 
@@ -24,6 +25,7 @@ _SELECTED = {
     "quarantined": f"(SELECT COUNT(*) FROM {_LEDGER} WHERE task = s.name AND retry_at IS NULL)",
 }
 _FROM = f"FROM {_STATES} s JOIN {_CONTROLS} c ON c.name = s.name"
+WORKERS = "/#"  # after a task's name, the parent of its workers' rows
 _CREATED_AT_ONCE = 500
 _NOT_PAUSED = f" AND NOT EXISTS (SELECT 1 FROM {_CONTROLS} c WHERE c.name = {_STATES}.name AND c.paused)"
 
@@ -34,6 +36,11 @@ def read(name: str) -> State:
         add([name])
         found = _select(" WHERE s.name = %s", [name])
     return found[0]
+
+
+def read_stored(name: str) -> State:
+    """The row by itself. Every other read shows a split pass together with its workers."""
+    return _rows(" WHERE s.name = %s", [name])[0]
 
 
 def read_all(create: Collection[str] = ()) -> dict[str, State]:
@@ -49,7 +56,7 @@ def read_all(create: Collection[str] = ()) -> dict[str, State]:
 
 def read_jobs(task: str | None = None, names: Collection[str] | None = None) -> list[State]:
     """The states of a task's jobs, or of every task's. `names` picks some."""
-    where, params = (" WHERE c.parent = %s", [task]) if task else (" WHERE c.parent IS NOT NULL", [])
+    where, params = (" WHERE c.parent = %s", [task]) if task else (" WHERE c.parent NOT LIKE %s", [f"%{WORKERS}"])
     if names is not None:
         where, params = f"{where} AND s.name IN ({', '.join(['%s'] * len(names)) or 'NULL'})", [*params, *names]
     return _select(where, params)
@@ -57,7 +64,7 @@ def read_jobs(task: str | None = None, names: Collection[str] | None = None) -> 
 
 def read_held_jobs() -> list[State]:
     """The jobs that a run holds, whether or not it is alive."""
-    return _select(" WHERE c.parent IS NOT NULL AND s.lease_until IS NOT NULL", [])
+    return _select(" WHERE c.parent NOT LIKE %s AND s.lease_until IS NOT NULL", [f"%{WORKERS}"])
 
 
 def read_named(names: Collection[str]) -> dict[str, State]:
@@ -66,10 +73,11 @@ def read_named(names: Collection[str]) -> dict[str, State]:
     return {state.name: state for state in found}
 
 
-def read_fence_and_pause(name: str) -> tuple[int, float | None] | None:
-    """The fencing number, and when the task was last told to pause, if it is paused."""
+def read_fence_and_pause(name: str, task: str = "") -> tuple[int, float | None] | None:
+    """The fencing number, and when the task was last told to pause, if it is paused. A worker's row gives `task`."""
     with database.connection().cursor() as cursor:
-        cursor.execute(f"SELECT s.fence, CASE WHEN c.paused THEN c.resumed_at END {_FROM} WHERE s.name = %s", [name])
+        both = f"FROM {_STATES} s, {_CONTROLS} c WHERE s.name = %s AND c.name = %s"
+        cursor.execute(f"SELECT s.fence, CASE WHEN c.paused THEN c.resumed_at END {both}", [name, task or name])
         row = cursor.fetchone()
     return (row[0], row[1]) if row else None
 
@@ -103,6 +111,14 @@ def update(
 
 
 def _select(where: str, params: list[str]) -> list[State]:
+    def whole(state: State) -> State:
+        claimed = " WHERE c.parent = %s AND s.lease_until IS NOT NULL"
+        return sharing.whole(state, _rows(claimed, [state.name + WORKERS]))
+
+    return [whole(state) if state.split else state for state in _rows(where, params)]
+
+
+def _rows(where: str, params: list[str]) -> list[State]:
     vendor = database.vendor()
     with vendor.connection.cursor() as cursor:
         asked = time.time()

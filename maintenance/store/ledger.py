@@ -81,6 +81,11 @@ def record(
     _save(entry)
 
 
+def refund(name: str, digests: Collection[str]) -> None:
+    """These failures were the start of an outage, so they are not the items' own."""
+    entries(name).filter(digest__in=digests, retry_at__isnull=False).update(attempts=0)
+
+
 def postpone(entry: FailedItem, fence: int) -> None:
     """An item that gave way comes back soon, and then ever less often, for as long as it does."""
     now = clock.now()

@@ -1,10 +1,12 @@
 """What a queue's workers call, and how a task is handed to them."""
 
 import time
+from dataclasses import replace
 
 from django.db import Error
 
 from maintenance import conf, queues, runner, text
+from maintenance.batch.shared import entry
 from maintenance.declare import registry
 from maintenance.jobs import rounds
 from maintenance.process import log
@@ -14,7 +16,7 @@ from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.result import Reason, Status
 from maintenance.rules.state import State
 from maintenance.run.request import RunRequest
-from maintenance.store import clusters, controls, database, jobs
+from maintenance.store import clusters, controls, database, jobs, shares
 from maintenance.store.clusters import Standing
 from maintenance.watch import report, staleness
 
@@ -40,12 +42,14 @@ def work(name: str) -> None:
     if name.partition("/")[0] not in registry.tasks():
         log.warning("This worker has no task named %s, so it is left for one with newer code.", text.line(name))
         return
-    task, (cluster, timed_out) = registry.get(name), queues.get().this_worker()
+    # A message for one of a split pass's places has that place's name, and its worker takes whichever is free.
+    task, (cluster, timed_out) = registry.get(name.partition("/")[0]), queues.get().this_worker()
+    task = task if not task.has_jobs and jobs.WORKERS in name else registry.get(name)
     seconds = queues.get().slice_seconds(cluster)
     try:
         controls.expire_mark(name)
     except Error:
-        _requeue_after_outage(task, cluster, time.monotonic() + seconds)
+        _requeue_after_outage(task, name, cluster, time.monotonic() + seconds)
         return
     staleness.check_self()
     interrupts = {timed_out: Reason.TIMEOUT}
@@ -57,7 +61,7 @@ def work(name: str) -> None:
     if state and (result.reason in (Reason.BUDGET, Reason.THROTTLED) or task.has_jobs):
         if result.reason is Reason.THROTTLED:  # the next sweep is a minute away
             time.sleep(min(admission.RECHECK_THROTTLE, seconds / 2))
-            state = jobs.read(name)
+            state = jobs.read(task.name)
         if not task.has_jobs or admission.decide(task, state, trigger=Trigger.SCHEDULE).starts:
             _enqueue(task, state, cluster)
 
@@ -87,6 +91,17 @@ def request_sweeps() -> None:
 
 
 def _enqueue(task: Task, state: State, cluster: str) -> bool:
+    """One message, or one for each free place in a pass that workers share. Each has a mark of its own."""
+    if task.workers == 1 or not entry.is_shared(task, state):
+        return _send(task, state, cluster)
+    shares.add_rows(task.name, names := [f"{task.name}{jobs.WORKERS}{number}" for number in range(1, task.workers)])
+    marks = [state, *jobs.read_jobs(task.name + jobs.WORKERS, names)]
+    unsent = [each for each in marks if not each.queued]
+    wanted = entry.workers_wanted(task, state) - (len(marks) - len(unsent))
+    return all(_send(replace(task, name=each.name), each, cluster) for each in unsent[: max(wanted, 0)])
+
+
+def _send(task: Task, state: State, cluster: str) -> bool:
     # Marked for a lease at first: this process may die, or lose the database, before the message is sent.
     if state.queued or not controls.mark_queued(state, min(task.lease, controls.QUEUED_FOR)):
         return True
@@ -99,13 +114,13 @@ def _enqueue(task: Task, state: State, cluster: str) -> bool:
     return True
 
 
-def _requeue_after_outage(task: Task, cluster: str, give_up_at: float) -> None:
+def _requeue_after_outage(task: Task, name: str, cluster: str, give_up_at: float) -> None:
     """This message is spent, and its mark would keep the task waiting for minutes after the database is back."""
     while True:
         database.reset()
         time.sleep(_OUTAGE_POLL)
         try:
-            controls.expire_mark(task.name)
+            controls.expire_mark(name)
             _enqueue(task, jobs.read(task.name), cluster)
             return
         except Error:

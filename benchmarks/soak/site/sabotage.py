@@ -47,7 +47,7 @@ def fencing():
         jobs.update(self.task.name, changes, {})
 
     patch.object(claim.Claim, "confirm", confirm).start()
-    patch.object(jobs, "read_fence_and_pause", lambda name: (ANY, False)).start()
+    patch.object(jobs, "read_fence_and_pause", lambda *names: (ANY, False)).start()
 
 
 def renewal():

@@ -48,7 +48,7 @@ class QuerySetSource(Source):
         self._table: QuerySet[Any] = given.model._base_manager.using(self.alias)
         self._given = self._prepared(given)
         self._rows = locking.unlocked(self._given)
-        self._bounds: Q | None = None
+        self._bounds, self._bounded_by = Q(), Cursor()
         self._passed: deque[Any] = deque(maxlen=_POSITIONS_REMEMBERED)
         if column := self.keyset.unindexed():
             _warn_once(type(batch).__name__, column)
@@ -69,8 +69,8 @@ class QuerySetSource(Source):
 
     def ranges(self, cursor: Cursor, rows: QuerySet[Any] | None = None) -> list[QuerySet[Any]]:
         """What is left of the pass, as queries to read in turn."""
-        if self._bounds is None:
-            self._bounds = self.keyset.up_to(self._exact(cursor.end))
+        if (bounded_by := cursor._replace(after=None)) != self._bounded_by:
+            self._bounds, self._bounded_by = self.keyset.up_to(self._exact(cursor.end)), bounded_by
             if cursor.top is not None:
                 self._bounds &= self.keyset.key[0].at_most(cursor.top)
             if cursor.last_value is not None:
@@ -90,6 +90,17 @@ class QuerySetSource(Source):
             found = list({str(self.keyset.exact_key(row)): row for row in found}.values())
         self._require_advance(cursor.after, found[:1] + found[-1:])
         return found
+
+    def cut(self, cursor: Cursor, size: int) -> tuple[Position | None, int]:
+        """The position of the `size`th item after the cursor, and `size`. If there are fewer, None and their count."""
+        self._passed.clear()  # a worker's ranges come in any order
+        held = 0
+        for rows in self.ranges(cursor):
+            if edge := rows.prefetch_related(None)[size - held - 1 : size - held].first():
+                self._require_advance(cursor.after, [edge])
+                return self.position(edge), size
+            held = min(held + rows.count(), size - 1)
+        return None, held
 
     def items_left(self, cursor: Cursor) -> int | None:
         return estimate.rows_left(self.ranges(cursor), self.keyset.columns[0], cursor, vendors.of(self.alias))

@@ -1,0 +1,99 @@
+"""One outage breaker for all the workers of a pass. Only a failure writes to it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from maintenance.batch.commit import Committer
+from maintenance.batch.outages import Outages
+from maintenance.batch.retries import Retries
+from maintenance.batch.shared.leases import Leases
+from maintenance.batch.sources.base import Source
+from maintenance.rules.progress import Cursor, Progress
+from maintenance.rules.result import Reason
+from maintenance.rules.state import State
+from maintenance.run.endings import RunStopped
+from maintenance.store import jobs, ledger
+
+_NEVER = 2**31  # a limit that is not reached, under which a quarantine still waits for a success
+_POLL = 0.02
+_LONGEST_WAIT = 10.0
+
+
+class SharedOutages(Outages):
+    def __init__(self, limit: int | None, source: Source, commits: Committer, retries: Retries, leases: Leases) -> None:
+        super().__init__(limit, source, commits, retries)
+        self._leases = leases
+
+    def try_new(self, item: object, may_go_on: Callable[[], bool]) -> bool:
+        """A worker that is alone after an outage acts as a single runner does."""
+        if self._leases.split.alone:
+            failed, go_on = self._commits.settled - self._commits.finished, super().try_new(item, may_go_on)
+            self._leases.healthy = self._commits.settled - self._commits.finished == failed and not self._outage
+            return go_on
+        limit = self._present_limit()
+        if self._retries.try_new(item, limit and _NEVER) is not None and limit:
+            self._count_failure(limit, may_go_on)
+        return True
+
+    @property
+    def _outage(self) -> bool:
+        return self._commits.progress.breaker.outage
+
+    def _look_from(self) -> Cursor:
+        """The frontier, which nobody else leases from meanwhile."""
+        cursor, free = self._commits.progress.cursor, self._leases.split.free
+        return cursor._replace(after=free[-1].after, end=free[-1].end) if free else cursor
+
+    def _count_failure(self, limit: int, may_go_on: Callable[[], bool]) -> None:
+        split = self._leases.claim.exchange(self._failed).split
+        assert split
+        if self._leases.worker in split.halted:
+            raise RunStopped(Reason(split.halt))
+        if split.in_a_row >= limit and self._nobody_succeeds(split.done_then, may_go_on):
+            self._leases.task = self._leases.claim.exchange(partial(self._tripped, split.done_then))
+            if self._leases.halt:
+                raise RunStopped(self._leases.halt)
+            if self._outage:
+                self.tripped_at, self._leases.healthy = limit, False
+                return
+        # Others go on succeeding, so this is a stretch of bad items. Only its latest may be the start of an outage.
+        progress = self._commits.progress
+        if len(waiting := progress.breaker.failed_in_a_row) >= 2 * limit:
+            self._retries.quarantine_spent(waiting[:-limit])
+            self._commits.save(progress._replace(breaker=progress.breaker._replace(failed_in_a_row=waiting[-limit:])))
+
+    def _nobody_succeeds(self, done: int, may_go_on: Callable[[], bool]) -> bool:
+        """Failures come faster than successes, so wait for the workers whose last item went well."""
+        give_up_at = time.monotonic() + _LONGEST_WAIT
+        while (task := self._read()).progress.counts.done == done:
+            holding = {f"{task.name}/{key}" for key, size in task.split.workers.items() if size} if task.split else ()
+            busy = [each for each in task.workers if each.running and each.name in holding]
+            if all(each.progress.breaker.failed_in_a_row for each in busy) or time.monotonic() > give_up_at:
+                return True
+            if not may_go_on():
+                break
+            time.sleep(_POLL)
+        return False
+
+    def _read(self) -> State:
+        return jobs.read(self._leases.task.name)
+
+    def _failed(self, state: State, own: Progress) -> tuple[State, Progress]:
+        assert state.split
+        return replace(state, split=state.split.failed(self._read().progress.counts.done)), own
+
+    def _tripped(self, done: int, state: State, own: Progress) -> tuple[State, Progress]:
+        assert state.split
+        if self._leases.worker in state.split.halted or self._read().progress.counts.done != done:
+            return state, own
+        whole = state.progress.breaker
+        ledger.refund(state.name, (*whole.failed_in_a_row, *own.breaker.failed_in_a_row))
+        breaker = whole._replace(failed_in_a_row=(), outage=True)
+        split = replace(
+            state.split.halting(self._leases.worker, Reason.STOPPED.value), alone=True, in_a_row=0, excused=()
+        )
+        return replace(state, split=split, progress=state.progress._replace(breaker=breaker)), own._replace(
+            breaker=breaker
+        )
