@@ -21,6 +21,17 @@ noting("overdue", at_least_every=86400)
 for name in ("lost", "repeated", "behind"):
     noting(name, cooldown=0)
 
+@task(name="split", heavy=True, workers=2)
+class Split(Batch):
+    def items(self):
+        return Item.objects.filter(label="split")
+
+    def process(self, item):
+        Item.objects.filter(pk=item.pk).update(done=F("done") + 1)
+
+    def on_pass_end(self):
+        journal.write("split")
+
 @task(name="killed", heavy=True, lease=2, cooldown=0)
 class Killed(Batch):
     def items(self):
@@ -96,6 +107,15 @@ def test_a_killed_workers_batch_resumes(site):
     wait_for(lambda: "succeeded/drained" in endings(site, "killed"), 120)
     assert endings(site, "killed")[0] == "failed/abandoned"
     assert site.sql("SELECT done, COUNT(*) FROM shop_item WHERE label = 'killed' GROUP BY done") == [(1, 40)]
+
+
+def test_a_split_pass_finishes(site):
+    add_items(site, "split", 200)
+    assert queue(site, "split")
+    wait_for(lambda: "succeeded/drained" in endings(site, "split"), 120)
+    site.sweep()
+    assert site.sql("SELECT done, COUNT(*) FROM shop_item WHERE label = 'split' GROUP BY done") == [(1, 200)]
+    assert len(site.journal.read("split")) == 1
 
 
 def test_with_no_request_an_overdue_task_is_picked_up(site):

@@ -49,6 +49,12 @@ def run(name, stop_after=None, **given):
     return f"{result.status} {result.reason} {result.error}".strip()
 
 
+def declare_rows(name, **options):
+    maintenance_tasks.declare(
+        name, type("Rows", (maintenance_tasks.Rows,), {"source": name, "model": "Row"}), **options
+    )
+
+
 def die_in_run(name, at):
     connection.close()
     if not (child := os.fork()):
