@@ -26,9 +26,10 @@ class Outages:
         if (tripped := self._retries.try_new(item, limit)) is None:
             return True
         suspected = before.outage or (tripped and before.done_ahead)
+        looks = suspected and self._looked_at != self._commits.done
         if not (suspected and self._succeeds_further_on(may_go_on)) and tripped:
             self.tripped_at = limit or 0
-        return not suspected
+        return not looks
 
     def _present_limit(self) -> int | None:
         breaker = self._commits.progress.breaker
