@@ -53,6 +53,13 @@ OUTCOMES = {
         with connection.schema_editor() as editor:
             Migration("gate", "shop").apply(MigrationLoader(connection).project_state(), editor)
     """,
+    "isolation.md": """
+        from maintenance.models import Run
+        import os
+        assert [(run.status, run.pid != os.getpid()) for run in Run.objects.filter(task="shop.crunch")] == [
+            ("succeeded", True)
+        ]
+    """,
     "locks.md": """
         from django_redis import get_redis_connection
         task(name="a")(lambda: get_redis_connection("locks").exists("shop:1:maintenance:lock:a"))
