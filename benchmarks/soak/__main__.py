@@ -1,6 +1,7 @@
 """python -m benchmarks.soak"""
 
 import argparse
+import os
 import shutil
 import signal
 import sys
@@ -10,13 +11,20 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.soak.checker import alerts, hosting, overlap, recovery, rows, waiting, writes
-from benchmarks.soak.faults import MENU
+from benchmarks.soak import terms
+from benchmarks.soak.checker import alerts, hosting, overlap, passes, recovery, rows, waiting, writes
+from benchmarks.soak.faults import menu
 from benchmarks.soak.soak import Soak, plan
+from benchmarks.soak.stacks import STACKS
 
 CHECKS = {
     "written once": rows.once,
     "none lost": rows.complete,
+    "isolated": rows.isolated,
+    "filled once": passes.backfills_once,
+    "all filled": passes.backfills_complete,
+    "split once": passes.split_once,
+    "split whole": passes.split_complete,
     "on record": writes.acknowledged,
     "none undone": writes.saved,
     "revived kept": writes.spared,
@@ -43,39 +51,47 @@ PROOFS = {
     "finding_items": ("hang_item", ["good work"]),
     "passing_bad_rows": ("bad_rows", ["good work"]),
     "refusals": ("refuse_alert", ["webhook"]),
+    "subjects": ("kill", ["written once"]),
+    "finishing": ("kill", ["filled once"]),
+    "isolation": ("kill", ["isolated"]),
+    "leasing": ("flush_redis", ["split once"]),
+    "handing_back": ("kill", ["split once"]),
 }
 _IN_A_CALM = {"good work", "webhook"}  # these count calm seconds, so each of a few faults gets a calm
 _PROOF_FAULTS = 100  # at most: a proof ends with the first storm that shows the violation
 _SHOWN = 5
 
 
-def soak(folder, faults, seed, sabotage):
-    began, storms = time.monotonic(), plan(faults, seed, MENU)
-    with ExitStack() as stack:
-        site = Soak(stack, folder, storms, sabotage)
+def soak(folder, stack, kinds, faults, seed, sabotage):
+    began, storms = time.monotonic(), plan(faults, seed, kinds)
+    with ExitStack() as exits:
+        site = Soak(exits, folder, stack, storms, sabotage)
         site.start()
         for number in range(len(storms)):
             site.calm(number, site.storm(number))
             print(f"storm {number + 1} of {len(storms)}, {time.monotonic() - began:.0f} s", file=sys.stderr)
         site.drain()
         evidence = site.evidence()
+    took = time.monotonic() - began
     aimed = sum(bool(fault.holder) for fault in evidence.faults)
-    print(f"{len(evidence.faults)} faults, {aimed} at a lock holder, seed {seed}, {time.monotonic() - began:.0f} s")
+    print(f"{stack.name}: {len(evidence.faults)} faults, {aimed} at a lock holder, seed {seed}, {took:.0f} s")
+    print(f"     {'machine':13}a load of {os.getloadavg()[1]:.1f} over five minutes, on {os.cpu_count()} cores")
     print(f"     {'faults':13}{tally(fault.kind for fault in evidence.faults)}")
     print(f"     {'triggers':13}{tally(run.trigger for run in evidence.runs)}")
     print(f"     {'endings':13}{tally(run.ending or 'none' for run in evidence.runs)}")
-    return all([report(name, check(evidence)) for name, check in CHECKS.items()])  # noqa: C419
+    names = [name for name in CHECKS if terms.SPLIT in stack.tasks or not name.startswith("split")]
+    return all([report(name, CHECKS[name](evidence)) for name in names])  # noqa: C419
 
 
-def prove(folder, part, seed):
+def prove(folder, stack, part, seed):
     kind, names = PROOFS[part]
     unseen = list(names)
     needs_calm = _IN_A_CALM.issuperset(names)
     faults = 4 if needs_calm else _PROOF_FAULTS
     storms = plan(faults, seed, {kind: 1})
     folder.mkdir()
-    with ExitStack() as stack:
-        site = Soak(stack, folder, storms, part)
+    with ExitStack() as exits:
+        site = Soak(exits, folder, stack, storms, part)
         site.start()
         for number in range(len(storms)):
             forced = site.storm(number)
@@ -107,6 +123,8 @@ def tally(names):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description="A fault test. See docs/soak.md.")
+    parser.add_argument("--stack", choices=STACKS, default="postgresql", help="what the site runs on")
+    parser.add_argument("--kinds", nargs="+", metavar="FAULT", help="inject only these, equally often")
     parser.add_argument("--faults", type=int, default=500, metavar="N", help="how many to inject (default 500)")
     parser.add_argument("--seed", type=int, default=1, help="decides their kinds, order and lengths (default 1)")
     parser.add_argument("--keep", action="store_true", help="keep the journal and logs even if all is well")
@@ -116,16 +134,20 @@ def main():
     options = parser.parse_args()
     if options.faults < 1:
         parser.error("--faults must be 1 or more")
+    stack = STACKS[options.stack]
+    parts = [] if options.prove_checker is None else options.prove_checker or PROOFS
+    if unknown := {*(options.kinds or ()), *(PROOFS[part][0] for part in parts)} - menu(stack).keys():
+        parser.error(f"{stack.name} has no fault {', '.join(sorted(unknown))}. It has {', '.join(menu(stack))}")
+    kinds = dict.fromkeys(options.kinds, 1) if options.kinds else menu(stack)
 
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
     folder, passed = Path(tempfile.mkdtemp(prefix="maintenance-soak-")), False
     try:
-        if options.prove_checker is not None:
-            parts = options.prove_checker or PROOFS
-            passed = all([prove(folder / part, part, options.seed) for part in parts])  # noqa: C419
+        if parts:
+            passed = all([prove(folder / part, stack, part, options.seed) for part in parts])  # noqa: C419
         else:
-            passed = soak(folder, options.faults, options.seed, options.sabotage)
+            passed = soak(folder, stack, kinds, options.faults, options.seed, options.sabotage)
     except KeyboardInterrupt:
         return 130
     finally:

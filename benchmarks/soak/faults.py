@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from benchmarks.soak.fleet import HOSTS
-from benchmarks.soak.terms import LEASE, STRETCH
+from benchmarks.soak.terms import ISOLATED, LEASE, STRETCH
 
 MENU = {
     "kill": 18,
@@ -15,7 +15,7 @@ MENU = {
     "flush_redis": 12,
     "freeze_redis": 4,
     "restart_redis": 5,
-    "restart_postgresql": 3,
+    "restart_database": 3,
     "cut": 9,
     "stall": 7,
     "delay": 8,
@@ -27,7 +27,24 @@ MENU = {
     "refuse_alert": 2,
     "stop_webhook": 2,
 }
+_NEED_A_SERVER = (
+    "flush_redis",
+    "freeze_redis",
+    "restart_redis",
+    "restart_database",
+    "cut",
+    "stall",
+    "delay",
+    "lose_answers",
+)
+_SQLITE_MENU = {kind: weight for kind, weight in MENU.items() if kind not in _NEED_A_SERVER} | {"lock_database": 5}
+# How to stop a database: cleanly, or so that its start is a crash recovery.
+_STOPS = {"postgresql": (signal.SIGINT, signal.SIGQUIT), "mysql": (signal.SIGTERM, signal.SIGKILL)}
 _AIMED = 0.85  # the share of faults that look for a lock holder
+
+
+def menu(stack):
+    return _SQLITE_MENU if stack.lone else MENU
 
 
 @dataclass
@@ -44,7 +61,7 @@ class Fault:
 class Faults:
     def __init__(self, fleet, journal, stopping):
         self._fleet, self._journal, self._stopping = fleet, journal, stopping
-        self._turns = {name: threading.Lock() for name in ("redis", "postgresql")}
+        self._turns = {name: threading.Lock() for name in ("redis", "database")}
         self._taken = set()  # processes that are frozen or killed
         self.done = []
 
@@ -56,7 +73,7 @@ class Faults:
 
     def kill(self, fault, random):
         self._pick_process(fault, random, HOSTS[1:])
-        if fault.host != "cluster":
+        if fault.host != "cluster" or fault.holder == ISOLATED:
             self._fleet.signal(fault.pid, signal.SIGKILL)
         elif leader := self._fleet.leader_of(fault.pid):
             # All of it: one worker killed while it holds django-q2's queue lock would hang the others for good.
@@ -85,13 +102,18 @@ class Faults:
             self._last(random, longest=0.7)
             self._fleet.redis.start()
 
-    def restart_postgresql(self, fault, random):
-        fault.servers = ("postgresql",)
-        with self._turns["postgresql"]:
+    def restart_database(self, fault, random):
+        fault.servers = ("database",)
+        with self._turns["database"]:
             fault.began = time.monotonic()
-            # SIGQUIT skips the checkpoint, so the start is a crash recovery.
-            self._fleet.postgresql.stop(random.choice([signal.SIGINT, signal.SIGQUIT]))
-            self._fleet.postgresql.start()
+            self._fleet.database.stop(random.choice(_STOPS[self._fleet.stack.database]))
+            self._fleet.database.start()
+
+    def lock_database(self, fault, random):
+        """Another program holds SQLite's write lock."""
+        with self._turns["database"], self._fleet.tables.writing():
+            fault.began = time.monotonic()
+            self._last(random)
 
     def cut(self, fault, random):
         self._trouble(fault, random, "cut")
@@ -105,7 +127,7 @@ class Faults:
     def lose_answers(self, fault, random):
         """The database commits, and the client never learns of it."""
         statement = random.choice([b"COMMIT", b"COMMIT", b"UPDATE "])
-        self._trouble(fault, random, statement, choices=[("postgresql",)], longest=0.5)
+        self._trouble(fault, random, statement, choices=[("database",)], longest=0.5)
 
     def deploy(self, fault, random):
         """The old and the new release run side by side, and then the old one is asked to stop."""
@@ -113,7 +135,7 @@ class Faults:
         with fleet.changing:
             fleet.release += 1
             sync = fleet.manage("maintenance", "sync")
-            for host in ("web", "cluster"):
+            for host in [host for host in fleet.leaders if host != "steady"]:
                 old = fleet.leaders[host]
                 fleet.start(host)
                 self._stopping.wait(1.5)
@@ -137,11 +159,12 @@ class Faults:
             self._last(random)
 
     def _plant(self, task, kinds):
-        insert = "INSERT INTO soak_job (task, kind, planted) SELECT %s, unnest(%s::text[]), %s"
-        with self._turns["postgresql"], self._fleet.postgresql.connect("soak") as connection:
-            connection.execute(insert, [task, kinds, time.monotonic()])
+        with self._turns["database"]:
+            self._fleet.tables.insert(
+                "soak_job (task, kind, planted)", [(task, kind, time.monotonic()) for kind in kinds]
+            )
 
-    def _trouble(self, fault, random, kind, choices=(("postgresql",), ("redis",), ("postgresql", "redis")), **how_long):
+    def _trouble(self, fault, random, kind, choices=(("database",), ("redis",), ("database", "redis")), **how_long):
         fault.servers, fault.host = random.choice(choices), random.choice(HOSTS[:3])
         if run := self._holder(random, HOSTS):
             fault.host, fault.holder = run.host, run.task
@@ -166,7 +189,8 @@ class Faults:
         for _ in range(20 if random.random() < _AIMED else 0):
             recent = time.monotonic() - 0.5
             runs = [run for run in self._journal.runs() if run.ended is None and run.last_step > recent]
-            if runs := [run for run in runs if run.host in hosts and run.pid not in self._taken]:
+            runs = [run for run in runs if run.host in hosts or run.task == ISOLATED]  # a process of its own
+            if runs := [run for run in runs if run.pid not in self._taken]:
                 return random.choice(runs)
             time.sleep(0.05)
         return None

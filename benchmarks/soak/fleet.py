@@ -11,64 +11,79 @@ from pathlib import Path
 
 from benchmarks.soak import terms
 from benchmarks.soak.proxy import Proxy
+from benchmarks.soak.tables import SERVERS, Tables
 from benchmarks.soak.webhook import Webhook
-from tests.support.servers import HOST, PostgreSQL, Redis
+from tests.support.servers import HOST, Redis
 
 ROOT = Path(__file__).resolve().parents[2]
 # `steady` is never killed or deployed, so that a leak has the whole soak in which to show.
 HOSTS = ("steady", "web", "cluster", "command")
 WEB_HOSTS = HOSTS[:2]
-WORKERS = 2
+_DJANGO = (sys.executable, "-m", "django")
 _PREPARE = """
+from django.apps import apps
 from django.core.management import call_command
-from django_q.tasks import async_task
 call_command("migrate", run_syncdb=True, verbosity=0)
-async_task("maintenance.triggers.cluster.sweep", "soak")  # django-q2's own first tick takes 30 s
+call_command("maintenance", "pause", *{backfills})
+if apps.is_installed("django_q"):
+    from django_q.tasks import async_task
+    async_task("maintenance.triggers.cluster.sweep", "soak")  # django-q2's own first tick takes 30 s
 """
 
 
 class Fleet:
-    def __init__(self, stack, folder, *, storms, sabotage):
-        self.folder = folder
-        self.postgresql = stack.enter_context(PostgreSQL(durable=True))
-        self.redis = stack.enter_context(Redis())
-        self.webhook = stack.enter_context(Webhook())
+    def __init__(self, exits, folder, stack, *, storms, sabotage):
+        self.folder, self.stack, self._storms = folder, stack, storms
+        self.database = self.redis = None
+        self.servers = {}
+        if not stack.lone:
+            self.database = exits.enter_context(SERVERS[stack.database](durable=True))
+            self.redis = exits.enter_context(Redis())
+            self.servers = {"database": self.database, "redis": self.redis}
+        self.tables = Tables(stack.database, self.database, folder)
+        self.webhook = exits.enter_context(Webhook())
         self.proxies = {
-            (host, name): stack.enter_context(Proxy(server.port))
+            (host, name): exits.enter_context(Proxy(server.port))
             for host in HOSTS
-            for name, server in (("postgresql", self.postgresql), ("redis", self.redis))
+            for name, server in self.servers.items()
         }
         # Held here, as a load balancer would, so that a deploy refuses no connection.
-        self.listeners = {host: stack.enter_context(socket.create_server((HOST, 0))) for host in WEB_HOSTS}
+        self.listeners = {host: exits.enter_context(socket.create_server((HOST, 0))) for host in WEB_HOSTS}
         self.release = 1
         self.leaders = {}
         self.changing = threading.Lock()  # held by whoever replaces a leader
-        self._environment = {"SOAK_FOLDER": str(folder), "SOAK_STORMS": str(storms), "SOAK_SABOTAGE": sabotage}
+        self._environment = {
+            "DJANGO_SETTINGS_MODULE": "benchmarks.soak.site.settings",
+            "SOAK_FOLDER": str(folder),
+            "SOAK_STACK": stack.name,
+            "SOAK_STORMS": str(storms),
+            "SOAK_SABOTAGE": sabotage,
+            "SOAK_WEBHOOK": self.webhook.url,
+            "TMPDIR": str(folder),
+            "no_proxy": HOST,
+        }
+        (folder / "processes").touch()
         self._started = []
         self._guard = threading.Lock()
         self._closed = False
-        stack.callback(self._close)
+        exits.callback(self._close)
 
     def prepare(self):
-        self.postgresql.create_database("soak")
-        if self.manage("shell", "-v0", "-c", _PREPARE).wait(120):
+        if self.database:
+            self.database.create_database("soak")
+        backfills = [terms.backfill(storm) for storm in range(self._storms)]
+        if self.manage("shell", "-v0", "-c", _PREPARE.format(backfills=backfills)).wait(120):
             raise RuntimeError((self.folder / "log").read_text())
-        with self.postgresql.connect("soak") as connection:
-            for task in terms.BLOCKED:
-                connection.execute("INSERT INTO soak_row (task, number) VALUES (%s, 0)", [task])
-            for table in terms.TABLE_SIZES.items():
-                connection.execute("INSERT INTO soak_row (task, number) SELECT %s, generate_series(1, %s::int)", table)
-        for host in (*WEB_HOSTS, "cluster"):
+        self.tables.fill(self.stack, self._storms, WEB_HOSTS)
+        for host in WEB_HOSTS if self.stack.lone else (*WEB_HOSTS, "cluster"):
             self.start(host)
 
     def start(self, host):
         if host == "cluster":
-            self.leaders[host] = self._spawn(host, "django", "qcluster")
-            return
-        listener = self.listeners[host].fileno()
-        options = ["--preload", "--no-control-socket", "--log-level=warning", f"--workers={WORKERS}"]
-        site = "django.core.wsgi:get_wsgi_application()"
-        self.leaders[host] = self._spawn(host, "gunicorn", *options, f"--bind=fd://{listener}", site, keep=[listener])
+            self.leaders[host] = self._spawn(host, *_DJANGO, "qcluster")
+        else:
+            listener = self.listeners[host].fileno()
+            self.leaders[host] = self._spawn(host, *self.stack.serve(listener), keep=[listener])
 
     def supervise(self, stopping):
         """As systemd would. django-q2 gives up if it starts while the database is away."""
@@ -77,24 +92,25 @@ class Fleet:
                 if leader.poll() is not None:
                     self.kill(leader)  # what it left behind
             with self.changing:
-                if self.leaders["cluster"].poll() is not None:
+                if "cluster" in self.leaders and self.leaders["cluster"].poll() is not None:
                     self.start("cluster")
 
     def manage(self, *arguments, **environment):
-        return self._spawn("command", "django", *arguments, **environment)
+        return self._spawn("command", *_DJANGO, *arguments, **environment)
 
     def workers(self, host):
         leader = self.leaders[host].pid
-        return [pid for pid in members(leader) if pid != leader]
+        group = (pid for pid in _processes() if _group(pid) == leader and pid != leader)
+        # uvicorn has a helper process beside its workers, and a worker that has died has no command line.
+        return [pid for pid in group if (line := _read(pid, "cmdline")) and b"resource_tracker" not in line]
 
     def leader_of(self, pid):
         """The process that we started and `pid` descends from, or None if `pid` is gone."""
-        with suppress(ProcessLookupError):
-            group = os.getpgid(pid)
-            return next((each for each in list(self._started) if each.pid == group), None)
+        group = _group(pid)
+        return next((each for each in list(self._started) if each.pid == group), None)
 
     def signal(self, pid, which):
-        if self.leader_of(pid):  # a process id from the journal may be someone else's by now
+        if self.leader_of(pid) or self._descends(pid):  # a process id from the journal may be someone else's by now
             with suppress(ProcessLookupError):
                 os.kill(pid, which)
 
@@ -107,21 +123,18 @@ class Fleet:
                 leader.wait()
                 self._started.remove(leader)
 
-    def _spawn(self, host, *arguments, keep=(), **environment):
-        environment |= {
-            "DJANGO_SETTINGS_MODULE": "benchmarks.soak.site.settings",
-            "SOAK_HOST": host,
-            "SOAK_RELEASE": f"r{self.release}",
-            "SOAK_POSTGRESQL": str(self.proxies[host, "postgresql"].port),
-            "SOAK_WEBHOOK": self.webhook.url,
-            "no_proxy": HOST,
-            "SOAK_REDIS": str(self.proxies[host, "redis"].port),
-        }
+    def _descends(self, pid):
+        """An isolated run leaves its parent's group, but inherits the name of this soak's own folder."""
+        return f"SOAK_FOLDER={self.folder}".encode() in _read(pid, "environ").split(b"\0")
+
+    def _spawn(self, host, *command, keep=(), **environment):
+        environment |= {"SOAK_HOST": host, "SOAK_RELEASE": f"r{self.release}"}
+        environment |= {f"SOAK_{name.upper()}": str(self.proxies[host, name].port) for name in self.servers}
         with self._guard, (self.folder / "log").open("ab") as log:
             if self._closed:
                 raise RuntimeError("The soak is over.")
             process = subprocess.Popen(
-                [sys.executable, "-m", *arguments],
+                command,
                 cwd=ROOT,
                 env=os.environ | self._environment | environment,
                 stdout=log,
@@ -137,12 +150,21 @@ class Fleet:
             self._closed = True
         for leader in list(self._started):
             self.kill(leader)
+        for line in (self.folder / "processes").read_text().split():  # isolated runs outlive their parents
+            self.signal(int(line), signal.SIGKILL)
 
 
-def members(group):
-    found = []
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        with suppress(ProcessLookupError):
-            if os.getpgid(pid) == group:
-                found.append(pid)
-    return found
+def _processes():
+    return map(int, filter(str.isdigit, os.listdir("/proc")))
+
+
+def _group(pid):
+    with suppress(ProcessLookupError):
+        return os.getpgid(pid)
+
+
+def _read(pid, name):
+    try:
+        return Path(f"/proc/{pid}/{name}").read_bytes()
+    except OSError:
+        return b""

@@ -46,11 +46,11 @@ def reading():
     return ("/" if number % _NUDGE_EVERY else "/nudge" for number in count(1))
 
 
-def writing(visitor):
+def writing(visitor, stack):
     """No two paths are the same, so a path names its request."""
     random = Random(visitor)
     for number in count(1):
-        task, action = random.choice(terms.WRITES)
+        task, action = random.choice(stack.writes)
         yield f"/write/{task}/{action}/{visitor}/{number}"
 
 
@@ -68,6 +68,6 @@ def gauges(fleet):
         found["threads"] += len(os.listdir(f"/proc/{pid}/task"))
         found["descriptors"] += len(os.listdir(f"/proc/{pid}/fd"))
         found["memory"] += int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
-    for server in ("postgresql", "redis"):
+    for server in fleet.servers:
         found[f"{server} connections"] = sum(len(fleet.proxies[host, server].open) for host in HOSTS)
     return found

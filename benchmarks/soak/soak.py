@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from random import Random
 
-from benchmarks.soak import load, tables, terms
-from benchmarks.soak.checker import Evidence, alerts, recovery, rows, waiting, writes
+from benchmarks.soak import load, terms
+from benchmarks.soak.checker import Evidence, alerts, passes, recovery, rows, waiting, writes
 from benchmarks.soak.faults import Faults
 from benchmarks.soak.fleet import WEB_HOSTS, Fleet
 from benchmarks.soak.journal import Journal
@@ -32,18 +32,18 @@ def plan(faults, seed, menu):
 
 
 class Soak:
-    def __init__(self, stack, folder, storms, sabotage=""):
-        self._folder, self._storms = folder, storms
+    def __init__(self, exits, folder, stack, storms, sabotage=""):
+        self._folder, self._stack, self._storms = folder, stack, storms
         self._journal = Journal(folder)
         (folder / "feed").touch()
         (folder / "calms").touch()
         self._calm_since = None
-        self._fleet = Fleet(stack, folder, storms=len(storms), sabotage=sabotage)
-        self._threads = stack.enter_context(ThreadPoolExecutor(2 * _LARGEST_STORM))
+        self._fleet = Fleet(exits, folder, stack, storms=len(storms), sabotage=sabotage)
+        self._threads = exits.enter_context(ThreadPoolExecutor(2 * _LARGEST_STORM))
         self._stopping, self._draining = threading.Event(), threading.Event()
         self._faults = Faults(self._fleet, self._journal, self._stopping)
         self._background, self._requests, self._calms, self._readings = [], [], [], []
-        stack.callback(self._stop)
+        exits.callback(self._stop)
 
     def start(self):
         self._fleet.prepare()
@@ -53,13 +53,14 @@ class Soak:
             start(self._fleet.supervise, self._stopping),
             start(load.grow_feed, self._folder, self._draining),
             *(visit(host, load.reading(), self._stopping, self._requests) for host in WEB_HOSTS * 2),
-            *(visit(host, load.writing(host), self._draining, self._requests) for host in WEB_HOSTS),
+            *(visit(host, load.writing(host, self._stack), self._draining, self._requests) for host in WEB_HOSTS),
         ]
-        if not self._wait(lambda: all(self._journal.runs(task) for task in (*terms.TASKS, *terms.BLOCKED))):
+        if not self._wait(lambda: all(self._journal.runs(task) for task in (*self._stack.tasks, *terms.BLOCKED))):
             raise RuntimeError(f"Not every task started. See {self._folder / 'log'}.")
 
     def storm(self, number):
         self._tell_canaries(breaks=number, mends=number - 1)
+        self._fleet.manage("maintenance", "resume", terms.backfill(number)).wait(_PATIENCE)
         faults, forced, random = [], [], Random(self._storms[number][0][2])
         force_at = time.monotonic()
         for pause, kind, seed in self._storms[number]:
@@ -67,7 +68,9 @@ class Soak:
             faults.append(self._threads.submit(self._faults.inject, kind, Random(seed)))
             if time.monotonic() > force_at:
                 force_at += _FORCE_EVERY
-                forced.append(self._fleet.manage("maintenance", "run", *random.sample(terms.TASKS, 2)))
+                forced.append(
+                    self._fleet.manage("maintenance", "run", *random.sample([*self._stack.tasks, "tenants"], 2))
+                )
         for fault in faults:
             fault.result()
         return forced
@@ -78,7 +81,7 @@ class Soak:
         def recovered():
             self._readings.append((number, load.gauges(self._fleet)))
             return (
-                all(recovery.first_work(self._journal.runs(task), began) for task in terms.TASKS)
+                all(recovery.first_work(self._journal.runs(task), began) for task in self._stack.tasks)
                 and all(command.poll() is not None for command in forced)
                 and alerts.canaries_heard(self._journal.alerts(), number)
             )
@@ -95,8 +98,14 @@ class Soak:
         self._draining.set()
         self._calm_since = time.monotonic()
         self._tell_canaries(breaks=None, mends=len(self._storms) - 1)
-        checks = (rows.complete, writes.complete, alerts.complete)
-        self._wait(lambda: not any(check(self.evidence()).violations for check in checks), 1)
+        checks = [rows.complete, writes.complete, alerts.complete, passes.backfills_complete]
+        checks += [passes.split_complete] if terms.SPLIT in self._stack.tasks else []
+
+        def complete():
+            evidence = self.evidence()
+            return not any(check(evidence).violations for check in checks)
+
+        self._wait(complete, 1)
         self._wait_for_blocked_work(time.monotonic())
 
     def evidence(self):
@@ -106,7 +115,8 @@ class Soak:
         requests = list(self._requests)  # before the tables, which then hold every write that was answered
         now = time.monotonic()
         return Evidence(
-            **tables.read(self._fleet.postgresql),
+            stack=self._stack,
+            **self._fleet.tables.read(),
             posted=dict(self._fleet.webhook.taken),
             refused=set(self._fleet.webhook.refused),
             now=now,

@@ -1,28 +1,71 @@
-"""Reads the site's own tables, for the checker."""
+"""The harness's own way to the site's tables, past the proxies: it fills them, and reads them for the checker."""
 
-from psycopg.rows import namedtuple_row
+import sqlite3
+from collections import defaultdict
+from contextlib import closing, contextmanager
+from types import SimpleNamespace
 
 from benchmarks.soak import terms
+from tests.support.servers import MySQL, PostgreSQL
 
-_VISITED = (
-    "SELECT * FROM soak_account",
-    "SELECT * FROM soak_token",
-    "SELECT *, ARRAY(SELECT updates FROM soak_line WHERE cart_id = soak_cart.id) AS lines FROM soak_cart",
-)
+SERVERS = {"postgresql": PostgreSQL, "mysql": MySQL}
+_SNAPSHOT = {
+    "postgresql": "BEGIN ISOLATION LEVEL REPEATABLE READ",
+    "mysql": "START TRANSACTION WITH CONSISTENT SNAPSHOT",
+    "sqlite": "BEGIN",
+}
 
 
-def read(postgresql):
-    """All as of one moment, since the site may be writing."""
-    with postgresql.connect("soak") as connection:
-        connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
-        receipts = connection.execute("SELECT task, number FROM soak_receipt ORDER BY id").fetchall()
-        cursor = connection.cursor(row_factory=namedtuple_row)
-        writes = cursor.execute("SELECT * FROM soak_write ORDER BY id").fetchall()
-        jobs = cursor.execute("SELECT * FROM soak_job ORDER BY id").fetchall()
-        counts = connection.execute("SELECT task, number FROM soak_row WHERE task = ANY(%s)", [[*terms.BLOCKED]])
-        job_counts = dict(counts.fetchall())
+class Tables:
+    def __init__(self, kind, server, folder):
+        self._kind, self._server, self._file = kind, server, folder / terms.SQLITE_FILE
+
+    def fill(self, stack, storms, visitors):
+        sizes = terms.TABLE_SIZES | {terms.backfill(storm): terms.BACKFILL_SIZE for storm in range(storms)}
+        rows = [(task, number) for task, size in sizes.items() for number in range(1, size + 1)]
+        self.insert("soak_row (task, number)", [*((task, 0) for task in terms.BLOCKED), *rows])
+        if terms.SPLIT in stack.tasks:  # the table's first rows, so their keys count from 1
+            accounts = [(terms.SPLIT, visitors[row % len(visitors)], True, 0, 0) for row in range(terms.SPLIT_SIZE)]
+            self.insert("soak_account (task, visitor, due, updates, audits)", accounts)
+
+    def insert(self, into, rows):
+        marks = ", ".join(["?" if self._kind == "sqlite" else "%s"] * len(rows[0]))
+        with self.writing() as cursor:
+            cursor.executemany(f"INSERT INTO {into} VALUES ({marks})", rows)
+
+    def writing(self):
+        return self._transaction("BEGIN IMMEDIATE" if self._kind == "sqlite" else "BEGIN")
+
+    def read(self):
+        """All as of one moment, since the site may be writing."""
+        with self._transaction(_SNAPSHOT[self._kind]) as cursor:
+            cursor.execute("SELECT task, number FROM soak_receipt ORDER BY id")
+            receipts = list(cursor.fetchall())
+            writes, jobs, rows, lines, *others = (
+                _rows(cursor, table) for table in ("write", "job", "row", "line", "account", "token", "cart")
+            )
+        updates = defaultdict(list)
+        for line in lines:
+            updates[line.cart_id].append(line.updates)
         visited = {task: {} for task in terms.VISITED}
-        for query in _VISITED:
-            for row in cursor.execute(query):
+        for table in others:
+            for row in table:
                 visited[row.task][row.id] = row
-    return {"receipts": receipts, "writes": writes, "visited": visited, "jobs": jobs, "job_counts": job_counts}
+        for cart in visited["carts"].values():
+            cart.lines = updates[cart.id]
+        job_counts = {row.task: row.number for row in rows if row.task in terms.BLOCKED}
+        return {"receipts": receipts, "writes": writes, "visited": visited, "jobs": jobs, "job_counts": job_counts}
+
+    @contextmanager
+    def _transaction(self, begin):
+        connection = self._server.connect("soak") if self._server else sqlite3.connect(self._file, timeout=60)
+        with closing(connection), closing(connection.cursor()) as cursor:
+            cursor.execute(begin)
+            yield cursor
+            cursor.execute("COMMIT")
+
+
+def _rows(cursor, table):
+    cursor.execute(f"SELECT * FROM soak_{table} ORDER BY id")
+    names = [column[0] for column in cursor.description]
+    return [SimpleNamespace(**dict(zip(names, row, strict=True))) for row in cursor.fetchall()]

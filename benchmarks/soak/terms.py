@@ -10,22 +10,38 @@ REDELIVERY = 10  # django-q2's `retry`
 
 WATCHDOG = "maintenance.watchdog"
 PLAIN = ("plain", "heavy")  # nothing but check_in() stops these
-SAVING = ("accounts", "account_pages")
+ISOLATED = "isolated"
+COUNTING = ("atomic", ISOLATED)
+TENANTS = {"tenants/large": 100, "tenants/small": 10, "tenants/tiny": 5}  # jobs, and their rows
+SPLIT = "split"
+ON_CLUSTER = ("heavy", SPLIT)
+ACCOUNTS = ("accounts", "account_pages")
+SAVING = (*ACCOUNTS, SPLIT)
 PURGING = ("tokens", "carts")
 VISITED = (*SAVING, *PURGING)  # visitors write the rows of these
-TASKS = (*PLAIN, "atomic", "rows", "pages", "feed", *VISITED, WATCHDOG)
+TASKS = (*PLAIN, *COUNTING, "rows", "pages", "feed", *TENANTS, *VISITED, WATCHDOG)
 BLOCKED = ("hung_function", "hung_items", "bad_rows")  # these have work only when a fault plants it
 
 # What a writing visitor draws from. To withdraw a row is to take it out of items().
 WRITES = [
-    *product(SAVING, ["insert", "update", "update", "withdraw", "delete"]),
+    *product(ACCOUNTS, ["insert", "update", "update", "withdraw", "delete"]),
     *product(PURGING, ["insert", "insert", "update", "withdraw", "withdraw", "withdraw", "delete"]),
+    *[(SPLIT, "update")] * 5,  # its rows stay, so that each pass owes every one
 ]
 CONNECTION_LOST = "connection lost"
+DATABASE_LOCKED = "database is locked"
+SQLITE_FILE = "soak.sqlite3"
 
-TABLE_SIZES = {"rows": 120, "pages": 300}
+TABLE_SIZES = {"rows": 120, "pages": 300, **TENANTS}
+BACKFILL_SIZE = 90  # none is bad, so it can be done
+SPLIT_SIZE = 200
+SPLIT_WORKERS = (3, 2, 4, 1)  # release by release
 STRETCH = 60  # bad rows in a row: six times max_consecutive_errors
 FEED_RATE = 10  # new items a second
+
+
+def backfill(storm):
+    return f"backfill_{storm}"
 
 
 def is_bad(number):

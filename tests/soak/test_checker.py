@@ -1,4 +1,4 @@
-"""The soak's checks on waiting, each given evidence that it must pass and evidence that it must fail."""
+"""The soak's checks on waiting and on passes, each given evidence that it must pass and evidence that it must fail."""
 
 from dataclasses import fields
 from types import SimpleNamespace
@@ -6,15 +6,18 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks.soak import terms
-from benchmarks.soak.checker import Evidence, recovery, waiting
+from benchmarks.soak.checker import Evidence, hosting, passes, recovery, waiting
+from benchmarks.soak.faults import Fault
 from benchmarks.soak.journal import Run
+from benchmarks.soak.load import Request
+from benchmarks.soak.stacks import STACKS
 
 CALM, END = 100.0, 300.0
 
 
 def evidence(**given):
     empty = {field.name: [] for field in fields(Evidence)} | {"job_counts": {}, "posted": {}, "calm_since": None}
-    return Evidence(**empty | {"calms": [(CALM, END)], "now": END + 50} | given)
+    return Evidence(**empty | {"calms": [(CALM, END)], "now": END + 50, "stack": STACKS["postgresql"]} | given)
 
 
 def run(task, began, until, trigger="request", ending="succeeded/drained", hangs=()):
@@ -91,3 +94,79 @@ def test_a_run_must_end(until, fails):
 def test_recovery_counts_a_live_run_whoever_started_it(runs, fails):
     others = [run(task, CALM + 1, CALM + 2) for task in terms.TASKS if task != "feed"]
     assert bool(recovery.check(evidence(runs=others + runs)).violations) is fails
+
+
+def receipts(task, numbers, *ends):
+    return [*((task, number) for number in numbers), *((f"{task} end", end) for end in ends)]
+
+
+def runners(task, ending="succeeded/drained", second_from=11):
+    """The first of them wrote the end that has the number 1."""
+    first = run(task, 10, 20, ending=ending)
+    first.pass_ends = [1]
+    return [first, run(task, second_from, 40)]
+
+
+GOOD = [number for number in range(1, terms.SPLIT_SIZE + 1) if not terms.is_bad(number)]
+ASIDE = [("split quarantine", 97), ("split quarantine", 194)]
+FILL = range(1, terms.BACKFILL_SIZE + 1)
+
+
+@pytest.mark.parametrize(
+    ("written", "runs", "once", "whole"),
+    [
+        (receipts("split", GOOD[::-1], 1) + receipts("split", GOOD[:9]), runners("split"), True, True),
+        (receipts("split", GOOD[1:], 1) + receipts("split", [1, *GOOD], 2), runners("split"), True, True),
+        (receipts("split", GOOD, 1, 2), runners("split", ending=""), True, True),
+        (receipts("split", GOOD, 1, 2), runners("split"), False, True),
+        (receipts("split", GOOD, 1, 2, 3), runners("split", ending=""), False, True),
+        (receipts("split", [*GOOD, 5], 1), runners("split"), False, True),
+        (receipts("split", [*GOOD, 97], 1), runners("split"), False, True),
+        (receipts("split", GOOD[:100], 1) + receipts("split", GOOD[100:], 2), runners("split"), False, True),
+        (receipts("split", GOOD, 1) + ASIDE, runners("split"), False, True),
+        (receipts("split", GOOD[1:], 1) + receipts("split", GOOD, 2), runners("split"), True, False),
+        (receipts("split", GOOD), runners("split"), True, False),
+        (receipts("split", GOOD, 1), runners("split", second_from=30), True, False),
+    ],
+)
+def test_a_split_pass_is_shared_writes_each_row_once_and_ends_once(written, runs, once, whole):
+    seen = evidence(receipts=written + ASIDE, runs=runs)
+    assert (not passes.split_once(seen).violations, not passes.split_complete(seen).violations) == (once, whole)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "ends", "once", "whole"),
+    [
+        (FILL, [1], True, True),
+        ([*FILL, 1], [1], False, True),
+        (FILL, [1, 2], False, True),
+        (FILL[1:], [1], True, False),
+        (FILL, [], True, False),
+    ],
+)
+def test_a_backfill_writes_each_row_once_and_ends_once(numbers, ends, once, whole):
+    seen = evidence(receipts=receipts("backfill_0", numbers, *ends), runs=runners("backfill_0"))
+    assert (not passes.backfills_once(seen).violations, not passes.backfills_complete(seen).violations) == (once, whole)
+
+
+@pytest.mark.parametrize(
+    ("stack", "fault", "answers", "fails"),
+    [
+        ("sqlite", Fault("freeze", 10, 15), [503], False),
+        ("sqlite", Fault("freeze", 14, 19), [503], True),
+        ("sqlite", Fault("hang_item", 10, 15), [503], True),
+        ("pool", Fault("kill", 11, 12, host="web"), ["RemoteDisconnected"] * 2, False),
+        ("mysql", Fault("kill", 11, 12, host="web"), ["RemoteDisconnected"] * 2, True),
+        ("mysql", Fault("kill", 11, 12, host="web", holder="isolated"), ["RemoteDisconnected"], True),
+    ],
+)
+def test_a_fault_excuses_only_the_requests_that_it_could_fail(stack, fault, answers, fails):
+    made = [Request("web", "/", 10, 15, answer, terms.DATABASE_LOCKED * (answer == 503)) for answer in answers]
+    assert bool(hosting.requests(evidence(stack=STACKS[stack], faults=[fault], requests=made)).violations) is fails
+
+
+@pytest.mark.parametrize(("first", "fails"), [("schedule", False), ("request", True)])
+def test_a_tenant_may_wait_longer_only_for_the_clusters_message(first, fails):
+    others = [run(task, CALM + 1, CALM + 2) for task in terms.TASKS if task not in terms.TENANTS]
+    tenants = [run(task, CALM + 14 + n, CALM + 20, "request" if n else first) for n, task in enumerate(terms.TENANTS)]
+    assert bool(recovery.check(evidence(runs=others + tenants)).violations) is fails

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
+    stack: object
     receipts: list  # (task, number), in the order written
     writes: list  # the visitors' committed changes, in order
     visited: dict  # {task: {key: row}}, of the tables that visitors write

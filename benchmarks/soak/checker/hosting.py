@@ -5,15 +5,16 @@ from statistics import median
 from benchmarks.soak import terms
 from benchmarks.soak.checker import Verdict
 
-# Two moments differ in which runs are on, and each run holds two threads and two connections.
-_ROOM = 2 * len(terms.TASKS)
+# Two moments differ in which runs are on, and each of eleven holds two threads and two connections.
+_ROOM = 22
 # Each of steady's two workers can keep a connection on five threads, and has none just after a fault has cut them.
-_KEPT = {"postgresql connections": 10, "descriptors": 10}
+_KEPT = {"database connections": 10, "descriptors": 10}
 _MEMORY_GROWTH = 1.1
 
 
 def requests(evidence):
     kills = [fault for fault in evidence.faults if fault.kind == "kill" and fault.host == "web"]
+    kills = [fault for fault in kills if fault.holder != terms.ISOLATED]  # that process serves no visitor
     violations, killed, cut_off = [], 0, 0
     for request in evidence.requests:
         if request.answer == 200:
@@ -21,29 +22,43 @@ def requests(evidence):
         if request.body == terms.CONNECTION_LOST and any(_breaks(fault, request) for fault in evidence.faults):
             cut_off += 1
             continue
-        # A worker serves one request at a time, so a kill excuses one dropped connection, and never an error page.
+        if request.body == terms.DATABASE_LOCKED and _locked_out(request, evidence.faults):
+            cut_off += 1
+            continue
+        # A kill excuses the connections that its worker had, and never an error page. Under WSGI that is one.
         dropped = request.host == "web" and isinstance(request.answer, str)
         if dropped and (
             during := [each for each in kills if request.began < each.ended and each.began < request.ended]
         ):
-            kills.remove(during[0])
+            if evidence.stack.server != "uvicorn":
+                kills.remove(during[0])
             killed += 1
         else:
             said = f"{request.answer} {request.body[:200]!r}"
             violations.append(f"{request.path} on {request.host} at {request.began:.2f} got {said}")
-    excused = f"{killed} died with a killed worker, {cut_off} lost PostgreSQL to a fault"
+    excused = f"{killed} died with a killed worker, {cut_off} lost the database to a fault"
     return Verdict(f"{len(evidence.requests):,} made, {excused}", violations)
 
 
 def _breaks(fault, request):
-    """Whether the fault closed the connections of the request's host to PostgreSQL while it was being served."""
+    """Whether the fault closed the connections of the request's host to the database while it was being served."""
     return (
-        fault.kind in ("cut", "lose_answers", "restart_postgresql")
-        and "postgresql" in fault.servers
+        fault.kind in ("cut", "lose_answers", "restart_database")
+        and "database" in fault.servers
         and fault.host in ("", request.host)
         and fault.began < request.ended
         and request.began < fault.ended
     )
+
+
+def _locked_out(request, faults):
+    """Whether SQLite's lock may have been with a frozen process or another program for most of the request's wait."""
+    held = (
+        min(fault.ended, request.ended) - max(fault.began, request.began)
+        for fault in faults
+        if fault.kind in ("freeze", "lock_database")
+    )
+    return sum(max(seconds, 0) for seconds in held) > (request.ended - request.began) / 2
 
 
 def flat(evidence):

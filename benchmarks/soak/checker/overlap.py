@@ -6,7 +6,7 @@ from benchmarks.soak.checker import Verdict
 
 def check(evidence):
     violations, within_limit = [], 0
-    for task in terms.TASKS:
+    for task in sorted({run.task for run in evidence.runs} - {terms.SPLIT}):
         runs = evidence.runs_of(task)
         for index, run in enumerate(runs):
             # A run that is frozen between its claim and its first line begins after its successor, so look both ways.
@@ -46,7 +46,7 @@ def _cut_off(run, first, last, faults):
         and fault.ended > first - terms.LEASE
         and (
             (fault.kind == "freeze" and fault.pid == run.pid)
-            or ("postgresql" in fault.servers and fault.host in ("", run.host))
+            or ("database" in fault.servers and fault.host in ("", run.host))
         )
         for fault in faults
     )

@@ -22,7 +22,7 @@ def first_work(runs, calm):
 
 def check(evidence):
     violations, waits, prompt = [], {"request": [], "schedule": []}, 0
-    for task in terms.TASKS:
+    for task in evidence.stack.tasks:
         runs = evidence.runs_of(task)
         for calm, calm_ends in evidence.calms:
             if not (again := first_work(runs, calm)) or again.began > calm_ends:
@@ -34,14 +34,21 @@ def check(evidence):
             before = [run for run in runs if run.began < again.began and (run.began < calm or run.trigger == "command")]
             wait = again.began - _last_at_work(before, calm, again.began)
             target = terms.LEASE + earned_back_off(before)
-            limit = target + CACHED_SCHEDULE + (CLUSTER if again.trigger == "schedule" else 0)
+            limit = target + CACHED_SCHEDULE + (CLUSTER if _came_by_cluster(evidence, again, calm) else 0)
             waits.setdefault(again.trigger, []).append(wait)
             prompt += wait <= target
             if wait > limit:
                 violations.append(f"{task} waited {wait:.1f} s after the calm at {calm:.2f}; the limit is {limit:.1f}")
     spreads = [f"by {how} median {median(each):.1f} s, worst {max(each):.1f} s" for how, each in waits.items() if each]
-    total = len(terms.TASKS) * len(evidence.calms)
+    total = len(evidence.stack.tasks) * len(evidence.calms)
     return Verdict("; ".join([f"{prompt} of {total} within a lease and the back-off alone", *spreads]), violations)
+
+
+def _came_by_cluster(evidence, run, calm):
+    """One message stands for all the tenants, and requests leave them alone until a worker has taken it."""
+    others = [each for each in evidence.runs if each.task in terms.TENANTS] if run.task in terms.TENANTS else []
+    first = next((each for each in others if each.began > calm), run)
+    return "schedule" in (run.trigger, first.trigger)
 
 
 def _last_at_work(runs, since, until):

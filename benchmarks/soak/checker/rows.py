@@ -10,19 +10,20 @@ from benchmarks.soak.checker import Verdict
 def once(evidence):
     """What must hold at every moment."""
     violations = [wrong for task in terms.TABLE_SIZES for wrong in _walk(task, evidence.numbers(task))[0]]
-    counted = Counter(evidence.numbers("atomic"))
-    violations += [
-        f"atomic wrote {number} {counted[number]} times, not 2"
-        for number in range(1, max(counted, default=0) + 1)
-        if counted[number] != 2
-    ]
+    for task in terms.COUNTING:
+        counted = Counter(evidence.numbers(task))
+        violations += [
+            f"{task} wrote {number} {counted[number]} times, not 2"
+            for number in range(1, max(counted, default=0) + 1)
+            if counted[number] != 2
+        ]
     for task in ("feed", *(f"{batch} quarantine" for batch in ("feed", *terms.TABLE_SIZES))):
         violations += [
             f"{task} wrote {number} {times} times"
             for number, times in Counter(evidence.numbers(task)).items()
             if times > 1 or terms.is_bad(number) != task.endswith("quarantine")
         ]
-    written = Counter(task for task, _ in evidence.receipts if not task.endswith("quarantine"))
+    written = Counter(task for task, _ in evidence.receipts if task in (*terms.COUNTING, *terms.TABLE_SIZES, "feed"))
     return Verdict(", ".join(f"{task} {count:,}" for task, count in sorted(written.items())), violations)
 
 
@@ -36,9 +37,14 @@ def complete(evidence):
         violations += [f"{task} neither did nor quarantined {number}" for number in sorted(lost)]
     for task in terms.TABLE_SIZES:
         violations += [f"{task} skipped {number} for good" for number in _walk(task, evidence.numbers(task))[1]]
-    if not evidence.numbers("atomic"):
-        violations.append("atomic never committed")
+    violations += [f"{task} never committed" for task in terms.COUNTING if not evidence.numbers(task)]
     return Verdict(f"{evidence.feed_size:,} feed items, {quarantined} bad items quarantined", violations)
+
+
+def isolated(evidence):
+    """Each run of the isolated function had a process to itself."""
+    violations = [f"process {pid} ran it again" for pid in evidence.numbers(f"{terms.ISOLATED} again")]
+    return Verdict(f"{len(evidence.runs_of(terms.ISOLATED)):,} runs", violations)
 
 
 def _walk(task, written):

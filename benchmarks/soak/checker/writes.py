@@ -25,7 +25,7 @@ def acknowledged(evidence):
         if int(request.body) != recorded[request.path]
     ]
     done = {(write.task, write.action) for write in evidence.writes}
-    violations += [f"no visitor got to {action} a row of {task}" for task, action in set(terms.WRITES) - done]
+    violations += [f"no visitor got to {action} a row of {task}" for task, action in set(evidence.stack.writes) - done]
     unanswered = sum(request.path in recorded for request in made if request.answer != 200)
     return Verdict(f"{len(answered):,} writes, and {unanswered} that committed with no answer", violations)
 
@@ -43,7 +43,7 @@ def saved(evidence):
                 violations.append(f"{task} {number} was handled after it had left items()")
             if row and row.audits != audited[task, number]:
                 violations.append(f"{task} {number} shows {row.audits} of {audited[task, number]} saves")
-    saves = ", ".join(f"{task} {len(evidence.numbers(task)):,}" for task in terms.SAVING)
+    saves = ", ".join(f"{task} {len(evidence.numbers(task)):,}" for task in terms.SAVING if evidence.visited[task])
     return Verdict(f"{_count(evidence, terms.SAVING):,} changes by visitors; saves by {saves}", violations)
 
 
@@ -70,7 +70,7 @@ def complete(evidence):
         f"{task} never got to {number}"
         for task, rows in evidence.visited.items()
         for number, row in rows.items()
-        if row.due and (task in terms.PURGING or not row.audits)
+        if row.due and (task in terms.PURGING or not (row.audits or (task == terms.SPLIT and terms.is_bad(number))))
     ]
     return Verdict(f"{sum(write.action == 'insert' for write in evidence.writes):,} rows inserted", violations)
 

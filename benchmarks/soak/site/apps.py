@@ -13,6 +13,8 @@ class SoakConfig(AppConfig):
     def ready(self):
         from benchmarks.soak.site import sabotage
 
+        with open(os.path.join(os.environ["SOAK_FOLDER"], "processes"), "a") as started:
+            started.write(f"{os.getpid()}\n")
         signals.run_started.connect(witness.began)
         signals.run_finished.connect(witness.ended)
         sabotage.shorten_back_off()

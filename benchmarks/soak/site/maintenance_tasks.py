@@ -9,13 +9,12 @@ from django.db.models.signals import pre_delete
 from django.dispatch import receiver
 
 from benchmarks.soak import terms
-from benchmarks.soak.site import blockers, witness  # noqa: F401 (blockers declares tasks)
-from benchmarks.soak.site.models import Account, Cart, Receipt, Row, Token
+from benchmarks.soak.site import blockers, jobs, witness  # noqa: F401 (the first two declare tasks)
+from benchmarks.soak.site.models import Cart, Token
+from benchmarks.soak.site.work import BRIEF, EAGER, SCALE, STACK, Auditing, Receipted, count_twice, hold
 from maintenance import Batch, Feed, Purge, task
 
 FOLDER = Path(os.environ["SOAK_FOLDER"])
-EAGER = {"probability": 0.2, "at_least_every": 1, "cooldown": 0.3, "lease": terms.LEASE}
-BRIEF = EAGER | {"cooldown": 1}  # leaves the visitors time to make more work
 
 
 def work_for(run, seconds):
@@ -31,43 +30,20 @@ def plain(run):
     work_for(run, terms.LEASE * 1.7)
 
 
-@task(name="heavy", heavy=True, **EAGER)
 def heavy(run):
     work_for(run, terms.LEASE / 2)
 
 
+if "heavy" in STACK.tasks:
+    task(name="heavy", heavy=True, **EAGER)(heavy)
+
+
 @task(name="atomic", atomic=True, budget=0.2, **EAGER)
 def atomic():
-    """Counts, and writes each number twice: a lost update or half a transaction breaks the pattern."""
-    last = Receipt.objects.filter(task="atomic").order_by("pk").last()
-    for _ in range(2):
-        Receipt.objects.create(task="atomic", number=last.number + 1 if last else 1)
-        witness.step()
-        time.sleep(0.4)
-    return 1
+    return count_twice("atomic")
 
 
-class Receipted:
-    name = ""
-    max_attempts = 3
-    retry_delay = 0.5
-
-    def handle(self, numbers, seconds):
-        # Written before a bad item raises, so that a missed rollback shows.
-        Receipt.objects.bulk_create(Receipt(task=self.name, number=number) for number in numbers)
-        witness.step()
-        time.sleep(seconds)
-        if any(map(terms.is_bad, numbers)):
-            raise ValueError("a bad item")
-
-    def items(self):
-        return Row.objects.filter(task=self.name)
-
-    def on_quarantine(self, item, error):
-        Receipt.objects.create(task=f"{self.name} quarantine", number=getattr(item, "number", item))
-
-
-@task(name="rows", budget=1.5, **EAGER)
+@task(name="rows", budget=1.5 * SCALE, **EAGER)
 class Rows(Receipted, Batch):
     """A pass outlasts the budget, so it moves between requests and the cluster."""
 
@@ -103,22 +79,6 @@ class Numbers(Receipted, Feed):
         if terms.is_flaky(number) and not (tried := FOLDER / f"tried-{number}").exists():
             tried.touch()
             raise ValueError("a flaky item")
-
-
-class Auditing:
-    name = ""
-
-    def items(self):
-        return Account.objects.filter(task=self.name, due=True).select_for_update()
-
-    def audit(self, accounts, seconds):
-        """Reads, waits and saves every column, which undoes any write that came in between."""
-        witness.step()
-        time.sleep(seconds)
-        for account in accounts:
-            account.audits += 1
-            account.save()
-        Receipt.objects.bulk_create(Receipt(task=self.name, number=account.pk) for account in accounts)
 
 
 @task(name="accounts", **BRIEF)
@@ -163,7 +123,7 @@ class Carts(Purging, Purge):
 @receiver(pre_delete, sender=Cart)
 def linger(**kwargs):
     """Widens the gap between Django's reading of the carts and its deleting them by key."""
-    time.sleep(0.02)
+    hold(0.02)
 
 
 def declare_canary(name):

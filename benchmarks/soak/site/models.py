@@ -11,7 +11,7 @@ class Row(models.Model):
 class Receipt(models.Model):
     """One piece of work. Nothing here is unique, so the database hides no double write."""
 
-    task = models.CharField(max_length=20, db_index=True)
+    task = models.CharField(max_length=40, db_index=True)
     number = models.IntegerField()
 
 

@@ -18,7 +18,9 @@ from benchmarks.soak import terms
 from maintenance import signals
 from maintenance.batch.outages import Outages
 from maintenance.batch.retries import Retries
-from maintenance.rules import incidents, waits
+from maintenance.isolation import host
+from maintenance.rules import admission, incidents, ranges, waits
+from maintenance.run import inputs
 from maintenance.store import claim, heartbeats, jobs, ledger, redis_lock
 from maintenance.watch import http
 from maintenance.web import dispatcher
@@ -94,6 +96,38 @@ def refusals():
             raise http.DeliveryError("the server could not be reached", down=True) from None
 
     patch.object(http, "call", call_and_hide_the_answer).start()
+
+
+def subjects():
+    """Each job is given the first tenant."""
+    patch.object(inputs, "subject", lambda task, state: "large").start()
+
+
+def finishing():
+    """A backfill forgets that it has finished."""
+    causes = admission.causes
+    patch.object(admission, "causes", lambda task, state: causes(task, replace(state, finished_at=None))).start()
+
+
+def isolation():
+    """An isolated run stays in the process that wanted it."""
+    patch.object(host, "isolates", lambda task: False).start()
+
+
+def leasing():
+    """Every third range that a worker takes stays free for the others too."""
+    leased, leases = ranges.Split.leased, count()
+
+    def lease_and_keep(self, *arguments):
+        split, taken = leased(self, *arguments)
+        return split if next(leases) % 3 else replace(split, free=self.free), taken
+
+    patch.object(ranges.Split, "leased", lease_and_keep).start()
+
+
+def handing_back():
+    """What is left of a range is forgotten when its worker stops or dies."""
+    patch.object(ranges, "rest_of", lambda progress: None).start()
 
 
 def the_rest():

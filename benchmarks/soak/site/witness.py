@@ -5,14 +5,15 @@ import time
 import uuid
 from contextvars import ContextVar
 
-from benchmarks.soak import journal
+from benchmarks.soak import journal, terms
 
 _run = ContextVar("run", default="")
 
 
 def began(name, trigger, **kwargs):
     _run.set(uuid.uuid4().hex[:16])
-    journal.write("began", run=_run.get(), task=name, trigger=trigger)
+    task = terms.SPLIT if name.startswith(terms.SPLIT) else name  # whichever of its runners
+    journal.write("began", run=_run.get(), task=task, trigger=trigger)
 
 
 def step(**details):
@@ -21,6 +22,13 @@ def step(**details):
 
 def hang(job):
     journal.write("hang", run=_run.get(), job=job)
+
+
+def pass_end():
+    """Returns a number by which a receipt names this run."""
+    number = uuid.uuid4().int % 2**31
+    journal.write("pass_end", run=_run.get(), number=number)
+    return number
 
 
 def ended(result, **kwargs):

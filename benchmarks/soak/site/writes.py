@@ -9,8 +9,9 @@ from django.http import HttpResponse
 from benchmarks.soak import terms
 from benchmarks.soak.site.models import Account, Cart, Line, Token, Write
 
-_MODELS = {"accounts": Account, "account_pages": Account, "tokens": Token, "carts": Cart}
+_MODELS = {"accounts": Account, "account_pages": Account, terms.SPLIT: Account, "tokens": Token, "carts": Cart}
 _DUE_ROWS = 8  # of each visitor, for each task
+_MYSQL_LOST = (0, 1053, 2003, 2006, 2013)  # closed already, a shutdown, refused, gone, and lost in a query
 _THINKING = 0.015  # between a transaction's statements, so that the tasks meet uncommitted writes
 
 
@@ -27,17 +28,23 @@ def write(request, task, action, visitor, number):
                 for row, seen in changed.items()
             )
     except Error as error:
-        state = getattr(error.__cause__, "sqlstate", None)
-        # The driver's own errors have no state. Class 08 is a broken connection, and 57P a server that is going away.
-        lost = state is None or state.startswith(("08", "57P"))
-        return HttpResponse(terms.CONNECTION_LOST if lost else f"{state} {error}", status=503)
+        return HttpResponse(terms.CONNECTION_LOST if _is_lost(error) else str(error), status=503)
     finally:
         connection.close()  # a kept one could fail a request long after the fault that broke it
     return HttpResponse(str(len(changed)))
 
 
+def _is_lost(error):
+    if connection.vendor == "postgresql":
+        state = getattr(error.__cause__, "sqlstate", None)
+        # The driver's own errors have no state. Class 08 is a broken connection, and 57P a server that is going away.
+        return state is None or state.startswith(("08", "57P"))
+    return connection.vendor == "mysql" and error.args[0] in _MYSQL_LOST
+
+
 def insert(due, task, visitor):
-    rows = due.model.objects.bulk_create(due.model(task=task, visitor=visitor) for _ in range(_DUE_ROWS - due.count()))
+    # One by one, since MySQL returns no keys from a bulk insert.
+    rows = [due.model.objects.create(task=task, visitor=visitor) for _ in range(_DUE_ROWS - due.count())]
     if due.model is Cart:
         Line.objects.bulk_create(Line(cart=cart) for cart in rows)
     return dict.fromkeys(row.pk for row in rows)
