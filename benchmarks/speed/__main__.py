@@ -19,6 +19,8 @@ MEASURES = {
     "latency": "visitors:latency",
     "isolated": "isolation:latency",
     "saturation": "visitors:saturation",
+    "workers": "workers:measure",
+    "fleet": "fleet_model:measure",
     "admin": "task_list:measure",
     "backfill": "backfill:measure",
     "jobs": "jobs:measure",

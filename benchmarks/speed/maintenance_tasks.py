@@ -1,12 +1,14 @@
 """The tasks of each scene that a server plays."""
 
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 from importlib.util import find_spec
 
 from django.conf import settings
 from django.db import connection
 
-from benchmarks.speed.models import Article, Row
+from benchmarks.speed.models import Article, Row, UuidRow
 from maintenance import Batch, task
 
 ITEM_SECONDS = 0.0002
@@ -61,6 +63,30 @@ if settings.SCENE.startswith("backfill"):
 
 if settings.SCENE in ("process", "process_page"):
     task(name="burn", probability=1, cooldown=0, budget=600)(BurnByItem if settings.SCENE == "process" else BurnByPage)
+
+
+class Waiting(AllRows):
+    def process(self, row):
+        with closing(HTTPConnection(*settings.API)) as api:
+            api.request("GET", f"/{row.label}")
+            api.getresponse()
+        write(row)
+
+
+class WaitingUuids(Waiting):
+    def items(self):
+        return UuidRow.objects.all()
+
+
+class Writing(AllRows):
+    def process(self, row):
+        write(row)
+
+
+if settings.SCENE == "workers":
+    for name, body in (("rows", Waiting), ("uuids", WaitingUuids), ("writes", Writing)):
+        for count in (1, 4, 16):
+            task(name=f"{name}{count}", heavy=True, workers=count)(body)
 
 if settings.SCENE == "isolated":
 

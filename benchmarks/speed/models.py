@@ -1,7 +1,15 @@
+import uuid
+
 from django.db import models
 
 
 class Row(models.Model):
+    label = models.CharField(max_length=50, default="")
+    value = models.IntegerField(default=0)
+
+
+class UuidRow(models.Model):
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     label = models.CharField(max_length=50, default="")
     value = models.IntegerField(default=0)
 

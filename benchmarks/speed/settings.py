@@ -41,3 +41,5 @@ if SCENE.startswith("backfill"):
     MAINTENANCE = {"RELEASE": SCENE}
 if SCENE != "without us":
     MIDDLEWARE += ["maintenance.middleware.MaintenanceMiddleware"]
+if SCENE == "workers":
+    INSTALLED_APPS += ["django_q"]

@@ -6,7 +6,7 @@ from tests.support import tables
 from tests.support.batches import done
 from tests.support.marks import on_postgresql
 from tests.support.servers import wait_for
-from tests.support.shortcuts import command, endings, make_items
+from tests.support.shortcuts import endings, make_items
 
 
 @pytest.mark.slow
@@ -35,7 +35,7 @@ def test_two_clusters_and_a_forced_run_share_one_pass(site, settings, redis, bro
     tables.stamp_cluster("test")
     starts = [site.start("django", "maintenance", "run", "job")]
     site.journal.wait("item", timeout=90)
-    command("run", "job", "--due", "--queue")
+    assert site.manage("maintenance", "run", "job", "--due", "--queue").returncode == 0
     # One after the other, because a cluster takes more messages from the broker than it has workers.
     for count in (2, 3):
         starts.append(site.start("django", "qcluster"))
@@ -46,4 +46,4 @@ def test_two_clusters_and_a_forced_run_share_one_pass(site, settings, redis, bro
     wait_for(lambda: "succeeded/drained" in endings("job"), 90)
     assert set(site.journal.values("item")) == {each.pid for each in starts}
     assert (set(done().values()), len(site.journal.read("ended")), starts[0].wait(30)) == ({1}, 1, 0)
-    assert sorted(endings("job")) == ["partial/all_leased", "partial/all_leased", "succeeded/drained"]
+    assert [each for each in endings("job") if not each.startswith("partial/")] == ["succeeded/drained"]

@@ -13,9 +13,9 @@ from maintenance import Expect, Feed, Purge, nudge, run_now, task
 from maintenance.models import Control, TaskState
 from maintenance.testing import run_task
 from tests.site.shop.models import Item, PairKey, TextKey, UuidKey
-from tests.support import tables
+from tests.support import internals, tables
 from tests.support.batches import count_once, declare, done, ledgered, with_both_handlers
-from tests.support.clock import later
+from tests.support.clock import later, now
 from tests.support.marks import on_all_databases
 from tests.support.shortcuts import command, ending, endings, make_items, status, trigger
 
@@ -237,3 +237,34 @@ def test_checks_say_why_workers_cannot_help(site):
     """)
     assert {"maintenance.W031", "maintenance.W032"} <= {each.id for each in checks.run_checks(tags=["maintenance"])}
     assert "SQLite lets one transaction write at a time" in site.manage("check").stderr
+
+
+def test_a_closed_window_keeps_workers_off_an_open_pass():
+    make_items(30)
+    later((12 * 3600 - now()) % 86400)  # noon
+    declare(options={**FOUR, "window": "22:00-06:00"})
+    run_task("job", interrupt_after=10)
+    assert ending(trigger("job", "schedule")) == "skipped/window"
+    later(11 * 3600)
+    assert (ending(trigger("job", "schedule")), set(done().values())) == ("succeeded/drained", {1})
+
+
+def test_a_cron_slot_is_served_once():
+    make_items(4)
+    slots = set()
+    declare(lambda batch, item: slots.add(batch.run.scheduled_for), options={**FOUR, "cron": "@daily"})
+    tables.create_state("job")
+    later(86400)
+    found = [ending(trigger("job", "schedule", budget=0)) for _ in range(6)]
+    assert (found.count("succeeded/drained"), found[-1], len(slots - {None})) == (1, "skipped/not_due", 1)
+
+
+def test_a_renamed_task_goes_on_with_its_split_pass():
+    make_items(30)
+    with internals.temporary_tasks():
+        job = declare(options=FOUR)
+        run_task("job", interrupt_after=10)
+    task(name="new", **FOUR)(job)
+    assert command("rename", "job", "new").code == 0
+    assert (run_now("new").processed, set(done().values())) == (20, {1})
+    assert not TaskState.objects.filter(name__startswith="job").exists()

@@ -217,3 +217,19 @@ def test_a_verb_stops_every_worker(site, together, verb, ends):
     progress = status("job")["progress"]
     assert progress is None if verb == "cancel" else progress["done"] == Item.objects.filter(done=1).count()
     assert tables.state("job").streak == (verb == "unlock")
+
+
+@on_postgresql
+def test_an_item_that_hangs_holds_up_no_other(site, together):
+    make_items(40)
+
+    def handle(batch, item):
+        count_once(batch, item)
+        time.sleep(600 * (item.pk == 9))
+
+    share(site, 2, handle, options={"timeout": 5})
+    together(2)
+    wait_for(lambda: "failed/timeout" in endings("job"), 60)
+    wait_for(lambda: site.journal.read("ended") or trigger("job", "schedule").reason == "drained", 60)
+    assert (done(), list(ledgered())) == ({pk: int(pk != 9) for pk in range(1, 41)}, ["9"])
+    assert status("job")["health"] == "stuck"
