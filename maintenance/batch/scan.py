@@ -5,6 +5,7 @@ import time
 from collections.abc import Sized
 from typing import Any
 
+from maintenance import process
 from maintenance.batch.commit import Committer
 from maintenance.batch.exits import Exits
 from maintenance.batch.outages import Outages
@@ -17,6 +18,9 @@ from maintenance.rules.result import Reason
 from maintenance.run.active import ActiveRun
 
 _SMALL_PAGE = 100  # a forced run starts with whole pages if the site has already made them this small
+
+# By class, for batches whose every page is slow. Short runs would otherwise spend their budget growing it again.
+_slow_sizes: process.PerProcess[dict[type, PageSize]] = process.PerProcess(dict)
 
 
 class Scan:
@@ -36,6 +40,8 @@ class Scan:
         timed = commits.paged and run.request.pace.page_seconds < math.inf and not run.in_test
         chosen = run.request.ask.forced and limits.page_size <= _SMALL_PAGE
         self.size = PageSize(1 if timed and not chosen else limits.page_size)
+        if timed and (known := _slow_sizes.get().pop(run.task.body, None)):
+            self.size = known._replace(items=min(known.items, limits.page_size))
 
     def new_items(self, share: float) -> Reason | None:
         """Returns the exit that came first, or None at the cursor's end."""
@@ -94,6 +100,10 @@ class Scan:
             self.size = self.size.halved(len(items))
         else:
             self.size = self.size.after(len(items), took, self._run.request.pace.page_seconds, self._limits.page_size)
+        if math.inf > self.size.fastest > self._run.request.pace.page_seconds:
+            _slow_sizes.get()[self._run.task.body] = self.size
+        else:
+            _slow_sizes.get().pop(self._run.task.body, None)
 
     def _by_item(self, items: list[Any], share: float, read_at: float) -> None:
         for index, item in enumerate(items):
