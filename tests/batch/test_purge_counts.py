@@ -112,3 +112,16 @@ def test_a_queryset_chooses_the_database():
     make_notes(5, trashed=True, using="other")
     contrib.delete_older_than(Note.plain.using("other"), "created", WEEK, name="job")
     assert (run_task("job").processed, Note.plain.count(), Note.plain.using("other").count()) == (5, 3, 0)
+
+
+@pytest.mark.parametrize("tied", [1, 7])
+@pytest.mark.parametrize("order", ["created", "-created"])
+@on_all_databases
+def test_a_large_page_ends_at_its_limit_whether_or_not_dates_tie(tied, order):
+    moment = now()
+    Item.objects.bulk_create(Item(pk=key, created=moment - key // tied * WEEK / 7) for key in range(1, 1301))
+    declare(Item.objects.all, order_by=order, page_size=1200, max_items=1200)
+    result = run_task("job")
+    kept = list(Item.objects.values_list("pk", flat=True))
+    assert (ending(result), result.processed, len(kept)) == ("partial/max_items", 1200, 100)
+    assert max(kept) <= 100 + tied if order == "created" else min(kept) > 1200 - tied

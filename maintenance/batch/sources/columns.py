@@ -6,6 +6,7 @@ and a custom field may convert anything. A cursor made from Python's copy would 
 
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -72,8 +73,12 @@ class Column:
         return self._where(lookups.In, [_parameter(exact) for exact in exacts])
 
     def _where(self, lookup: Any, exact: Any) -> Q:
-        # Compared with an expression of no type, a value reaches the database as it is.
-        return Q(lookup(ExpressionWrapper(self.expression, output_field=Field()), _parameter(exact)))
+        return Q(lookup(self._untyped, _parameter(exact)))
+
+    @cached_property
+    def _untyped(self) -> Any:
+        """Compared with an expression of no type, a value reaches the database as it is."""
+        return ExpressionWrapper(self.expression, output_field=Field())
 
 
 def _parameter(exact: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django.db.models import Model, Q, QuerySet
+from django.db.models import Model, Q, QuerySet, Subquery
 from django.db.models.deletion import Collector
 
 from maintenance.batch.sources import locking
@@ -10,6 +10,8 @@ from maintenance.batch.sources.base import Handled, Handler, Span
 from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.declare.batch import Purge
 from maintenance.rules.progress import Cursor
+
+_FAR = 1000  # rows: from here on, sorting them costs more than a query that may be in vain
 
 
 class PurgeSource(QuerySetSource):
@@ -29,8 +31,12 @@ class PurgeSource(QuerySetSource):
             return None
         ranges: list[QuerySet[Any]] = []
         count = 0
-        for part in self.ranges(cursor, locking.unlocked(rows)):
-            if edge := part.prefetch_related(None)[size - count - 1 : size - count].first():
+        parts = self.ranges(cursor, locking.unlocked(rows))
+        for part in parts:
+            # The earlier parts hold the cursor's ties, which are mostly few or none.
+            if part is not parts[-1] and not part.exists():
+                continue
+            if edge := self._row_at(part.prefetch_related(None), size - count - 1):
                 self._require_advance(cursor.after, [edge])
                 last = self.position(edge)
                 return Span([*ranges, part.filter(self.keyset.up_to(last.exact))], size, last)
@@ -53,6 +59,16 @@ class PurgeSource(QuerySetSource):
         locked = [row for part in items.ranges for row in locking.read(part, Q())]
         more, stayed = self._delete(locked, self._given, handler)
         return Handled(deleted + more, stayed)
+
+    def _row_at(self, rows: QuerySet[Any], index: int) -> Any:
+        """The row at that index, or None."""
+        first, *others = self.keyset.columns
+        if index >= _FAR and others and first.attribute:
+            # The first column's index counts rows off without reading or sorting them. Only a tie needs more.
+            value = rows.order_by(rows.query.order_by[0]).values(first.attribute)[index : index + 1]
+            if len(found := rows.filter(**{first.attribute: Subquery(value)})[:2]) == 1:
+                return found[0]
+        return rows[index : index + 1].first()
 
     def _ask_again(self) -> QuerySet[Any]:
         """For each page, since deleting cannot be undone. Not in its transaction: a snapshot must follow the lock."""
