@@ -20,6 +20,7 @@ class Dice:
     """
 
     def __init__(self, chances: Mapping[str, float], random: Random) -> None:
+        self.chances = chances
         self._names = [name for name, chance in chances.items() if chance > 0]
         stretches = (-math.log1p(-p) if p < 1 else _CERTAIN for p in chances.values() if p > 0)
         self._ends = list(accumulate(stretches))

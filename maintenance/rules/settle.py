@@ -1,6 +1,5 @@
 """What the end of a run does to a task's state."""
 
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -75,7 +74,7 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
         failures=state.failures + failed,
         processed=state.processed + result.processed,
         items_failed=state.items_failed + result.items_failed,
-        tallies=deepcopy(state.tallies),
+        tallies=state.tallies.copy(),
         **(served(owner, now) if outcome.served else {}),
     )
     if task.once and outcome.served and result.reason is not Reason.CONDITION:

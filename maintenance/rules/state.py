@@ -38,6 +38,18 @@ class Tallies:
     fallen: list[str] = field(default_factory=list)  # the counters that a run has lowered
     versions: dict[str, dict[str, Any]] = field(default_factory=dict)  # how recent code has fared
 
+    def copy(self) -> "Tallies":
+        """One that can be changed freely. deepcopy() would be most of the work of ending a run."""
+        return Tallies(
+            hours={hour: counts[:] for hour, counts in self.hours.items()},
+            output=[entry[:] for entry in self.output],
+            unwatched_until=self.unwatched_until,
+            triggers=dict(self.triggers),
+            counters=dict(self.counters),
+            fallen=self.fallen[:],
+            versions={version: dict(entry) for version, entry in self.versions.items()},
+        )
+
 
 @dataclass(kw_only=True)
 class Record:

@@ -65,7 +65,7 @@ def fenced(
     finally:
         run.effects = committed
     run.claim.committed(saved)
-    run.heartbeat.renewed(asked)
+    run.heartbeat.renewal.held(asked)
     try:
         if publish:  # only now, since a deferred constraint can fail the commit itself
             run.outputs.publish()

@@ -20,8 +20,7 @@ _CANNOT_HOLD = {
 
 
 def storable(model: type[Model], column: str, words: str) -> str:
-    connection = database.connection()
-    if words.isascii() or connection.vendor not in _CANNOT_HOLD:
+    if words.isascii() or (connection := database.connection()).vendor not in _CANNOT_HOLD:
         return words
     sql = "SELECT current_setting('server_encoding')"
     if connection.vendor == "mysql":
@@ -35,10 +34,14 @@ def storable(model: type[Model], column: str, words: str) -> str:
     return words
 
 
+def fitted(model: type[Model], column: str, words: str) -> str:
+    """Storable, and cut to the column's length."""
+    return storable(model, column, words)[: getattr(model._meta.get_field(column), "max_length", None)]
+
+
 def save(row: M, *columns: str) -> M:
     """Save a row of ours, of which these columns hold text from outside."""
     for column in columns:
-        most = getattr(row._meta.get_field(column), "max_length", None)
-        setattr(row, column, storable(type(row), column, getattr(row, column))[:most])
+        setattr(row, column, fitted(type(row), column, getattr(row, column)))
     row.save(using=database.alias())
     return row

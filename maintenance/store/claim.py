@@ -113,15 +113,15 @@ def _end(task: Task, state: State, owner: RunOwner, outcome: Outcome, *, short_w
     outcome = credited(cancelling.outcome(outcome, state), state)
     new = settle(task, state, owner, outcome, clock.now(), process.random.get().random())
     changes, stored = changed_columns(state, new), outcome.stored
+    run, vendor = history.row(task.name, owner, outcome) if stored else None, database.vendor()
+    one_statement = not stored or (vendor.chains_writes and outcome.result.reason is not Reason.ABANDONED)
     try:
         with (
-            database.vendor().short_lock_timeout() if short_wait else nullcontext(),
-            database.writing() if stored else nullcontext(),
+            vendor.short_lock_timeout() if short_wait else nullcontext(),
+            nullcontext() if one_statement else database.writing(),
         ):
-            if stored:
-                history.add(task.name, owner, outcome)
-            same, idle = {"revision": state.revision}, task.lease if stored else None
-            if not jobs.update(task.name, changes, same, short_wait=short_wait, idle_seconds=idle):
+            same, idle = {"revision": state.revision}, None if one_statement else task.lease
+            if not jobs.update(task.name, changes, same, short_wait=short_wait, idle_seconds=idle, run=run):
                 raise _Changed
             # A beat does not raise the revision.
             if outcome.result.reason is Reason.ABANDONED and not heartbeats.reject_heartbeats(task.name, state.fence):

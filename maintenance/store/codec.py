@@ -19,6 +19,7 @@ _RENAMED = {
     "failures_in_a_row": "streak",
 }
 COLUMNS = {field.name: _RENAMED.get(field.name, field.name) for field in fields(Record)}
+AS_JSON = ("progress", "owner", "tallies", "split")
 
 _PROBE_KEYS = ("deaths", "careful", "trying", "suspect")
 _NOWHERE = Position(None)
@@ -37,7 +38,7 @@ def encode(attribute: str, value: Any) -> Any:
 
 def decode(attribute: str, stored: Any) -> Any:
     if attribute == "progress":
-        return _progress({**_flatten(Progress()), **json.loads(stored or "{}")})
+        return _progress(_flatten(Progress()) | json.loads(stored)) if stored else Progress()
     if attribute == "split":
         return _split(_known(Split, stored)) if stored else None
     if attribute == "owner":

@@ -1,7 +1,7 @@
 """This thread's connections and transactions, and what counts as an outage."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -37,11 +37,16 @@ def is_migrated(model: Any = TaskState) -> bool:
     return model._meta.db_table in connections[router.db_for_write(model)].introspection.table_names()
 
 
-@contextmanager
-def writing(*aliases: str) -> Iterator[None]:
+def writing(*aliases: str) -> AbstractContextManager[object]:
     """One transaction on each database. The last one named commits first."""
+    names = list(dict.fromkeys(aliases or [alias()]))
+    return vendors.of(names[0]).atomic() if len(names) == 1 else _writing_to_all(names)
+
+
+@contextmanager
+def _writing_to_all(aliases: list[str]) -> Iterator[None]:
     with ExitStack() as stack:
-        for name in dict.fromkeys(aliases or [alias()]):
+        for name in aliases:
             stack.enter_context(vendors.of(name).atomic())
         yield
 
@@ -120,8 +125,15 @@ def avoid_pools() -> None:
 
 def drop_dead() -> None:
     """Make sure that any connection which this thread has kept still works."""
-    if not all(each.is_usable() for each in kept()):
+    if not all(vendors.of(each.alias).is_usable() for each in kept()):
         reset()
+
+
+def discard() -> None:
+    """Leave this thread as a new one is, without even a closed connection."""
+    reset()
+    for each in connections.all(initialized_only=True):
+        del connections[each.alias]
 
 
 def reset() -> None:

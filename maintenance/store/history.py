@@ -1,5 +1,8 @@
 """The run history."""
 
+import json
+from typing import Any
+
 from django.db.models import QuerySet
 from django.dispatch import Signal
 
@@ -7,6 +10,7 @@ from maintenance.models import Run
 from maintenance.rules.settle import Outcome
 from maintenance.rules.state import RunOwner
 from maintenance.store import charsets, database
+from maintenance.store.vendors.base import Vendor
 
 # Sent once for each run, by whoever has recorded its end. Arguments: task, owner, outcome.
 run_ended = Signal()
@@ -16,25 +20,41 @@ def runs() -> QuerySet[Run]:
     return Run.objects.using(database.alias())
 
 
-def add(name: str, owner: RunOwner, outcome: Outcome) -> None:
+def row(name: str, owner: RunOwner, outcome: Outcome) -> dict[str, Any]:
+    """The values of a run's columns, for jobs.update() to insert."""
     result = outcome.result
-    run = Run(
-        task=name,
-        started=owner.started,
-        duration=outcome.duration,
-        status=result.status.value,
-        reason=result.reason.value,
-        trigger=owner.trigger,
-        processed=result.processed,
-        items_failed=result.items_failed,
-        counters={charsets.storable(Run, "error", key): amount for key, amount in outcome.counters.items()},
-        error=result.error,
-        traceback=outcome.traceback,
-        output=outcome.output,
-        host=owner.host,
-        pid=owner.pid,
-        process_started=owner.process_started,
-        release=owner.release,
-        code=owner.code,
-    )
-    charsets.save(run, "error", "traceback", "output", "host", "release")
+    counters = {charsets.storable(Run, "error", key): amount for key, amount in outcome.counters.items()}
+    from_outside = {
+        "error": result.error,
+        "traceback": outcome.traceback,
+        "output": outcome.output,
+        "host": owner.host,
+        "release": owner.release,
+    }
+    return {
+        "task": name,
+        "started": owner.started,
+        "duration": outcome.duration,
+        "status": result.status.value,
+        "reason": result.reason.value,
+        "trigger": owner.trigger,
+        "processed": result.processed,
+        "items_failed": result.items_failed,
+        "counters": json.dumps(counters),
+        "pid": owner.pid,
+        "process_started": owner.process_started,
+        "code": owner.code,
+        **{column: charsets.fitted(Run, column, words) for column, words in from_outside.items()},
+    }
+
+
+def add(name: str, owner: RunOwner, outcome: Outcome) -> None:
+    vendor, values = database.vendor(), row(name, owner, outcome)
+    with vendor.connection.cursor() as cursor:
+        cursor.execute(insert(vendor, values), list(values.values()))
+
+
+def insert(vendor: Vendor, values: dict[str, Any]) -> str:
+    """An INSERT of that row, to which a FROM may be added."""
+    columns = ", ".join(map(vendor.connection.ops.quote_name, values))
+    return f"INSERT INTO {Run._meta.db_table} ({columns}) SELECT {', '.join(['%s'] * len(values))}"

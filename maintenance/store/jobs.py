@@ -11,7 +11,7 @@ from typing import Any
 from maintenance.models import Control, FailedItem, TaskState
 from maintenance.rules import sharing
 from maintenance.rules.state import State
-from maintenance.store import clock, codec, database, heartbeats
+from maintenance.store import clock, codec, database, heartbeats, history
 
 _STATES, _CONTROLS, _LEDGER = (model._meta.db_table for model in (TaskState, Control, FailedItem))
 _SELECTED = {
@@ -91,11 +91,13 @@ def update(
     unless_paused: bool = False,
     short_wait: bool = False,
     idle_seconds: float | None = None,
+    run: dict[str, Any] | None = None,
 ) -> bool:
     """Change a state row if it has the `expected` values, and raise its revision. `lease` restarts the lease.
 
     Frozen between this UPDATE and its commit, a process would keep the row from its successor: `idle_seconds` has
-    the server end such a transaction.
+    the server end such a transaction. `run` joins the history if the row changes, which takes a transaction
+    around this call unless the database chains writes.
     """
     vendor = database.vendor()
     sets = "".join(f", {codec.COLUMNS[attribute]} = %s" for attribute in changes)
@@ -105,9 +107,16 @@ def update(
     where += _NOT_PAUSED * unless_paused + vendor.timeouts_clause(short_wait=short_wait, idle_seconds=idle_seconds)
     values = [codec.encode(attribute, value) for attribute, value in changes.items()]
     values += [name, *(value for value in expected.values() if value is not None)]
+    sql = f"UPDATE {_STATES} SET revision = revision + 1{sets} WHERE name = %s{where}"
+    if run and vendor.chains_writes:
+        sql = f"WITH changed AS ({sql} RETURNING 1) {history.insert(vendor, run)} FROM changed"
+        values += run.values()
     with vendor.connection.cursor() as cursor:
-        cursor.execute(f"UPDATE {_STATES} SET revision = revision + 1{sets} WHERE name = %s{where}", values)
-        return bool(cursor.rowcount)
+        cursor.execute(sql, values)
+        changed = bool(cursor.rowcount)
+        if changed and run and not vendor.chains_writes:
+            cursor.execute(history.insert(vendor, run), list(run.values()))
+    return changed
 
 
 def _select(where: str, params: list[str]) -> list[State]:
@@ -131,7 +140,8 @@ def _rows(where: str, params: list[str]) -> list[State]:
 
 
 def _state(row: tuple[Any, ...], now: float) -> State:
-    state = State(**{name: codec.decode(name, value) for name, value in zip(_SELECTED, row, strict=True)}, now=now)
+    values = dict(zip(_SELECTED, row, strict=True))
+    state = State(**values | {name: codec.decode(name, values[name]) for name in codec.AS_JSON}, now=now)
     state.paused, state.hung, state.beat_hung = bool(state.paused), bool(state.hung), bool(state.beat_hung)
     if state.lease_until is not None and (beat := heartbeats.read_file(state.name, state.fence)):
         state.beat_until, state.beat_hung = beat

@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from django.core.cache import caches
@@ -14,10 +15,11 @@ from redis.exceptions import LockError
 
 from maintenance import compat, conf, process, text
 from maintenance.process import log
+from maintenance.store.threads import Threads
 
 TIMEOUT = 1.0
 _LONGEST_PAUSE = 30.0
-_THREAD = "maintenance-redis"
+_threads = Threads("maintenance-redis")
 
 
 class _Server:
@@ -48,26 +50,28 @@ class _Server:
         if self.cache is None or (not insist and time.monotonic() < self._retry_at):
             return None
         answer: dict[str, Any] = {}  # whoever sets "first" decides: the thread with its result, or the timeout
+        answered = threading.Event()
 
         def work() -> None:
+            result: object
             try:
                 result = action()
             except Exception as error:  # a LockError is an answer: the key is gone, or is someone else's
-                answer.setdefault("first", False if isinstance(error, LockError) else error)
-                return
-            if answer.setdefault("first", result) is not result and undo and result:
+                result = False if isinstance(error, LockError) else error
+            too_late = answer.setdefault("first", result) is not result
+            answered.set()
+            if too_late and undo and result and not isinstance(result, Exception):
                 with suppress(Exception):
                     undo()
 
-        thread = threading.Thread(target=work, name=_THREAD, daemon=True)
         try:
-            thread.start()
+            _threads.start(work)
         except RuntimeError:  # no thread can start while the interpreter exits
             work()
-        else:
-            # In steps, so that time which this process spent frozen is not blamed on Redis.
-            for _ in range(10):
-                thread.join(TIMEOUT / 10)
+        # In steps, so that time which this process spent frozen is not blamed on Redis.
+        for _ in range(10):
+            if answered.wait(TIMEOUT / 10):
+                break
         value = answer.setdefault("first", TimeoutError(f"no answer in {TIMEOUT:g} s"))
         self._note(error := value if isinstance(value, Exception) else None)
         return None if error else bool(value)
@@ -123,7 +127,7 @@ class RedisLock(NoLock):
         A key that has vanished is not a lost lock: only the fencing number decides that.
         """
         if (lock := self._lock) and lock.local.token:
-            threading.Thread(target=_server.get().call, args=[lock.reacquire], name=_THREAD, daemon=True).start()
+            _threads.start(partial(_server.get().call, lock.reacquire))
 
     def release(self) -> None:
         # Tried even during a pause, or a key that outlived a short outage would block a whole lease.

@@ -124,7 +124,8 @@ class Dispatcher:
         self._pool.release_hung()
         free = [task for task in self._tasks.values() if self._pool.may_start(task.name)]
         chances, self._due, changes_at = schedule.outlook(free, self._cached, now)
-        self._dice = Dice(chances, process.random.get())
+        if chances != self._dice.chances:
+            self._dice = Dice(chances, process.random.get())
         self._review_at = min(changes_at, self._stale_at if self._stale_at > now else math.inf)
         self._set_countdown()
         return self._review_at - now

@@ -67,7 +67,7 @@ def test_a_run_that_renews_after_it_was_seen_to_lapse_is_not_reaped(site):
     wait_for(lambda: not status("job")["running"])
 
     def wake_before_the_first_write(execute, sql, *arguments):
-        if sql.startswith(("INSERT", "UPDATE")) and not woken:
+        if sql.startswith(("INSERT", "UPDATE", "WITH")) and not woken:
             woken.append(sql)
             holder.signal(signal.SIGCONT)
             wait_for(lambda: status("job")["running"])

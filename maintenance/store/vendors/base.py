@@ -23,6 +23,7 @@ class Vendor:
     now = ""  # SQL for the seconds since the epoch
     one_writer = False  # whether a transaction blocks every other write
     locks_any_query = True  # whether FOR UPDATE goes with grouping and outer joins
+    chains_writes = False  # whether one statement can update a row and insert another
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
@@ -34,6 +35,10 @@ class Vendor:
     def may_be_too_large(self, error: BaseException) -> bool:
         """Whether the server may have closed the connection over the size of a statement."""
         return False
+
+    def is_usable(self) -> bool:
+        """Whether an open connection, which worked a moment ago, still does."""
+        return bool(self.connection.is_usable())
 
     def atomic(self) -> AbstractContextManager[object]:
         """A transaction that will write."""

@@ -1,5 +1,6 @@
+import select
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 from django.db import OperationalError
@@ -19,6 +20,7 @@ _FAULTS = {
 class PostgreSQL(Vendor):
     now = "date_part('epoch', clock_timestamp())"
     locks_any_query = False
+    chains_writes = True
 
     @staticmethod
     def fault(error: BaseException) -> Fault | None:
@@ -28,6 +30,13 @@ class PostgreSQL(Vendor):
             return next((fault for fault, codes in _FAULTS.items() if code.startswith(codes)), None)
         # psycopg's own errors have no code, and their words vary: "SSL SYSCALL error: EOF detected".
         return Fault.LOST if isinstance(error, OperationalError) else None
+
+    def is_usable(self) -> bool:
+        # A session that has been ended leaves something to read, so a silent socket needs no query.
+        with suppress(OSError, ValueError, self.connection.Database.Error):
+            if not select.select([self.connection.connection.fileno()], [], [], 0)[0]:
+                return True
+        return super().is_usable()
 
     def timeouts_clause(self, *, short_wait: bool, idle_seconds: float | None) -> str:
         depth, limits = compat.atomic_depth(self.connection), {}
