@@ -1,4 +1,4 @@
-"""python -m benchmarks.speed [MEASURE ...]"""
+"""python -m benchmarks.speed [--short] [--rounds N] [MEASURE ...]"""
 
 import argparse
 import json
@@ -9,13 +9,16 @@ from pkgutil import resolve_name
 import django
 from django.core.management import call_command
 
+from benchmarks.speed.compare import asked, timed
 from tests.support.servers import PostgreSQL, Redis
 
 MEASURES = {
+    "cost": "cost:measure",
     "writes": "batches:writes",
     "scan": "batches:scan",
     "sessions": "batches:sessions",
-    "growth": "batches:growth",
+    "growth": "growth:growth",
+    "feed": "feeds:measure",
     "latency": "visitors:latency",
     "isolated": "isolation:latency",
     "saturation": "visitors:saturation",
@@ -31,7 +34,11 @@ MEASURES = {
 def main():
     parser = argparse.ArgumentParser(description="Measures speed beside the alternatives.")
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help=f"From: {', '.join(MEASURES)}. By default, all.")
-    chosen = parser.parse_args().measures or list(MEASURES)
+    parser.add_argument("--short", action="store_true", help="Fewer rounds: about eight minutes in all.")
+    parser.add_argument("--rounds", type=int, metavar="N", help="This many rounds of each measure.")
+    chosen = parser.parse_args(namespace=asked).measures or list(MEASURES)
+    if asked.rounds is not None and asked.rounds < 1:
+        parser.error("--rounds must be 1 or more")
     if unknown := set(chosen) - set(MEASURES):
         parser.error(f"no measure is called {unknown.pop()!r}: choose from {', '.join(MEASURES)}")
     with PostgreSQL(durable=True) as postgresql, Redis() as redis:
@@ -41,9 +48,10 @@ def main():
         django.setup()
         call_command("migrate", run_syncdb=True, verbosity=0)
         print(f"Python {platform.python_version()}, Django {django.__version__}, {os.cpu_count()} cores")
-        print(f"{'':<66} median (spread)        target")
+        print(f"{'':<66} median {'(middle half, all rounds)':<38} target")
         for name in sorted(chosen, key=list(MEASURES).index):
-            resolve_name(f"benchmarks.speed.{MEASURES[name]}")()
+            seconds = timed(resolve_name(f"benchmarks.speed.{MEASURES[name]}"))
+            print(f"[{name} took {seconds:.0f} s]", flush=True)
 
 
 main()

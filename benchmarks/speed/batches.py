@@ -1,18 +1,15 @@
 """The batch loop beside hand-written loops and django-maintenance-tasks. Ratios are speeds: more is better."""
 
-import re
-import subprocess
-import sys
 import time
-import tracemalloc
 from functools import partial
+from itertools import chain
 from statistics import median
 
 from django.apps import apps
 from django.core.management import call_command
 from django.db import connection, transaction
 
-from benchmarks.speed.compare import alternate, report, timed
+from benchmarks.speed.compare import alternate, report, rounds, timed
 from benchmarks.speed.maintenance_tasks import AllRows, write
 from benchmarks.speed.models import Bookmark, Row
 from maintenance import run_now, task
@@ -69,12 +66,12 @@ def peer(name, count):
     assert started.status == "succeeded", started.status
 
 
-def compare(label, count, rounds, theirs, ours, peer_task, at_least):
+def compare(label, count, turns, theirs, ours, peer_task, at_least):
     actions = {"theirs": theirs, "ours": partial(run, ours, count)}
     if peer_task and apps.is_installed("maintenance_tasks"):
         actions["peer"] = partial(peer, peer_task, count)
     seen = alternate(
-        {name: lambda action=action: (fill(count), timed(action))[1] for name, action in actions.items()}, rounds
+        {name: lambda action=action: (fill(count), timed(action))[1] for name, action in actions.items()}, turns
     )
     report(label, seen["theirs"], seen["ours"], at_least=at_least, note=f"{count / median(seen['ours']):,.0f} rows/s")
     if "peer" in seen:
@@ -98,32 +95,35 @@ def writes():
                     bookmark.position = row.pk
                     bookmark.save(update_fields=["position"])
 
-    compare("process_page / a loop in one transaction", 5000, 9, in_one_transaction, "by_page", "PeerWrite", 0.9)
-    compare("process / a loop committing row and cursor", 1000, 31, committing_row_and_cursor, "by_item", None, 1.0)
+    turns = rounds(9, short=5)
+    compare("process_page / a loop in one transaction", 5000, turns, in_one_transaction, "by_page", "PeerWrite", 0.9)
+    turns = rounds(31, short=11)
+    compare("process / a loop committing row and cursor", 1000, turns, committing_row_and_cursor, "by_item", None, 1.05)
 
 
 def scan():
     compare(
         "read-only scan / QuerySet.iterator()",
         100_000,
-        15,
+        rounds(15, short=7),
         lambda: read(Row.objects.iterator()),
         "scan",
         "PeerScan",
-        0.5,
+        0.75,
     )
 
 
 def sessions(expired=500_000):
-    transactions = []
+    transactions = []  # a list for each round
 
     def stopwatch(execute, statement, *arguments):
         if connection.in_atomic_block and not connection.run_on_commit:
             began = time.perf_counter()
-            connection.on_commit(lambda: transactions.append(time.perf_counter() - began))
+            connection.on_commit(lambda: transactions[-1].append(time.perf_counter() - began))
         return execute(statement, *arguments)
 
     def ours():
+        transactions.append([])
         with connection.execute_wrapper(stopwatch):
             run("sessions.clear_expired", expired)
 
@@ -143,44 +143,11 @@ def sessions(expired=500_000):
             "ours": partial(on_a_full_table, ours),
             "theirs": partial(on_a_full_table, partial(call_command, "clearsessions")),
         },
-        7,
+        rounds(7, short=3),
     )
     note = f"{median(seen['ours']):.2f} s and {median(seen['theirs']):.2f} s"
-    report("purging 500,000 sessions / clearsessions", seen["theirs"], seen["ours"], at_least=0.5, note=note)
-    report(
-        "  its longest transaction / 100 ms",
-        [max(transactions)],
-        [0.1],
-        at_most=1,
-        note=f"median {median(transactions) * 1000:.0f} ms",
-    )
-
-
-def growth():
-    def seconds(count):
-        fill(count)
-        return timed(partial(run, "scan", count))
-
-    def peak(count):
-        fill(count)
-        tracemalloc.start()
-        run("scan", count)
-        highest = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return highest
-
-    def resident(count):
-        """The peak of a new process, in KiB."""
-        fill(count)
-        script = (
-            f"import django; django.setup(); from {__name__} import run; run('scan', {count}); "
-            "print(open('/proc/self/status').read())"
-        )
-        return int(re.search(r"VmHWM:\s*(\d+)", subprocess.check_output([sys.executable, "-c", script], text=True))[1])
-
-    seen = alternate({"small": partial(seconds, 100_000), "large": partial(seconds, 1_000_000)}, 5)
-    report("a million rows / 100,000: time", seen["large"], seen["small"], at_most=11)
-    small, large = resident(100_000), resident(1_000_000)
-    report("a million rows / 100,000: peak memory", [large], [small], at_most=1.1, note=f"{large / 1024:.0f} MiB")
-    small, large = peak(100_000), peak(1_000_000)
-    report("  the run's own Python objects", [large], [small], at_most=1.1, note=f"{large / 1024:.0f} KiB")
+    report("purging 500,000 sessions / clearsessions", seen["theirs"], seen["ours"], at_least=0.75, note=note)
+    longest = [max(each) for each in transactions[1:]]
+    note = f"the median transaction takes {median(chain(*transactions)) * 1000:.0f} ms"
+    report("  a round's longest transaction / 100 ms", longest, [0.1] * len(longest), note=note)
+    report("  the longest of all / 100 ms", [max(chain(*transactions))], [0.1], at_most=1)

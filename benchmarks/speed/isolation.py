@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from statistics import median, quantiles
 
-from benchmarks.speed.compare import report
+from benchmarks.speed.compare import report, rounds
 from benchmarks.speed.visitors import ask_in_turn, fill_articles, get, gunicorn
 from maintenance.models import TaskState
 from tests.support.servers import wait_for
@@ -24,15 +24,15 @@ def latency():
         pid = wait_for(lambda: get(busy) and owner(), 120, "the isolated run")
         try:
             # The twin shares the host, so it is idle only while the run is stopped.
-            rounds, burnt, took = [], 0.0, 0.0
-            for _ in range(7):
+            played, burnt, took = [], 0.0, 0.0
+            for _ in range(rounds(7, short=4)):
                 began, before = time.monotonic(), cpu_seconds(pid)
                 (ours,) = ask_in_turn(busy)
                 burnt, took = burnt + cpu_seconds(pid) - before, took + time.monotonic() - began
                 os.kill(pid, signal.SIGSTOP)
                 (twin,) = ask_in_turn(idle)
                 os.kill(pid, signal.SIGCONT)
-                rounds.append((ours, twin))
+                played.append((ours, twin))
             assert owner() == pid, "the function must have run throughout"
         finally:
             os.kill(pid, signal.SIGKILL)
@@ -41,7 +41,7 @@ def latency():
         ("median", median, 1.1),
         ("95th percentile", lambda times: quantiles(times, n=20)[-1], 1.3),
     ):
-        ours, twin = ([pick(each[side]) for each in rounds] for side in (0, 1))
+        ours, twin = ([pick(each[side]) for each in played] for side in (0, 1))
         note = f"{median(twin) * 1000:.1f} ms idle"
         report(f"latency beside an isolated function, {label} / idle twin", ours, twin, at_most=limit, note=note)
     report("  its CPU time / the time that passed", [burnt], [took])

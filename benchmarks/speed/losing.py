@@ -8,7 +8,7 @@ from statistics import median
 
 from django.test import RequestFactory
 
-from benchmarks.speed.compare import alternate, report
+from benchmarks.speed.compare import alternate, report, rounds
 from maintenance import task
 from maintenance.middleware import MaintenanceMiddleware
 
@@ -56,6 +56,7 @@ def time_async(middleware, request):
 
 def measure():
     request = RequestFactory().get("/")
+    count = 20 * rounds(5, short=3)
     for before, total in pairwise((0, 1, 100, 1000)):
         for number in range(before, total):
             task(name=f"unlucky{number}", probability=1e-12)(lambda: None)
@@ -67,11 +68,11 @@ def measure():
             timer(ours, request)
             time.sleep(1.5)  # the first look, which creates the state rows
             seen = alternate(
-                {"ours": partial(timer, ours, request), "theirs": partial(timer, theirs(inner), request)}, 100
+                {"ours": partial(timer, ours, request), "theirs": partial(timer, theirs(inner), request)}, count
             )
-            # Single rounds last a few milliseconds, so the spread is that of five groups of them.
+            # Single rounds last a few milliseconds, so the spread is that of groups of them.
             groups = {
-                name: [median(values[start : start + 20]) for start in range(0, 100, 20)]
+                name: [median(values[start : start + 20]) for start in range(0, count, 20)]
                 for name, values in seen.items()
             }
             added = (median(seen["ours"]) - median(seen["theirs"])) / CALLS * 1e9

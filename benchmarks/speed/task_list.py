@@ -9,14 +9,14 @@ from django.contrib.auth.models import User
 from django.test import Client, override_settings
 
 from benchmarks.speed.batches import sql
-from benchmarks.speed.compare import alternate, report, timed
+from benchmarks.speed.compare import alternate, report, rounds, timed
 from maintenance import run_now, task
 from maintenance.models import Alert, Control, FailedItem, Run, TaskState
 
 SHARE = float(os.environ.get("BENCH_ADMIN_SHARE", 1))  # of the full size, to try the measure quickly
 LARGE = {"jobs": 10_000, "runs": 1_000_000, "items": 100_000, "alerts": 1000}
 PAGE = 50
-LOADS, ROUNDS = (5, 7) if SHARE >= 1 else (1, 1)
+LOADS = 5 if SHARE >= 1 else 1
 NOW = time.time()
 LISTS = {
     "tasks": "taskstate/",
@@ -52,8 +52,9 @@ def measure():
         return median(timed(partial(load, page)) for _ in range(LOADS))
 
     print("The admin with {jobs:,} jobs, {runs:,} runs, {items:,} failed items and {alerts:,} alerts:".format(**sizes))
+    turns = rounds(7, short=2) if SHARE >= 1 else 1
     for label, page in LISTS.items():
-        seen = alternate({schema: partial(on, schema, page) for schema in ("large", "small")}, ROUNDS)
+        seen = alternate({schema: partial(on, schema, page) for schema in ("large", "small")}, turns)
         note = f"{median(seen['large']) * 1000:.0f} ms"
         report(f"  {label} / with one page of rows", seen["large"], seen["small"], at_most=2, note=note)
     sql("RESET search_path", "DROP SCHEMA large, small CASCADE")

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from statistics import median, quantiles
 
 from benchmarks.speed.batches import fill
-from benchmarks.speed.compare import alternate, report, timed
+from benchmarks.speed.compare import alternate, report, rounds, timed
 from benchmarks.speed.models import Article
 from maintenance.models import TaskState
 from tests.support import tables
@@ -20,7 +20,6 @@ from tests.support.servers import HOST, free_port, wait_for
 THINK = 0.005
 WINDOW = 5
 CLIENTS = 8
-ROUNDS = 11
 
 
 def get(port):
@@ -60,21 +59,22 @@ def fill_articles():
 
 def latency():
     fill_articles()
-    fill(200_000)
+    fill(40_000 * rounds(9, short=5))
     for handler in ("process_page", "process"):
         TaskState.objects.filter(name="burn").delete()
         with gunicorn(handler, 1) as busy, gunicorn("", 1) as idle:
             wait_for(lambda: tables.place("burn").get("done", 0) > 500, what="the batch")
             began, before = time.monotonic(), tables.place("burn").get("done", 0)
-            rounds = [ask_in_turn(busy, idle) for _ in range(5)]
+            played = [ask_in_turn(busy, idle) for _ in range(rounds(9, short=5))]
             state, done = tables.state("burn"), tables.place("burn")["done"]
             assert (state.lease_until or 0) > time.time() and not state.runs, "the batch must have run throughout"
             rate = (done - before) / (time.monotonic() - began)
         for label, pick, limit in (
-            ("median", median, 1.2),
-            ("95th percentile", lambda times: quantiles(times, n=20)[-1], 1.5),
+            ("median", median, 1.1),
+            ("95th percentile", lambda times: quantiles(times, n=20)[-1], None),
+            ("99th percentile", lambda times: quantiles(times, n=100)[-1], 1.5),
         ):
-            ours, twin = ([pick(each[side]) for each in rounds] for side in (0, 1))
+            ours, twin = ([pick(each[side]) for each in played] for side in (0, 1))
             note = f"{median(twin) * 1000:.1f} ms idle"
             report(f"latency beside a {handler} batch, {label} / idle twin", ours, twin, at_most=limit, note=note)
         report("  its items a second / 500", [rate], [500], at_least=1, note=f"{rate:.0f}")
@@ -112,11 +112,11 @@ def saturate(label, max_age):
     def runs():
         return sum(TaskState.objects.filter(name__startswith="light").values_list("runs", flat=True))
 
-    before = runs()
+    before, turns = runs(), rounds(21, short=5)
     with (
         gunicorn("ten light tasks", 4, CONN_MAX_AGE=max_age) as ours,
         gunicorn("without us", 4, CONN_MAX_AGE=max_age) as theirs,
     ):
-        seen = alternate({"ours": lambda: throughput(ours), "theirs": lambda: throughput(theirs)}, ROUNDS)
-    note = f"{median(seen['theirs']):.0f} requests/s, {(runs() - before) / (ROUNDS + 1) / WINDOW:.1f} runs/s"
-    report(label, seen["ours"], seen["theirs"], at_least=0.95, note=note)
+        seen = alternate({"ours": lambda: throughput(ours), "theirs": lambda: throughput(theirs)}, turns)
+    note = f"{median(seen['theirs']):.0f} requests/s, {(runs() - before) / (turns + 1) / WINDOW:.1f} runs/s"
+    report(label, seen["ours"], seen["theirs"], at_least=0.97, note=note)
