@@ -75,6 +75,8 @@ else:
 
 _pager = ["project.forum.channels.pager"] if os.environ.get("DEMO_PAGER") else []
 MAINTENANCE = {"ALERT_CHANNELS": ["maintenance.channels.log", *_pager], "PROBE_TOKEN": os.environ.get("PROBE_TOKEN")}
+# The workers of screen_posts wait for their service, not for SQLite.
+SILENCED_SYSTEM_CHECKS = ["maintenance.W030"]
 
 LOGGING = {
     "version": 1,

@@ -60,6 +60,7 @@ def row(state: State, each: TaskReport | None, parent: TaskReport | None = None)
         "jobs": each.summary.present if isinstance(each, JobsReport) else None,
         "outlook": outlook,
         "settled": outlook and outlook.done + state.progress.counts.failed,
+        "workers": sum(worker.running for worker in state.workers),
         "progress": progress_words(outlook, state.progress.counts.failed),
     }
 

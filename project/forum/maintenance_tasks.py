@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import time
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
@@ -163,3 +164,15 @@ class MovePosts(Batch):
 def report_topics() -> int:
     """Counts the topics when asked. It was once forum.count_topics, whose record the admin can carry over."""
     return Topic.objects.count()
+
+
+@task(once=True, heavy=True, workers=2, atomic=False)
+class ScreenPosts(Batch):
+    """Two workers share one pass. A pause stands in for a slow spam service."""
+
+    def items(self) -> QuerySet[Post]:
+        return Post.objects.filter(spam=False)
+
+    def process(self, post: Post) -> None:
+        time.sleep(0.1)
+        self.run.report(screened=1)

@@ -49,6 +49,12 @@ TASKS = f"""
         task(name=f"shop.{LONG}_pass_{{screen}}", cooldown=3600)(Slow)
         task(name=f"shop.{LONG}_new_{{screen}}")(work)
 
+    @task(name="shop.{LONG}_split", workers=3, heavy=True, atomic=False)
+    class Split(Slow):
+        def process(self, item):
+            journal.write("joined")
+            journal.wait("never", timeout=900)
+
     class Reprice(forms.Form):
         percent = forms.IntegerField(max_value=50, help_text="Of the list price.")
 
@@ -130,6 +136,9 @@ def cancel_a_pass(me):
     me.follow("Action log")
     me.sees("Cancel")
     me.look("log")
+    me.page.goto(url("taskstate_change", f"shop.{LONG}_split"))
+    me.sees("Workers on it: 2 of 3")
+    me.look("split")
 
 
 def find_a_tenant(me):
@@ -241,6 +250,9 @@ def test_an_operator_gets_through_a_bad_night(chromium, site, boss, settings):
         settings.MAINTENANCE = options
         site.tasks(TASKS)
         have_a_bad_night()
+        for count in (1, 2):
+            site.fork(lambda: run_now(f"shop.{LONG}_split"))
+            site.journal.wait("joined", count)
         options = options | {"MODE": "thread"}
         middleware = ["tests.admin.urls.strict_policy", *settings.MIDDLEWARE]
         site.settings = {"ROOT_URLCONF": "tests.admin.urls", "MIDDLEWARE": middleware, "MAINTENANCE": options}

@@ -7,13 +7,14 @@ import pytest
 from django import forms
 from django.contrib.admin.models import LogEntry
 
-from maintenance import run_now, task
+from maintenance import Batch, run_now, task
 from maintenance.models import Control, FailedItem, Run, TaskState
 from tests.admin.pages import NAME, VERBS, VIEW, confirm, everything_stored, listed, main, staff, url, words
 from tests.admin.test_pages import MARKUP
+from tests.site.shop.models import Item
 from tests.support import tables
 from tests.support.marks import on_all_databases
-from tests.support.shortcuts import fail, trigger
+from tests.support.shortcuts import fail, make_items, trigger
 
 
 def tenants(keys, bad=()):
@@ -64,6 +65,27 @@ def test_selected_jobs_are_acted_on_from_their_tasks_page(boss):
         "sync/b": False,
         "sync/c": True,
     }
+
+
+def test_a_split_pass_shows_its_workers_and_none_of_them_as_a_job(boss, site):
+    @task(name="job", workers=3, heavy=True, atomic=False)
+    class Job(Batch):
+        def items(self):
+            return Item.objects.all()
+
+        def process(self, item):
+            site.journal.write("joined")
+            site.journal.wait("never", timeout=120)
+
+    make_items(100), tables.create_state("job")
+    for count in (1, 2):
+        site.fork(lambda: run_now("job"))
+        site.journal.wait("joined", count)
+    for page in (url("taskstate_changelist"), url("taskstate_change", "job")):
+        said = words(boss.get(page))
+        assert "Workers on it: 2 of 3." in said and "#" not in said
+    assert "job/" not in main(boss.get(url("run_changelist")))
+    assert boss.get(url("taskstate_change", "job/#0")).status_code == 404
 
 
 class Reprice(forms.Form):
