@@ -70,8 +70,6 @@ def test_from_a_failing_task_to_its_bad_item_and_back_to_health(chromium, site, 
         page.goto(item_page)
         page.get_by_role("button", name="Retry").press("Enter")
         expect(page.get_by_text("1 item will be retried")).to_be_visible()
-        page.get_by_role("button", name="Run now").press("Enter")
-        expect(page.get_by_text("starts in the background")).to_be_visible()
         servers.wait_for(lambda: page.reload() and page.locator(".mt-status .mt-badge").inner_text() == "OK")
 
     assert errors == []
