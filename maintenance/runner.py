@@ -1,27 +1,22 @@
 """Every run comes through `attempt`: Redis lock, admission, claim, body, record."""
 
-import os
-import socket
 from contextvars import Context
 from dataclasses import replace
 from functools import partial
 
-from django.db import Error
-
-from maintenance import process, signals, text
+from maintenance import process, signals
 from maintenance.batch.loop import Loop, run_batch
 from maintenance.batch.shared import entry
 from maintenance.batch.shared.loop import SharedLoop
 from maintenance.isolation import host, parent
 from maintenance.process import log
-from maintenance.rules import admission, cancelling, waits
+from maintenance.rules import admission, waits
 from maintenance.rules.admission import Ask, Trigger, Wait
 from maintenance.rules.expect import call_with
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result, Status
-from maintenance.rules.settle import Outcome
-from maintenance.rules.state import RunOwner, State
-from maintenance.run import inputs
+from maintenance.rules.state import State
+from maintenance.run import inputs, record
 from maintenance.run.active import ActiveRun
 from maintenance.run.context import RunContext
 from maintenance.run.endings import Attempt, Ending, RunFailed, reason_for, too_long
@@ -31,12 +26,10 @@ from maintenance.run.holds import Holds
 from maintenance.run.request import RunRequest
 from maintenance.run.transaction import unfenced
 from maintenance.store import clock, database, jobs, schemas, subjects
-from maintenance.store.claim import Claim, LockLost, abandoned, cut_off
+from maintenance.store.claim import Claim, abandoned, cut_off
 from maintenance.store.redis_lock import NoLock
 from maintenance.store.shares import Share
 
-_RECORD_TRIES = 3
-_LOST = "Another run took the lock over, or it was unlocked. Nothing more of this run was saved."
 _SKIPPED = {
     Wait.DISABLED: Reason.DISABLED,
     Wait.PAUSED: Reason.PAUSED,
@@ -108,9 +101,9 @@ def _claim_and_run(task: Task, request: RunRequest, lock: NoLock, beating: type[
         request = replace(request, trigger=Trigger.MANUAL, ask=Ask.FORCED)
     pausable = request.ask is not Ask.FORCED
     if entry.is_shared(task, state, request):
-        claim: Claim | None = entry.join(task, asked, partial(_owner, task, request))
+        claim: Claim | None = entry.join(task, asked, partial(record.owner, task, request))
     else:
-        claim = Claim.take(task, state, _owner(task, request, state), unless_paused=pausable)
+        claim = Claim.take(task, state, record.owner(task, request, state), unless_paused=pausable)
     if claim is None:
         return Attempt(Result(Status.SKIPPED, Reason.LOCKED))
 
@@ -122,31 +115,13 @@ def _claim_and_run(task: Task, request: RunRequest, lock: NoLock, beating: type[
         if heartbeat.disarm():
             ending = Ending(Reason.TIMEOUT, RunFailed(too_long(task), Reason.TIMEOUT))
         outcome = run.outcome(ending)
-        ended = _record(run, outcome)
+        ended = record.save(run, outcome)
     if not task.lock:
         local_cooldowns.get()[task.name] = clock.now() + waits.cooldown(task.cooldown, outcome.duration)
-    _announce(run, ended.result, outcome.duration, ending.error)
+    record.announce(run, ended.result, outcome.duration, ending.error)
     if interrupt:
         raise interrupt
     return Attempt(ended.result, ended.state and with_local_cooldown(task, ended.state))
-
-
-def _owner(task: Task, request: RunRequest, state: State) -> RunOwner:
-    resumed = task.is_batch and state.progress.open
-    return RunOwner(
-        trigger=request.trigger.value,
-        started=state.now,
-        host=text.line(socket.gethostname(), 255),
-        pid=os.getpid(),
-        process_started=process.started.get(),
-        code=task.code,
-        release=task.release,
-        cluster=request.cluster,
-        opened=state.progress.started if resumed else state.now,
-        nudges=state.progress.nudges if resumed else state.nudges,
-        slot=admission.owed_slot(task, state),
-        stored_force=state.forced,
-    )
 
 
 def _perform(run: ActiveRun) -> Ending:
@@ -177,39 +152,3 @@ def _perform(run: ActiveRun) -> Ending:
         return Ending(reason_for(error, request.interrupts), error)
     finally:
         run.outputs.discard()
-
-
-def _record(run: ActiveRun, outcome: Outcome) -> Attempt:
-    """Save the result, on a new connection if the task spoilt the old one."""
-    result = outcome.result
-    for _ in range(_RECORD_TRIES):
-        try:
-            if run.heartbeat.recorded_timeout:
-                # A batch's item may hang again, and so may a query that only the timeout ended.
-                if not (run.task.is_batch or run.heartbeat.guard.interrupted):
-                    run.claim.no_longer_hung()
-                return Attempt(result)
-            return Attempt(cancelling.result(result, ended := run.claim.finish(outcome)), ended)
-        except LockLost:
-            return Attempt(replace(result, status=Status.FAILED, reason=Reason.LOCK_LOST, error=_LOST))
-        except Error as error:
-            if run.in_test:
-                raise
-            database.reset()
-            message = f"The run ended ({result.reason}) but could not be recorded: {text.describe(error)}"
-    return Attempt(replace(result, status=Status.FAILED, reason=Reason.EXCEPTION, error=message))
-
-
-def _announce(run: ActiveRun, result: Result, duration: float, error: BaseException | None) -> None:
-    name, failed = run.task.name, result.status is Status.FAILED
-    if failed and not run.heartbeat.recorded_timeout:
-        log.warning("%s failed (%s): %s", name, result.reason, result.error)
-    else:
-        log.debug("%s: %s (%s), %d processed in %.3f s", name, result.status, result.reason, result.processed, duration)
-    # An item's own error says more than the package's account of how many failed.
-    own_error = error if failed and not isinstance(error, RunFailed) else run.last_error
-    if run.request.on_error and own_error:
-        run.request.on_error(own_error)
-    details = {"result": result, "duration": duration, "exception": error if failed else None}
-    if failed or not run.task.opens_round:
-        signals.run_finished.send_robust(run.task.body, name=name, trigger=run.request.trigger.value, **details)

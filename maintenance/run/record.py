@@ -1,0 +1,78 @@
+"""What is written and said about a run: who owns it, and how it ended."""
+
+import os
+import socket
+from dataclasses import replace
+
+from django.db import Error
+
+from maintenance import process, signals, text
+from maintenance.process import log
+from maintenance.rules import admission, cancelling
+from maintenance.rules.options import Task
+from maintenance.rules.result import Reason, Result, Status
+from maintenance.rules.settle import Outcome
+from maintenance.rules.state import RunOwner, State
+from maintenance.run.active import ActiveRun
+from maintenance.run.endings import Attempt, RunFailed
+from maintenance.run.request import RunRequest
+from maintenance.store import database
+from maintenance.store.claim import LockLost
+
+_RECORD_TRIES = 3
+_LOST = "Another run took the lock over, or it was unlocked. Nothing more of this run was saved."
+
+
+def owner(task: Task, request: RunRequest, state: State) -> RunOwner:
+    """What the claim says of the run that takes it."""
+    resumed = task.is_batch and state.progress.open
+    return RunOwner(
+        trigger=request.trigger.value,
+        started=state.now,
+        host=text.line(socket.gethostname(), 255),
+        pid=os.getpid(),
+        process_started=process.started.get(),
+        code=task.code,
+        release=task.release,
+        cluster=request.cluster,
+        opened=state.progress.started if resumed else state.now,
+        nudges=state.progress.nudges if resumed else state.nudges,
+        slot=admission.owed_slot(task, state),
+        stored_force=state.forced,
+    )
+
+
+def save(run: ActiveRun, outcome: Outcome) -> Attempt:
+    """Save the result, on a new connection if the task spoilt the old one."""
+    result = outcome.result
+    for _ in range(_RECORD_TRIES):
+        try:
+            if run.heartbeat.recorded_timeout:
+                # A batch's item may hang again, and so may a query that only the timeout ended.
+                if not (run.task.is_batch or run.heartbeat.guard.interrupted):
+                    run.claim.no_longer_hung()
+                return Attempt(result)
+            return Attempt(cancelling.result(result, ended := run.claim.finish(outcome)), ended)
+        except LockLost:
+            return Attempt(replace(result, status=Status.FAILED, reason=Reason.LOCK_LOST, error=_LOST))
+        except Error as error:
+            if run.in_test:
+                raise
+            database.reset()
+            message = f"The run ended ({result.reason}) but could not be recorded: {text.describe(error)}"
+    return Attempt(replace(result, status=Status.FAILED, reason=Reason.EXCEPTION, error=message))
+
+
+def announce(run: ActiveRun, result: Result, duration: float, error: BaseException | None) -> None:
+    name, failed = run.task.name, result.status is Status.FAILED
+    if failed and not run.heartbeat.recorded_timeout:
+        log.warning("%s failed (%s): %s", name, result.reason, result.error)
+    else:
+        log.debug("%s: %s (%s), %d processed in %.3f s", name, result.status, result.reason, result.processed, duration)
+    # An item's own error says more than the package's account of how many failed.
+    own_error = error if failed and not isinstance(error, RunFailed) else run.last_error
+    if run.request.on_error and own_error:
+        run.request.on_error(own_error)
+    details = {"result": result, "duration": duration, "exception": error if failed else None}
+    if failed or not run.task.opens_round:
+        signals.run_finished.send_robust(run.task.body, name=name, trigger=run.request.trigger.value, **details)
