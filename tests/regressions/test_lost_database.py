@@ -37,6 +37,8 @@ def test_a_page_is_not_written_again_when_tls_loses_the_answer_to_its_commit(mon
 
     @task(name="job")
     class Job(Batch):
+        page_size = 4
+
         def items(self):
             return Item.objects.all()
 
