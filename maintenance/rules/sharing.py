@@ -101,7 +101,8 @@ def left(
     if not is_silent(outcome):
         new = settle(task, replace(state, progress=progress), owner, replace(outcome, progress=None), state.now, jitter)
         failed = outcome.result.status is Status.FAILED
-        if not closed and (worker in split.halted or (failed and worker in split.excused)):
+        one_unlock = reason is Reason.LOCK_LOST and state.last_reason == reason  # it cuts the workers off in turn
+        if not closed and (worker in split.halted or one_unlock or (failed and worker in split.excused)):
             new = _only_counted(state, new)
         elif reason in _BINDS_ALL:
             after = after.halting(worker, (reason if reason is Reason.MAX_ITEMS else Reason.STOPPED).value)
