@@ -60,6 +60,7 @@ OUTCOMES = {
             ("succeeded", True)
         ]
     """,
+    "workers.md": 'assert column(Product, "indexed") == [True, True]',
     "locks.md": """
         from django_redis import get_redis_connection
         task(name="a")(lambda: get_redis_connection("locks").exists("shop:1:maintenance:lock:a"))
