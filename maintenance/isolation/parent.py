@@ -61,9 +61,9 @@ def attempt(task: Task, request: RunRequest, run_here: RunHere, ended: Callable[
 
 def _wait_for_slot(task: Task, request: RunRequest) -> IO[bytes] | None:
     """A person waits their turn. A request or a worker leaves the task due, for a later trigger."""
-    patience = {Trigger.REQUEST: 0.0, Trigger.SCHEDULE: (request.budget or 0.0) / 4}.get(request.trigger, math.inf)
-    give_up_at = time.monotonic() + patience
-    while not (slot := host.take_slot(task.name, alone=not patience)) and time.monotonic() < give_up_at:
+    longest_wait = {Trigger.REQUEST: 0.0, Trigger.SCHEDULE: (request.budget or 0.0) / 4}.get(request.trigger, math.inf)
+    give_up_at = time.monotonic() + longest_wait
+    while not (slot := host.take_slot(task.name, alone=not longest_wait)) and time.monotonic() < give_up_at:
         time.sleep(_POLL)
     return slot
 

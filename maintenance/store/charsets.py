@@ -14,23 +14,16 @@ _NOT_LATIN1 = re.compile(r"[^\x00-\x7f\xa0-\xff]")
 _ABOVE_THREE_BYTES = re.compile(r"[^\x00-\uffff]")
 # Any character set that is not listed is trusted with ASCII alone.
 _CANNOT_HOLD = {
-    "mysql": {"utf8mb4": None, "utf8mb3": _ABOVE_THREE_BYTES, "utf8": _ABOVE_THREE_BYTES, "latin1": _NOT_LATIN1},
-    "postgresql": {"UTF8": None, "SQL_ASCII": None, "LATIN1": _NOT_LATIN1},
+    **dict.fromkeys(("utf8mb4", "UTF8", "SQL_ASCII")),
+    **dict.fromkeys(("utf8mb3", "utf8"), _ABOVE_THREE_BYTES),
+    **dict.fromkeys(("latin1", "LATIN1"), _NOT_LATIN1),
 }
 
 
 def storable(model: type[Model], column: str, words: str) -> str:
-    if words.isascii() or (connection := database.connection()).vendor not in _CANNOT_HOLD:
-        return words
-    sql = "SELECT current_setting('server_encoding')"
-    if connection.vendor == "mysql":
-        of_column = f"CHARSET(MAX({connection.ops.quote_name(column)}))"
-        sql = f"SELECT {of_column}, @@character_set_connection FROM {model._meta.db_table} WHERE 1 = 0"
-    with connection.cursor() as cursor:
-        cursor.execute(sql)
-        for charset in cursor.fetchone():
-            if unfit := _CANNOT_HOLD[connection.vendor].get(charset, _NOT_ASCII):
-                words = unfit.sub(lambda match: ascii(match[0])[1:-1], words)
+    for charset in () if words.isascii() else database.vendor().charsets(model._meta.db_table, column):
+        if unfit := _CANNOT_HOLD.get(charset, _NOT_ASCII):
+            words = unfit.sub(lambda match: ascii(match[0])[1:-1], words)
     return words
 
 

@@ -97,7 +97,7 @@ def test_the_decorator_keeps_types_for_a_users_checker(tmp_path):
         "class Rows(Batch): ...\n"
         "reveal_type(count)\n"
         "reveal_type(Rows())\n"
-        "task(probability='often')\n"
+        "task(probability=[0.1])\n"
     )
     checker = [sys.executable, "-m", "mypy", "--config-file=", "--follow-imports=silent", f"--cache-dir={tmp_path}"]
     said = subprocess.run([*checker, tmp_path / "mine.py"], cwd=ROOT, capture_output=True, text=True).stdout

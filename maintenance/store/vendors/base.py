@@ -63,6 +63,10 @@ class Vendor:
         """SQL that selects a column in a form which, sent back as a parameter, compares equal to it."""
         return "%(expressions)s"
 
+    def charsets(self, table: str, column: str) -> tuple[str, ...]:
+        """The character sets that text passes through on its way into this column."""
+        return ()
+
     def compares_exactly(self, name: str) -> bool:
         """Whether a name's column can hold this, and tells it from every other such name."""
         return True

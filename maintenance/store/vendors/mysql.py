@@ -49,6 +49,12 @@ class MySQL(Vendor):
         numeric = str(field.db_type(self.connection)).lower().startswith(("float", "double", "real", "enum"))
         return "(%(expressions)s + 0e0)" if numeric else "%(expressions)s"
 
+    def charsets(self, table: str, column: str) -> tuple[str, ...]:
+        name = self.connection.ops.quote_name(column)
+        with self.connection.cursor() as cursor:
+            cursor.execute(f"SELECT CHARSET(MAX({name})), @@character_set_connection FROM {table} WHERE 1 = 0")
+            return tuple(cursor.fetchone())
+
     def compares_exactly(self, name: str) -> bool:
         return name.isascii() and name == name.lower()  # the usual collations ignore case and accents
 

@@ -76,5 +76,10 @@ class PostgreSQL(Vendor):
             )
             return int(cursor.fetchone()[0])
 
+    def charsets(self, table: str, column: str) -> tuple[str, ...]:
+        with self.connection.cursor() as cursor:
+            cursor.execute("SELECT current_setting('server_encoding')")
+            return tuple(cursor.fetchone())
+
     def exact_template(self, field: Any) -> str:
         return "(%(expressions)s)::text"  # sent back as a literal, it takes the column's type
