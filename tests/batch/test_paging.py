@@ -237,6 +237,7 @@ def test_kills_and_freezes_at_random_points_lose_and_double_nothing(site, paged)
     assert faults >= 3 and repeats <= faults * (size if paged else 1)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_rows():
     @task(name="job")
     class Job(Purge):

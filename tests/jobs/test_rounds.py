@@ -1,5 +1,6 @@
 """One job for each subject, backfills, parameters, windows and throttles, in this thread."""
 
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -7,7 +8,7 @@ from django import forms
 
 from maintenance import nudge, run_now, task
 from maintenance.models import Alert, Control, Run
-from maintenance.testing import run_due, run_task, travel
+from maintenance.testing import run_due, run_task
 from tests.site.shop.models import Customer, Item
 from tests.support import tables
 from tests.support.batches import count_once, declare, done
@@ -123,13 +124,13 @@ def test_equal_values_are_one_job_which_resumes():
 def test_a_batch_stops_when_its_window_closes_and_goes_on_when_it_opens():
     make_items(3)
     declare(lambda batch, item: (count_once(batch, item), later(3600)), options={"window": "22:00-00:00"})
-    with travel(datetime(2040, 1, 1, 12, tzinfo=UTC)):
-        nudge("job")
-        assert ending(trigger("job")) == "skipped/window"
-        later(10.5 * 3600)
-        assert (ending(trigger("job")), sum(done().values())) == ("partial/window", 2)
-        later(22 * 3600)
-        assert ending(trigger("job")) == "succeeded/drained"
+    later(datetime(2040, 1, 1, 12, tzinfo=UTC).timestamp() - time.time())
+    nudge("job")
+    assert ending(trigger("job")) == "skipped/window"
+    later(10.5 * 3600)
+    assert (ending(trigger("job")), sum(done().values())) == ("partial/window", 2)
+    later(22 * 3600)
+    assert ending(trigger("job")) == "succeeded/drained"
 
 
 def test_a_throttle_holds_the_work_and_is_neither_success_nor_failure():

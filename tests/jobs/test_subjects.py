@@ -84,6 +84,7 @@ def test_a_backfill_serves_a_new_subject_and_repeats_no_other():
 
 
 @on_all_databases
+@pytest.mark.slow
 def test_the_next_of_10_000_jobs_takes_the_same_indexed_queries_as_the_next_of_100(database):
     seen = {}
     for name, count in (("few", 100), ("many", 10_000)):

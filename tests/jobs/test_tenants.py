@@ -58,11 +58,11 @@ def tenants(database, databases, tmp_path):
     """A copy of a database with 50 schemas, which is made once."""
     server = databases.servers["postgresql"]
     if not (number := next(_copies)):
-        first = TenantSite(tmp_path, server, "tenants")
+        first = TenantSite(tmp_path, server, "fifty_tenants")
         first.must("migrate_schemas", "--shared")
         calls = [(each, size, None if each in ("large", "t1") else "large") for each, size in SIZES.items()]
         first.python(f"[add_tenant(*each) for each in {calls}][2].domains.create(domain={HOST!r})")
-    site = TenantSite(tmp_path, server, f"tenants_{number}", template="tenants")
+    site = TenantSite(tmp_path, server, f"tenants_{number}", template="fifty_tenants")
     yield site
     site.close()
 
