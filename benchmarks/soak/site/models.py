@@ -57,7 +57,7 @@ class Line(models.Model):
 class Write(models.Model):
     """What a visitor did to one row. It commits with that change, so it tells the outcome when the answer is lost."""
 
-    request = models.CharField(max_length=40)
+    request = models.CharField(max_length=100)
     task = models.CharField(max_length=20)
     action = models.CharField(max_length=20)
     row = models.BigIntegerField()
