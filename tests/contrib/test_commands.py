@@ -87,7 +87,9 @@ def mine(site, settings, monkeypatch):
 )
 def test_a_command_runs_as_under_cron(site, mine, source, arguments, output, error):
     mine(source)
-    site.settings["SILENCED_SYSTEM_CHECKS"] = [each.id for each in run_checks()] + ["maintenance.W005"]
+    site.settings["SILENCED_SYSTEM_CHECKS"] = [each.id for each in run_checks(tags=["maintenance"])] + [
+        "maintenance.W005"
+    ]
     declare(site, f"run_command('mine {arguments}')")
     result = run(site, "command.mine")
     assert (result["status"], result["error"]) == ("failed" if error else "succeeded", error)
@@ -146,7 +148,7 @@ from tests.site import settings as given
 del os.environ["DJANGO_SETTINGS_MODULE"]
 settings.configure(**{key: value for key, value in vars(given).items() if key.isupper()})
 django.setup()
-print([each.msg.split()[0] for each in run_checks() if each.id == "maintenance.E007"])
+print([each.msg.split()[0] for each in run_checks(tags=["maintenance"]) if each.id == "maintenance.E007"])
 print(maintenance.run_now("command.chatter").status, maintenance.run_now("job").error)
 """
     said = subprocess.run([sys.executable, "-c", script], env=site.environment(), capture_output=True, text=True)
@@ -223,7 +225,7 @@ print([(run.status, run.pid == os.getpid(), run.output.split()[-2:]) for run in 
 )
 def test_a_check_shows_what_to_write_for_what_a_shell_would_have_read(line, written):
     run_command(line)
-    (warning,) = [each for each in run_checks() if each.id == "maintenance.W014"]
+    (warning,) = [each for each in run_checks(tags=["maintenance"]) if each.id == "maintenance.W014"]
     assert "no shell reads" in warning.msg and written in warning.hint
 
 
@@ -237,4 +239,4 @@ def test_a_check_shows_what_to_write_for_what_a_shell_would_have_read(line, writ
 )
 def test_what_is_plainly_literal_gets_no_warning(given):
     run_command(*given)
-    assert "maintenance.W014" not in [each.id for each in run_checks()]
+    assert "maintenance.W014" not in [each.id for each in run_checks(tags=["maintenance"])]
