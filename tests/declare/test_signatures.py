@@ -67,5 +67,5 @@ def test_the_warning_names_the_task_and_the_parameter_until_it_is_bound():
 
 
 def test_a_check_with_no_signature_is_given_the_result():
-    declare("check", bool)
+    declare("check", type)
     assert (run_when_due().status, warnings()) == ("succeeded", [])
