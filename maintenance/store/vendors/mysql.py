@@ -68,7 +68,9 @@ class MySQL(Vendor):
     def active_sessions(self) -> int:
         with self.connection.cursor() as cursor:
             cursor.execute("SHOW GLOBAL STATUS LIKE 'Threads_running'")  # which needs no grant, unlike the process list
-            return int(cursor.fetchone()[1]) - 1
+            others = int(cursor.fetchone()[1]) - 1
+            cursor.execute("SELECT @@event_scheduler")  # MySQL counts that thread as running even while it is idle
+            return max(others - int(cursor.fetchone()[0] == "ON" and not self.connection.mysql_is_mariadb), 0)
 
     def sorted_length(self, field: Any) -> int | None:
         long = field.get_internal_type() in ("TextField", "BinaryField") or (field.max_length or 0) > 255
