@@ -11,22 +11,13 @@ from maintenance.testing import run_task
 from tests.site.shop.models import Item
 from tests.support.batches import count_once, declare, done, ledgered, with_both_handlers
 from tests.support.servers import wait_for
-from tests.support.shortcuts import ending, make_items
+from tests.support.shortcuts import ending, make_items, someone_waits
 
 pytestmark = pytest.mark.parametrize("database", ["postgresql", "mariadb"], indirect=True)
 
 
 def touch(pk):
     Item.objects.filter(pk=pk).update(rank=F("rank") + 1)
-
-
-def someone_waits():
-    with connection.cursor() as cursor:
-        if connection.vendor == "postgresql":
-            cursor.execute("SELECT COUNT(*) FROM pg_locks WHERE NOT granted")
-        else:
-            cursor.execute("SHOW STATUS LIKE 'Innodb_row_lock_current_waits'")
-        return int(cursor.fetchone()[-1])
 
 
 def test_the_page_gives_way_and_the_visitor_never_fails(site):

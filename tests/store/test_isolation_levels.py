@@ -9,7 +9,7 @@ from django.db.models import F
 from maintenance import nudge, task
 from maintenance.models import Control
 from tests.support.servers import wait_for
-from tests.support.shortcuts import command
+from tests.support.shortcuts import command, someone_waits
 
 pytestmark = [
     pytest.mark.parametrize("database", ["postgresql", "mariadb"], indirect=True),
@@ -31,15 +31,6 @@ def at_level(level, action):
         return action()
     finally:
         connection.close()
-
-
-def someone_waits():
-    with connection.cursor() as cursor:
-        if connection.vendor == "postgresql":
-            cursor.execute("SELECT COUNT(*) FROM pg_locks WHERE NOT granted")
-        else:
-            cursor.execute("SHOW STATUS LIKE 'Innodb_row_lock_current_waits'")
-        return int(cursor.fetchone()[-1])
 
 
 def work():

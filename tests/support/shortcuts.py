@@ -85,3 +85,12 @@ def live_through(seconds, step=60, *names):
         for name in names:
             trigger(name, won=True)
         watch()
+
+
+def someone_waits():
+    with connection.cursor() as cursor:
+        if connection.vendor == "postgresql":
+            cursor.execute("SELECT COUNT(*) FROM pg_locks WHERE NOT granted")
+        else:
+            cursor.execute("SHOW STATUS LIKE 'Innodb_row_lock_current_waits'")
+        return int(cursor.fetchone()[-1])
