@@ -288,7 +288,8 @@ def test_no_state_loops_hot(client, connects, monkeypatch, trouble, heavy):
         later_for_all(5)
     most = 0 if trouble == "paused" else 6
     assert len(sent) <= most and tables.state("job").runs <= most
-    assert len(connects) <= (now() - began) / 5 + 2 * most + 2
+    looks, watchdog_runs = (now() - began) / 5 + 1, (now() - began) / 55 + 1
+    assert len(connects) <= looks + 3 * (most + watchdog_runs)  # a try, the run, and a slow run's heartbeat
 
 
 def site_problems():
