@@ -3,6 +3,8 @@ VENV ?= .venv
 # An extra requirement, to choose a Django version: make test VENV=.venv-52 DJANGO='django~=5.2.0'
 DJANGO ?= django
 BIN = $(VENV)/bin
+# Tests and soaks start hundreds of processes, and each would take half a second to compile the package.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow lint bench soak
 
