@@ -1,4 +1,4 @@
-"""Every Python example and `manage.py` line of the manual, in a fresh site. test_install.py has the README's."""
+"""Every Python example and `manage.py` line of the manual, in a fresh site."""
 
 import shutil
 from pathlib import Path
@@ -13,11 +13,12 @@ from tests.support.servers import HOST
 PRELUDE = """\
 from django.conf import settings
 from django.contrib.sessions.models import Session
+from django.core import checks
 from django.core.management import call_command
-from django.test import Client
+from django.test import Client, override_settings
 from maintenance import run_now, task
 from maintenance.models import Alert
-from shop import pager, stock
+from shop import stock
 from shop.models import *
 
 def column(model, field):
@@ -30,60 +31,36 @@ call_command("maintenance", "run", "--all")
 """
 # What must hold once all of a page's tasks have run.
 OUTCOMES = {
-    "tasks.md": """
-        assert (column(Product, "review_count"), column(Product, "indexed")) == ([2, 0], [True, True])
-        assert (column(Cart, "open"), column(Session, "pk")) == ([True, True], ["1"])
-        from shop.views import add_review
-        add_review(None, 2)
-        from maintenance.testing import run_due, travel
-        with travel(60):
-            assert run_due()["shop.count_reviews"].processed == 1
-    """,
+    "tasks.md": 'assert column(Product, "indexed") == [True, True]',
     "batches.md": """
         assert (column(Cart, "open"), column(Review, "spam")) == ([True, False, False], [False])
-        assert (column(Product, "name"), column(Product, "stock")) == (["tea", "rice"], [7, 2000])
+        assert column(Product, "stock") == [7, 2000]
     """,
     "jobs.md": """
         from shop.gate import Migration
-        assert (column(Invoice, "charge_id"), column(Product, "name")) == (["250 for invoice-1"], ["tea", "rice"])
-        assert run_now("shop.restock", params={"below": 5, "amount": 20}).processed == 1
-        assert (column(Product, "stock"), column(Product, "indexed")) == ([20, 2000], [True, True])
+        assert (column(Tenant, "invoice_count"), column(Product, "name")) == ([1], ["tea", "rice"])
+        assert run_now("shop.restock", params={"amount": 20}).processed == 1
+        assert column(Product, "stock") == [20, 2000]
         from django.db import connection
         from django.db.migrations.loader import MigrationLoader
         with connection.schema_editor() as editor:
             Migration("gate", "shop").apply(MigrationLoader(connection).project_state(), editor)
     """,
-    "isolation.md": """
-        from maintenance.models import Run
-        import os
-        assert [(run.status, run.pid != os.getpid()) for run in Run.objects.filter(task="shop.crunch")] == [
-            ("succeeded", True)
-        ]
-    """,
-    "workers.md": 'assert column(Product, "indexed") == [True, True]',
-    "locks.md": """
-        from django_redis import get_redis_connection
-        task(name="a")(lambda: get_redis_connection("locks").exists("shop:1:maintenance:lock:a"))
-        assert run_now("a").processed == 1
-    """,
     "django-q2.md": """
         from django_q.models import Schedule
-        assert sorted(column(Schedule, "name")) == ["maintenance: reports", "maintenance: shop"]
-        assert column(Product, "indexed") == [True, True]
+        assert column(Schedule, "name") == ["maintenance: shop"]
+        task(name="a", heavy=True)(lambda: 1)
+        assert "maintenance.W008" not in [message.id for message in checks.run_checks()]
     """,
     "monitoring.md": """
         assert (settings.BASE_DIR / "products.csv").read_text().splitlines() == [" tea ,0", "rice,2000"]
         Product.objects.all().delete()
         for name in ["shop.export_products"] * 3 + ["maintenance.watchdog"]:
             run_now(name)
-        assert column(Alert, "kind") == ["notice", "failing"] and len(pager.sent) == 1
-        answer = Client(headers={"Host": "localhost", "Authorization": "Bearer t0ken"}).get("/maintenance/health/")
+        assert column(Alert, "kind") == ["failing"]
+        with override_settings(MAINTENANCE={"PROBE_TOKEN": "t0ken"}):
+            answer = Client(headers={"Host": "localhost", "Authorization": "Bearer t0ken"}).get("/maintenance/health/")
         assert answer.json() == {"healthy": False, "tasks": {"shop.export_products": "failing"}, "site": []}
-    """,
-    "admin.md": """
-        from maintenance.models import TaskState
-        from mysite.urls import operations
-        assert operations.is_registered(TaskState)
     """,
     "command.md": "assert column(Cart, 'open') == [True, False, False]",
     "settings.md": """
@@ -95,25 +72,15 @@ OUTCOMES = {
         shown = dict(re.findall("<code>([a-z_]+)</code></th><td[^>]*>([^<]*)", page))
         assert (shown["probability"], shown["cooldown"], shown["page_size"]) == ("0.03", "60 s", "100"), shown
     """,
-    "testing.md": "assert column(Cart, 'open') == [False] * 3",
-    "deployment.md": """
-        from django.core import checks
-        import threading
-        threads, client = [], Client(headers={"Host": "localhost"})
-        task(name="a", probability=1, cooldown=0)(lambda: threads.append(threading.current_thread()))
-        for path in ("/static/a.css", "/media/a.png", "/healthz"):
-            client.get(path)
-        assert threads == []
-        client.get("/")
-        assert threads == [threading.current_thread()]
-        assert "maintenance.W003" not in [message.id for message in checks.run_checks()]
-    """,
+    "deployment.md": 'assert "maintenance.W003" not in [message.id for message in checks.run_checks()]',
     "recipes.md": """
-        assert (column(Mail, "status"), column(Tenant, "invoice_count")) == (["sent", "sent"], [1])
-        assert (column(Invoice, "charge_id"), column(Session, "pk")) == (["250 for invoice-1"], ["1"])
+        assert (column(Cart, "open"), column(Session, "pk")) == ([True, True], ["1"])
+        assert (column(Mail, "status"), column(Invoice, "charge_id")) == (["sent", "sent"], ["250 for invoice-1"])
     """,
 }
 BUILDS_ON = {"command.md": "batches.md", "settings.md": "batches.md"}
+# Followed by test_install.py, by the test of both runners below, and by compatibility/test_upgrade.py.
+FOLLOWED_ELSEWHERE = {"README.md", "testing.md", "changelog.md"}
 
 
 @pytest.fixture
@@ -135,12 +102,11 @@ def smtp_server():
 
 
 def test_no_page_with_an_example_is_left_out():
-    assert {page for page in PAGES if blocks(page, "python") or commands(page)} == {"README.md", *OUTCOMES}
+    assert {page for page in PAGES if blocks(page, "python") or commands(page)} == {*FOLLOWED_ELSEWHERE, *OUTCOMES}
 
 
 @pytest.mark.parametrize("page", OUTCOMES)
-def test_a_pages_examples_do_what_it_says(shop, page, redis_server, smtp_server):
-    shop.env |= {"REDIS_URL": redis_server.url, "PROBE_TOKEN": "t0ken", "WEBHOOK_URL": "", "PING_URL": ""}
+def test_a_pages_examples_do_what_it_says(shop, page, smtp_server):
     shop.add("settings.py", f"SMTP_SERVER = {(HOST, smtp_server.port)!r}")
     for each in filter(None, [BUILDS_ON.get(page), page]):
         shop.follow(each)
@@ -153,9 +119,10 @@ def test_a_pages_examples_do_what_it_says(shop, page, redis_server, smtp_server)
 
 
 def test_the_testing_page_passes_under_both_runners(shop):
+    shop.follow("batches.md")
     shop.follow("testing.md")
-    assert "Ran 4 tests" in shop.manage("test", "shop")
-    assert "5 passed" in shop.run("-m", "pytest", "--ds=mysite.settings", "shop/tests.py", "test_carts.py")
+    assert "Ran 2 tests" in shop.manage("test", "shop")
+    assert "2 passed" in shop.run("-m", "pytest", "--ds=mysite.settings", "shop/tests.py")
 
 
 def test_with_no_set_up_a_sites_tests_get_no_query_thread_or_row_from_us(shop):

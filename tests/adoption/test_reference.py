@@ -25,6 +25,8 @@ from tests.adoption.manual import PAGES
 from tests.support import internals
 from tests.support.processes import ROOT
 
+THROTTLES = {"database_load", "replica_lag"}
+
 
 def public(kind):
     return [name for name in vars(kind) if not name.startswith("_")]
@@ -40,7 +42,7 @@ def verbs_and_flags():
 
 def check_ids():
     source = "".join(path.read_text() for path in (ROOT / "maintenance").rglob("*.py"))
-    return set(re.findall(r"maintenance\.[EW]\d+", source))
+    return set(re.findall(r"maintenance\.([EW]\d+)", source))
 
 
 def without_a_row(page, names):
@@ -53,7 +55,8 @@ def without_a_row(page, names):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("tasks.md", ["name", *internals.OPTIONS, *public(RunContext), *Status, *contrib.__all__]),
+        ("tasks.md", ["name", *internals.OPTIONS, *public(RunContext), *Status]),
+        ("recipes.md", {*contrib.__all__} - THROTTLES),
         ("batches.md", {*internals.LIMITS, *public(Batch)} - {"items"}),
         ("settings.md", [*internals.SETTINGS, *(f'"{mode}"' for mode in internals.MODES)]),
         ("settings.md", check_ids()),
@@ -72,17 +75,31 @@ def test_each_name_has_a_row(page, names):
 def test_each_metric_and_each_problem_has_a_row(database, client, settings):
     settings.MAINTENANCE = {"PROBE_TOKEN": "t0ken"}
     metrics = client.get("/probes/metrics/", headers={"Authorization": "Bearer t0ken"}).text
-    assert without_a_row("monitoring.md", re.findall(r"# TYPE (\w+)", metrics)) == []
+    names = re.findall(r"# TYPE (\w+)", metrics)
+    assert without_a_row("monitoring.md", [name.removeprefix("maintenance_") for name in names]) == []
     assert (
-        without_a_row("monitoring.md", {*re.findall(r'health="(\w+)"', metrics)} - {"ok", "new", "paused", "disabled"})
+        without_a_row(
+            "monitoring.md", {*re.findall(r'health="(\w+)"', metrics)} - {"ok", "new", "paused", "disabled", "done"}
+        )
         == []
     )
 
 
 def test_each_export_reason_and_permission_is_named():
     permissions = [code for model in (TaskState, FailedItem) for code, _ in model._meta.permissions]
-    names = [*maintenance.__all__, *Reason, *(field.name for field in fields(Result)), *permissions]
+    names = [*maintenance.__all__, *THROTTLES, *Reason, *(field.name for field in fields(Result)), *permissions]
     assert [name for name in names if not re.search(rf"`@?{name}\b", "".join(PAGES.values()))] == []
+
+
+def test_the_table_of_results_has_every_reason():
+    table = PAGES["tasks.md"].split("| `status` | `reason` |")[1]
+    assert [reason for reason in Reason if f"`{reason}`" not in table] == []
+
+
+@pytest.mark.parametrize("page", ["README.md", "tasks.md"])
+def test_a_newcomer_meets_five_options_before_any_other(page):
+    named = [word for word in re.findall(r"(?:`|\(|, )(\w+)[`=]", PAGES[page]) if word in {"name", *internals.OPTIONS}]
+    assert [*dict.fromkeys(named)][:5] == ["probability", "at_least_every", "cron", "isolate", "heavy"]
 
 
 def test_the_readme_lists_every_page():

@@ -1,2 +1,0 @@
-sent = []
-send = sent.append
