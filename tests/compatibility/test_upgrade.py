@@ -1,14 +1,18 @@
 """The released code and today's share one database, as they do during a rolling deploy and after a rollback."""
 
+import os
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from tests.adoption.manual import blocks, commands
 from tests.compatibility import handovers
 from tests.compatibility.depot import kinds
 from tests.compatibility.versions import ROOT, Process
 from tests.support.marks import on_all_databases
+
+STYLESHEET = "maintenance/admin.css"
 
 
 @pytest.fixture
@@ -23,6 +27,16 @@ def versions(released_code, blank_database, tmp_path):
         released.migrate()
         released.fill()
         yield released, today
+
+
+def follow_the_changelog(version):
+    """Its steps in order. The first installs a version, which here is a choice of import path."""
+    (steps,) = blocks("changelog.md", "sh")
+    install, *others = steps.splitlines()
+    assert install.startswith("pip install ") and len(others) == len(commands("changelog.md"))
+    for arguments in commands("changelog.md"):
+        version.manage(*arguments)
+    version.restart()
 
 
 @contextmanager
@@ -51,9 +65,9 @@ def handing_over(first, second, direction):
 def test_each_version_carries_on_what_the_other_stored(versions):
     released, today = versions
     with handing_over(released, today, "upgrade"):
-        today.migrate()
+        follow_the_changelog(today)
     with handing_over(today, released, "rollback"):
-        released.migrate()
+        follow_the_changelog(released)
 
     # The released code must also be able to add a task's rows to the new tables.
     for process in versions:
@@ -62,12 +76,22 @@ def test_each_version_carries_on_what_the_other_stored(versions):
     assert today.recorded("depot.newcomer") == ["first", "again"]
 
 
+def test_the_changelogs_steps_leave_no_migration_or_static_file_behind(versions, tmp_path):
+    released, today = versions
+    released.manage("collectstatic", "--no-input")
+    collected = tmp_path / "collected" / STYLESHEET
+    os.utime(collected, (0, 0))  # collectstatic goes by age, and this checkout is older than a new install would be
+    follow_the_changelog(today)
+    today.manage("migrate", "--check")
+    assert collected.read_text() == (ROOT / "maintenance/static" / STYLESHEET).read_text()
+
+
 def test_a_released_cursor_on_a_time_that_sqlite_wrote_is_carried_on(versions):
     released, today = versions
     names = [f"upgrade.pass.{kind}" for kind in kinds.FIRST_PAGE_ONLY]
     for name in names:
         assert released.run(name, stop_after=3) == "partial shutdown"
-    today.migrate()
+    follow_the_changelog(today)
     for name in names:
         today.run(name, stop_after=20)  # a cursor that does not advance would never end
     assert {name: sorted(today.recorded(name)) for name in names} == dict.fromkeys(names, handovers.EVERY_ROW)

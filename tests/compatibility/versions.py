@@ -7,6 +7,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
+from tests.adoption.manual import run
+
 RELEASE = "dc742f6"
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
@@ -17,23 +19,37 @@ class Process:
 
     def __init__(self, code, database, log):
         self._log = log
-        environment = {
+        self._environment = {
             **{name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")},
             "PYTHONPATH": os.pathsep.join([str(code), str(HERE)]),
             "DJANGO_SETTINGS_MODULE": "depot.settings",
             "DEPOT_DATABASE": json.dumps(database),
         }
-        with log.open("w") as errors:
+        self._start()
+
+    def _start(self):
+        with self._log.open("a") as errors:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
             command = [sys.executable, "-m", "depot"]
-            self._child = subprocess.Popen(command, env=environment, cwd=log.parent, text=True, **pipes)
+            self._child = subprocess.Popen(command, env=self._environment, cwd=self._log.parent, text=True, **pipes)
+
+    def _stop(self):
+        with self._child:
+            self._child.kill()
 
     def __enter__(self):
         return self
 
     def __exit__(self, *exception):
-        with self._child:
-            self._child.kill()
+        self._stop()
+
+    def restart(self):
+        self._stop()
+        self._start()
+
+    def manage(self, *arguments):
+        """As `python manage.py` would: in a new process of this version."""
+        run(sys.executable, "-m", "django", *arguments, env=self._environment, cwd=self._log.parent)
 
     def __getattr__(self, action):
         if action.startswith("_"):
