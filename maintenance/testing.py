@@ -138,7 +138,7 @@ def collect_alerts() -> Iterator[list[Alert]]:
 
     alert_raised.connect(collect)
     try:
-        with patch.multiple(delivery, channels=list, ping=lambda: None):
+        with patch.multiple(delivery, channels=list, ping=lambda failing: None):
             yield alerts
     finally:
         alert_raised.disconnect(collect)

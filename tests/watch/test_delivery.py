@@ -7,6 +7,7 @@ import pytest
 
 from maintenance import run_now, task
 from maintenance.models import Alert, Fact, Run
+from maintenance.testing import collect_alerts
 from tests.support import internals, tables
 from tests.support.marks import on_all_databases
 from tests.support.servers import free_port
@@ -178,3 +179,10 @@ def test_test_alert_reports_each_channel(mailbox, receiver, settings):
     receiver.replies, settings.ADMINS = [500], []
     said = command("test-alert")
     assert said.code == 1 and "answered 500" in said.out and "ADMINS is empty" in said.out
+
+
+def test_collect_alerts_holds_back_the_ping(receiver, settings):
+    settings.MAINTENANCE = {"PING_URL": receiver.url}
+    with collect_alerts():
+        assert run_now("maintenance.watchdog").error == ""
+    assert receiver.calls == 0
