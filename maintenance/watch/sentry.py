@@ -41,7 +41,8 @@ def _run_ended(task: Task, owner: RunOwner, outcome: Outcome, **kwargs: Any) -> 
 
 @receiver(signals.run_finished)
 def _run_finished(name: str, trigger: str, result: Result, exception: BaseException | None, **kwargs: Any) -> None:
-    if conf.get().SENTRY and result.status is Status.FAILED and "but could not be recorded: " in result.error:
+    """For a run whose end did not reach the database, so that run_ended was never sent."""
+    if conf.get().SENTRY and result.status is Status.FAILED and " could not be recorded: " in result.error:
         _capture(exception, result.error, "", {"task": name, "reason": result.reason.value, "trigger": trigger})
 
 

@@ -100,6 +100,36 @@ def test_an_abandoned_run_arrives_once(sentry, site):
     assert sentry.told() == [("job", "abandoned", [])]
 
 
+def test_an_isolated_run_whose_death_cannot_be_recorded_arrives(site):
+    site.settings["MAINTENANCE"] = {"SENTRY": True}
+    site.tasks(
+        """
+        import sentry_sdk
+
+        class Local(sentry_sdk.Transport):
+            def capture_envelope(self, envelope):
+                if event := envelope.get_event():
+                    journal.write("error", event["tags"]["reason"])
+
+        if "MAINTENANCE_ISOLATED" in os.environ:
+            sentry_sdk.init("http://key@127.0.0.1/1", transport=Local(), default_integrations=False)
+
+        @task(name="job", isolate=True)
+        def job():
+            connection.cursor().execute(
+                "CREATE TRIGGER refuse BEFORE INSERT ON maintenance_run BEGIN SELECT RAISE(FAIL, 'no'); END"
+            )
+            signal.raise_signal(signal.SIGKILL)
+        """
+    )
+    try:
+        said = site.manage("maintenance", "run", "job").stderr
+    finally:
+        connection.cursor().execute("DROP TRIGGER IF EXISTS refuse")
+    assert "could not be recorded" in said
+    assert site.journal.values("error") == ["abandoned"]
+
+
 def test_a_cron_task_checks_in_once_for_each_slot(sentry):
     results = iter([lambda: 1, fail, fail, lambda: 1, lambda: 0])
     task(name="shop.job", cron="@yearly")(lambda: next(results)())
