@@ -117,8 +117,8 @@ def _waiting(task: Task, state: State, no_worker: str, *, web_off: bool) -> str:
     if wait is Wait.QUEUED:
         return _("Queued, and waiting for a worker.")
     if wait is Wait.COOLDOWN:
-        left = span(math.ceil(state.cooldown_until - now))
-        return _("Resting after its last run, for another %(span)s.") % {"span": left}
+        until = max(state.cooldown_until, state.ready_at or 0.0) if task.has_jobs else state.cooldown_until
+        return _("Resting after its last run, for another %(span)s.") % {"span": span(math.ceil(until - now))}
     start_at = admission.decide(task, state).at
     upcoming = "" if math.isinf(start_at) else _("Next due %(when)s.") % {"when": relative(start_at, now)}
     if web_off and (task.probability or upcoming):
