@@ -1,4 +1,7 @@
-"""Every use of Django's private attributes. Each has a test, so a new Django that changes one is noticed."""
+"""The uses of Django's private attributes. Each has a test, so a new Django that changes one is noticed.
+
+`QuerySet.query` is the exception: code that inspects a site's QuerySet reads it in place, mostly in batch/sources.
+"""
 
 import sys
 from collections.abc import Callable

@@ -12,6 +12,7 @@ from django.db.models import DateField, DateTimeField, Manager, Model, Q, QueryS
 from django.utils import timezone
 
 from maintenance import compat
+from maintenance.batch.sources import locking, queries
 from maintenance.contrib.defaults import declare
 from maintenance.declare.batch import Purge
 from maintenance.rules import values, words
@@ -93,9 +94,8 @@ def keep_newest(
     class KeepNewest(Purge):
         def items(self) -> QuerySet[Any]:
             rows = matching().filter(**{f"{columns[0]}__isnull": False})
-            ranked = rows.all()
-            ranked.query.select_for_update = False  # the rows that stay are not ours to lock
-            if len(ranked.query.alias_map) > 1 or ranked.query.distinct:  # a join can count a row twice
+            ranked = locking.unlocked(rows)  # the rows that stay are not ours to lock
+            if queries.has_joins(ranked) or ranked.query.distinct:  # a join can count a row twice
                 ranked = meta.base_manager.using(compat.chosen_alias(rows)).filter(pk__in=ranked.values("pk"))
             last_kept = ranked.order_by(*(f"-{column}" for column in columns))[kept - 1 : kept]
             # Subqueries, so that each statement finds the edge anew, whatever visitors have deleted since the last.

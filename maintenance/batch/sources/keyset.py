@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django.db.models import Model, OrderBy, Q, QuerySet
+from django.db.models import Model, Q, QuerySet
 
 from maintenance.batch.sources import orderings
 from maintenance.batch.sources.columns import Column
@@ -20,7 +20,8 @@ class Keyset:
         self.signature = " ".join([self.meta.label_lower, *self.terms])
 
     def ordered(self, rows: QuerySet[Any]) -> QuerySet[Any]:
-        return self.with_exact_values(rows, self.columns).order_by(*map(self._order_by, self.columns))
+        terms = [orderings.term_for(column, self._vendor) for column in self.columns]
+        return self.with_exact_values(rows, self.columns).order_by(*terms)
 
     def with_exact_values(self, rows: QuerySet[Any], columns: list[Column]) -> QuerySet[Any]:
         exact = {column.annotation: column.select(self._vendor) for column in columns if column.annotation}
@@ -65,11 +66,3 @@ class Keyset:
         named = {name.lstrip("-") for group in groups for name in group}
         indexed = field.unique or field.db_index or field in meta.pk_fields or named & {field.name, field.attname}
         return "" if indexed else str(field.name)
-
-    def _order_by(self, column: Column) -> OrderBy:
-        natural = self._vendor.connection.features.nulls_order_largest != column.descending
-        if column.nulls_last in (None, natural):  # saying so would cost MySQL its index
-            return OrderBy(column.expression, column.descending)
-        return OrderBy(
-            column.expression, column.descending, **{"nulls_last" if column.nulls_last else "nulls_first": True}
-        )

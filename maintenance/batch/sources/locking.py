@@ -5,7 +5,16 @@ from typing import Any
 from django.db.models import Q, QuerySet
 from django.db.models.sql.constants import LOUTER
 
+from maintenance.batch.sources import queries
 from maintenance.store import vendors
+
+
+def is_asked_for(rows: QuerySet[Any]) -> bool:
+    return rows.query.select_for_update
+
+
+def may_wait(rows: QuerySet[Any]) -> bool:
+    return not (rows.query.select_for_update_nowait or rows.query.select_for_update_skip_locked)
 
 
 def unlocked(rows: QuerySet[Any]) -> QuerySet[Any]:
@@ -17,8 +26,8 @@ def unlocked(rows: QuerySet[Any]) -> QuerySet[Any]:
 def is_one_table(rows: QuerySet[Any]) -> bool:
     """Whether a row matches by its own columns alone. Only then does a statement that waited for it test it afresh."""
     query: Any = rows.query
-    parts = (query.where, *query.annotations.values())
-    joined = len(query.alias_map) > 1 or query.select_related or rows.model._meta.concrete_model._meta.parents
+    parts = [part for each in (query.where, *query.annotations.values()) for part in queries.parts(each)]
+    joined = queries.has_joins(rows) or query.select_related or rows.model._meta.concrete_model._meta.parents
     return not (joined or query.group_by or query.distinct) and not any(map(_may_read_other_rows, parts))
 
 
@@ -45,8 +54,6 @@ def _can_lock(rows: QuerySet[Any]) -> bool:
     return not (query.distinct or query.group_by or (optional and not query.select_for_update_of))
 
 
-def _may_read_other_rows(node: Any) -> bool:
-    if getattr(node, "subquery", False) or hasattr(node, "sql") or hasattr(node, "sqls"):  # raw SQL may hold anything
-        return True
-    parts = node.get_source_expressions() if hasattr(node, "get_source_expressions") else ()
-    return any(map(_may_read_other_rows, parts))
+def _may_read_other_rows(part: Any) -> bool:
+    """A subquery does, and raw SQL may hold anything."""
+    return bool(getattr(part, "subquery", False)) or hasattr(part, "sql") or hasattr(part, "sqls")

@@ -1,6 +1,5 @@
 """Turns a QuerySet's ordering into columns that can be paged by, or refuses it with the reason."""
 
-import hashlib
 from datetime import date
 from typing import Any
 
@@ -9,7 +8,8 @@ from django.db.models import AutoField, BigAutoField, F, Func, JSONField, OrderB
 from django.db.models.expressions import CombinedExpression
 from django.db.models.functions import Left, Now, Random
 
-from maintenance import compat
+from maintenance import compat, text
+from maintenance.batch.sources import queries
 from maintenance.batch.sources.columns import Column
 from maintenance.store.vendors.base import Vendor
 
@@ -28,6 +28,17 @@ def columns(rows: QuerySet[Any], order_by: Any, vendor: Vendor) -> list[Column]:
     for name in key:
         found.setdefault(name, _column(rows, OrderBy(F(name), descending), vendor, len(found)))
     return list(found.values())
+
+
+def term_for(column: Column, vendor: Vendor) -> OrderBy:
+    if column.nulls_last in (None, _puts_nulls_last(vendor, column.descending)):  # saying so would cost MySQL its index
+        return OrderBy(column.expression, column.descending)
+    return OrderBy(column.expression, column.descending, **{"nulls_last" if column.nulls_last else "nulls_first": True})
+
+
+def _puts_nulls_last(vendor: Vendor, descending: bool) -> bool:
+    """Where the ordering does not say."""
+    return bool(vendor.connection.features.nulls_order_largest != descending)
 
 
 def _as_order_by(term: Any) -> Any:
@@ -54,11 +65,10 @@ def _column(rows: QuerySet[Any], term: Any, vendor: Vendor, index: int) -> Colum
     expression = F(own.attname) if own else Func(expression, template="(%(expressions)s)", output_field=field)
     if own not in meta.pk_fields and (length := vendor.sorted_length(field)):
         expression = Left(expression, length)  # long values are sorted by their start, so they are compared by it too
-    name = own.attname if own else name or hashlib.sha256(_kinds(term.expression).encode()).hexdigest()[:8]
+    name = own.attname if own else name or text.digest(_kinds(term.expression))[:8]
     nulls_last = None
     if not own or own.null or own.generated:
-        natural = vendor.connection.features.nulls_order_largest != term.descending
-        nulls_last = bool(term.nulls_last) or (natural and not term.nulls_first)
+        nulls_last = bool(term.nulls_last) or (_puts_nulls_last(vendor, term.descending) and not term.nulls_first)
     return Column(
         name=name + (":nulls_first" if term.nulls_first else ":nulls_last" if term.nulls_last else ""),
         attribute=own.attname if own else "",
@@ -72,12 +82,7 @@ def _column(rows: QuerySet[Any], term: Any, vendor: Vendor, index: int) -> Colum
 
 def _kinds(expression: Any) -> str:
     """What an expression is made of, without values such as today's date, which would restart the pass in each run."""
-    return " ".join(getattr(part, "name", None) or type(part).__name__ for part in _parts(expression))
-
-
-def _parts(node: Any) -> list[Any]:
-    children = node.get_source_expressions() if hasattr(node, "get_source_expressions") else ()
-    return [node, *(part for child in children for part in _parts(child))]
+    return " ".join(getattr(part, "name", None) or type(part).__name__ for part in queries.parts(expression))
 
 
 def _counts_from_a_date(node: Any) -> bool:
@@ -92,7 +97,7 @@ def _output_field(rows: QuerySet[Any], expression: Any) -> Any:
         field = resolved.output_field
     except (FieldError, TypeError) as error:
         raise _refusal(f"it cannot be ordered by {expression!r}: {str(error).rstrip('.')}") from None
-    parts = _parts(resolved)
+    parts = queries.parts(resolved)
     if resolved.contains_over_clause or any(isinstance(part, Now | Random) for part in parts):
         raise _refusal(f"it is ordered by {expression!r}, which gives no key to resume from. Order by fields")
     if any(map(_counts_from_a_date, parts)):

@@ -12,7 +12,7 @@ from django.db import connections, router
 from django.db.models import IntegerField, Max, Q, QuerySet
 
 from maintenance import compat
-from maintenance.batch.sources import estimate, locking
+from maintenance.batch.sources import estimate, locking, queries
 from maintenance.batch.sources.base import GONE, ItemLeft, Source
 from maintenance.batch.sources.columns import Column
 from maintenance.batch.sources.keyset import Keyset
@@ -41,10 +41,8 @@ class QuerySetSource(Source):
         self.alias = compat.chosen_alias(given) or router.db_for_write(given.model)
         self.keyset = Keyset(given, batch.order_by, vendors.of(self.alias))
         self.order, self.model = self.keyset.signature, self.keyset.meta.label_lower
-        self.locks = self.deletes or given.query.select_for_update
-        self.waits = not (
-            self.deletes or given.query.select_for_update_nowait or given.query.select_for_update_skip_locked
-        )
+        self.locks = self.deletes or locking.is_asked_for(given)
+        self.waits = not self.deletes and locking.may_wait(given)
         self._table: QuerySet[Any] = given.model._base_manager.using(self.alias)
         self._given = self._prepared(given)
         self._rows = locking.unlocked(self._given)
@@ -85,7 +83,7 @@ class QuerySetSource(Source):
             found += rows[: size - len(found)]
             if len(found) == size:
                 break
-        if len(self._rows.query.alias_map) > 1 or len(self.keyset.columns) > 1:
+        if queries.has_joins(self._rows) or len(self.keyset.columns) > 1:
             # A join can repeat a row, and so can a row that moves between two of the queries.
             found = list({str(self.keyset.exact_key(row)): row for row in found}.values())
         self._require_advance(cursor.after, found[:1] + found[-1:])
