@@ -12,11 +12,11 @@ from django.core import checks
 from django.core.checks import CheckMessage, Error, Warning
 from django.utils.module_loading import import_string
 
-from maintenance import compat, conf, queues
+from maintenance import compat, conf, process, queues
 from maintenance.declare import registry, validate
 from maintenance.isolation import host
 from maintenance.rules import values
-from maintenance.rules.expect import accepts, parameters
+from maintenance.rules.signatures import accepts, parameters
 from maintenance.store import database, schemas
 from maintenance.watch import delivery, report
 
@@ -143,8 +143,7 @@ def _requests() -> Iterator[CheckMessage]:
     if conf.get().MODE != "off" and _MIDDLEWARE not in settings.MIDDLEWARE and not compat.under_test():
         hint = f'Add "{_MIDDLEWARE}" to MIDDLEWARE, or set MODE to "off" if that is what you want.'
         yield Warning("The middleware is missing, so no request runs a task.", hint=hint, id="maintenance.W001")
-    gevent = sys.modules.get("gevent.monkey")
-    if gevent and gevent.is_module_patched("threading") and conf.mode() == "thread":
+    if process.has_green_threads() and conf.mode() == "thread":
         message = "gevent has patched threading, so a CPU-bound task would block requests."
         start = queues.get().start_command(queues.get().default_cluster())
         yield Warning(message, hint=f'Set MODE to "queue" and run {start}.', id="maintenance.W004")

@@ -7,8 +7,8 @@ from typing import Any
 
 from maintenance.declare.batch import Batch, Feed, defines
 from maintenance.rules import values
-from maintenance.rules.expect import accepts, takes_run_or_nothing
 from maintenance.rules.options import LIMITS, Limits, Task
+from maintenance.rules.signatures import accepts, takes_run_or_nothing
 
 _LONGEST_SHARED_NAME = 140
 # What other schedulers call our options.

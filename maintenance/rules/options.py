@@ -11,8 +11,9 @@ from django import forms
 
 from maintenance.rules import calendar, values
 from maintenance.rules.cron import expression
-from maintenance.rules.expect import Expect, accepts, takes_run_or_nothing
+from maintenance.rules.expect import Expect
 from maintenance.rules.ranges import MOST_WORKERS
+from maintenance.rules.signatures import accepts, takes_run_or_nothing
 from maintenance.rules.values import optional
 from maintenance.rules.window import Window
 from maintenance.rules.window import parse as parse_windows
