@@ -37,7 +37,7 @@ class Outages:
             # Tries further on can miss a few good items between bad ones, and a feed sees only one page.
             return self._limit * min(1 << breaker.backoffs, 5)
         # Each success further on makes a longer stretch believable.
-        return self._limit and self._limit << (0 if breaker.outage else min(len(breaker.done_ahead), 4))
+        return self._limit and self._limit << min(len(breaker.done_ahead), 4)
 
     def _look_from(self) -> Cursor:
         return self._commits.progress.cursor

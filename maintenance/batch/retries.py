@@ -155,7 +155,7 @@ class Retries:
 
         self._run.last_error = self._errors[entry.digest] = error
         self._commits.save(progress, write, failed=1)
-        if refund or not (self._is_charged(error) and ledger.is_exhausted(entry, self._limits)):
+        if refund or not self._is_spent(entry, error):
             self._announce(entry, error, quarantined=False)  # a last attempt is announced with its quarantine
 
     def _announce(self, entry: FailedItem, error: BaseException, *, quarantined: bool) -> None:
@@ -172,9 +172,12 @@ class Retries:
         # An item that kills its process is charged even in an outage, or it would kill for ever.
         return not self._commits.progress.breaker.outage or isinstance(error, ItemDied)
 
+    def _is_spent(self, entry: FailedItem, error: BaseException) -> bool:
+        return self._is_charged(error) and ledger.is_exhausted(entry, self._limits)
+
     def _quarantine_if_spent(self, entry: FailedItem) -> None:
         error = self._errors.pop(entry.digest, None) or EarlierError(entry.error)
-        if not (self._is_charged(error) and ledger.is_exhausted(entry, self._limits)):
+        if not self._is_spent(entry, error):
             return
         # One transaction with the hook, which a crash after the mark would skip for good.
         mark = partial(self._entries.filter(pk=entry.pk).update, retry_at=None, fence=self._fence)

@@ -44,12 +44,6 @@ def to_run(name: str, params: Mapping[str, Any] | None = None) -> Task:
     return find(name, {} if params is None and registry.get(name).form and "/" not in name else params)
 
 
-def every_job(task: Task) -> list[Task]:
-    """What a verb acts on: the task itself, and then each of its jobs."""
-    stored = turns.of(task.name).order_by("name").values_list("name", flat=True) if task.has_jobs else ()
-    return [task, *(replace(task, name=name) for name in stored)]
-
-
 def would_run(task: Task, params: Mapping[str, Any] | None = None) -> list[tuple[Task, State]]:
     """The jobs that a forced run would serve, each with its state. No job is stored."""
     if params or (task.form and not task.is_job):

@@ -110,7 +110,7 @@ def _unlock(task: Task, fence: int | None) -> bool:
                 for row in state.workers:
                     shares.unlock(task, row, _UNLOCKED)
                 return bool(state.workers)
-            found = (jobs.read(task.name).owner is not None or fence is not None) and _cut_off_holder(task, fence)
+            found = (state.owner is not None or fence is not None) and _cut_off_holder(task, fence)
             if found is not None:
                 redis_lock.break_lock(task.name)
                 return found

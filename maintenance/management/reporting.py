@@ -46,9 +46,7 @@ def _verdict(each: TaskReport) -> tuple[str, str]:
         states += [state for state in own if health.verdict(task, state) == "failed"]  # for_each has raised
     verdicts = [health.verdict(replace(task, name=state.name), state) for state in states]
     if failed := [state for state, verdict in zip(states, verdicts, strict=True) if verdict == "failed"]:
-        which = f"{len(failed)} of {len(states)} failed. {failed[0].name}: " * failed[0].name.startswith(
-            f"{task.name}/"
-        )
+        which = f"{len(failed)} of {len(states)} failed. {failed[0].name}: " if "/" in failed[0].name else ""
         cause = "" if failed[0].last_status == "failed" else "A tenth or more of its items failed. "
         return "failed", which + cause + failed[0].last_error
     if "passed" in verdicts:

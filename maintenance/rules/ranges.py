@@ -44,8 +44,8 @@ class Split:
     halt: str = ""  # the reason that they are to give
     excused: tuple[str, ...] = ()  # workers that were there when a failure was counted, so that theirs is the same one
     alone: bool = False  # after an outage, one worker goes on by itself until an item succeeds in its turn
-    in_a_row: int = 0  # new items that have failed, on any worker,
-    done_then: int = 0  # since the pass had done this many
+    in_a_row: int = 0  # new items that have failed on any worker, with no success between them
+    done_then: int = 0  # how many items the pass had done when those began to fail
 
     @property
     def drained(self) -> bool:

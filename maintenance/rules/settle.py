@@ -161,7 +161,8 @@ def _count(tallies: Tallies, task: Task, owner: RunOwner, outcome: Outcome, now:
 
 
 def _judge_version(tallies: Tallies, owner: RunOwner, outcome: Outcome, *, waiting: bool) -> None:
-    entry = tallies.versions.pop(f"{owner.code} {owner.release}", {})
+    version = f"{owner.code} {owner.release}"
+    entry = tallies.versions.pop(version, {})
     if not waiting:
         for other in tallies.versions.values():
             other["waits"] = False
@@ -174,4 +175,4 @@ def _judge_version(tallies: Tallies, owner: RunOwner, outcome: Outcome, *, waiti
         entry["verdict"] = "passed" if outcome.error_rate < 0.1 else "failed"
     entry["passed"] = entry.get("passed", False) or entry.get("verdict") == "passed"
     recent = list(tallies.versions.items())[1 - _VERSIONS_KEPT :]
-    tallies.versions = {**dict(recent), f"{owner.code} {owner.release}": entry}
+    tallies.versions = {**dict(recent), version: entry}

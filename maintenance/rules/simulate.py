@@ -48,8 +48,8 @@ def forecast(task: Task, rps: float, duration: float, now: float, random: Random
     mean = sum(gaps) / len(gaps)
     if task.window and starts[-1] - starts[1] < 4 * _WEEK:  # too few openings were played out to stand for the rest
         share_open = window.seconds_open(task.window, task.timezone, now, now + _WEEK) / _WEEK
-        weeks, rest = divmod(starts[-1] - starts[1], _WEEK)
-        part = window.seconds_open(task.window, task.timezone, starts[1], starts[1] + rest)
+        weeks, beyond = divmod(starts[-1] - starts[1], _WEEK)
+        part = window.seconds_open(task.window, task.timezone, starts[1], starts[1] + beyond)
         mean = (weeks * _WEEK + part / share_open) / len(gaps)
     return Forecast(86400 / mean, gaps[len(gaps) // 2], gaps[int(len(gaps) * 0.99)], duration / mean)
 

@@ -76,7 +76,7 @@ def withdraw(state: State) -> bool:
 
 
 @retry_on_conflict
-def mark_queued(state: State, seconds: float = QUEUED_FOR) -> bool:
+def mark_queued(state: State, seconds: float) -> bool:
     """Take the right to queue the task's one message."""
     until = clock.now() + seconds
     taken = _row(state.name).filter(queued_until__lte=clock.now()).update(queued_until=until)

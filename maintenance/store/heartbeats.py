@@ -4,12 +4,12 @@ That is the control row, except on SQLite. There any write can fail a transactio
 of the run, and the run's transaction blocks every write, so the beat is a file beside the database.
 """
 
-import hashlib
 import json
 import os
 from contextlib import suppress
 from pathlib import Path
 
+from maintenance import text
 from maintenance.models import Control, TaskState
 from maintenance.store import clock, database
 from maintenance.store.database import retry_on_conflict
@@ -60,4 +60,4 @@ def remove_file(name: str, fence: int) -> None:
 
 def _path(name: str, fence: int) -> Path | None:
     prefix = database.vendor().heartbeat_prefix()
-    return Path(f"{prefix}-{hashlib.sha256(name.encode()).hexdigest()[:12]}-{fence}.beat") if prefix else None
+    return Path(f"{prefix}-{text.digest(name)[:12]}-{fence}.beat") if prefix else None

@@ -10,7 +10,6 @@ from maintenance.models import FailedItem, TaskState
 from maintenance.rules import values, waits
 from maintenance.rules.options import Limits
 from maintenance.store import charsets, clock, database, outbox, released, turns
-from maintenance.text import digest
 
 PAGE = 500
 _KEYS_NAMED = 10
@@ -29,7 +28,7 @@ class Ref:
 
     @property
     def digest(self) -> str:
-        return digest(self.payload if self.by_payload else self.key)
+        return text.digest(self.payload if self.by_payload else self.key)
 
 
 def entries(name: str, *, with_jobs: bool = False) -> QuerySet[FailedItem]:
@@ -98,7 +97,7 @@ def postpone(entry: FailedItem, fence: int) -> None:
 def _save(entry: FailedItem) -> None:
     if entry.pk is None:  # since items() changed to another model, an entry of the old one may have this key
         same_key = entries(entry.task).filter(digest=entry.digest).exclude(model=entry.model)
-        same_key.update(digest=digest(f"{entry.digest} {clock.now()}"))
+        same_key.update(digest=text.digest(f"{entry.digest} {clock.now()}"))
     charsets.save(entry, "key", "error", "traceback")
 
 

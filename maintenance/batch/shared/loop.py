@@ -59,7 +59,7 @@ class SharedLoop(Loop):
         run.outputs.mid_pass = True
 
     def _open_pass(self) -> bool:
-        return True  # the first lease does
+        return True  # it opens when a worker takes the first range
 
     def _scan(self, share: float) -> Reason | None:
         """None only for the worker that ends the pass."""

@@ -91,9 +91,6 @@ class SharedOutages(Outages):
         whole = state.progress.breaker
         ledger.refund(state.name, (*whole.failed_in_a_row, *own.breaker.failed_in_a_row))
         breaker = whole._replace(failed_in_a_row=(), outage=True)
-        split = replace(
-            state.split.halting(self._leases.worker, Reason.STOPPED.value), alone=True, in_a_row=0, excused=()
-        )
-        return replace(state, split=split, progress=state.progress._replace(breaker=breaker)), own._replace(
-            breaker=breaker
-        )
+        split = state.split.halting(self._leases.worker, Reason.STOPPED.value)
+        split, progress = replace(split, alone=True, in_a_row=0, excused=()), state.progress._replace(breaker=breaker)
+        return replace(state, split=split, progress=progress), own._replace(breaker=breaker)
