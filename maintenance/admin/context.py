@@ -19,7 +19,7 @@ from maintenance.rules.options import OPTIONS, WATCHDOG, Task
 from maintenance.rules.progress import Outlook
 from maintenance.rules.state import State
 from maintenance.rules.window import Window
-from maintenance.store import database, history, prune
+from maintenance.store import database, history, ledger, prune
 from maintenance.watch.channel_health import ChannelReport
 from maintenance.watch.job_reports import JobsReport
 from maintenance.watch.report import Report
@@ -130,7 +130,7 @@ def options(task: Task) -> list[tuple[str, str]]:
 
 def runs(name: str) -> dict[str, Any]:
     own = history.runs().filter(filters.of_task(name))
-    failed = own.filter(status="failed").order_by("-started")
+    failed = own.filter(status="failed").order_by("-id")
     causes: dict[tuple[str, str], dict[str, Any]] = {}
     for run in failed.values("pk", "reason", "error", "started")[: prune.MOST_FAILURES]:
         # Errors that differ only in their numbers, such as ids, hashes and counts, have one cause.
@@ -149,10 +149,12 @@ def runs(name: str) -> dict[str, Any]:
     }
 
 
-def items(name: str) -> dict[str, Any]:
-    entries = _entries(name)
-    latest = list(entries.order_by("-last_failed")[:_SHOWN])
-    return {"count": entries.count(), "latest": list(zip(latest, retries.next_tries(latest), strict=True))}
+def items(name: str, *, of_jobs: bool) -> dict[str, Any]:
+    latest = list(_entries(name).order_by("-last_failed")[:_SHOWN])
+    count = ledger.entries(name).count()
+    if of_jobs:  # to test the start of each name takes half the time of a join
+        count += FailedItem.objects.using(database.alias()).filter(task__startswith=f"{name}/").count()
+    return {"count": count, "latest": list(zip(latest, retries.next_tries(latest), strict=True))}
 
 
 def last_traceback(name: str, *, of_runs: bool, of_items: bool) -> dict[str, str] | None:
@@ -160,7 +162,7 @@ def last_traceback(name: str, *, of_runs: bool, of_items: bool) -> dict[str, str
     found: list[tuple[float, str]] = []
     if of_runs:
         failed = history.runs().filter(filters.of_task(name), status="failed").exclude(traceback="")
-        found += failed.order_by("-started").values_list("started", "traceback")[:1]
+        found += failed.order_by("-id").values_list("started", "traceback")[:1]
     if of_items:
         found += _entries(name).order_by("-last_failed").values_list("last_failed", "traceback")[:1]
     moment, text = max(found, default=(0.0, ""))

@@ -76,7 +76,7 @@ class TaskAdmin(ActionViews, BulkViews, LeftoverViews):
             raise Http404
         state, each = entry.state, entry.report
         name, of_runs, of_items = state.name, self.may(request, "view_run"), self.may(request, "view_faileditem")
-        many = isinstance(each, JobsReport) and each.summary.present + each.summary.left > _MOST_JOBS_CHARTED
+        many = isinstance(each, JobsReport) and len(each.job_names()) > _MOST_JOBS_CHARTED
         tallies = Tallies() if many else each.tallies if each else state.tallies
         page: dict[str, Any] = {
             "row": context.row(*entry),
@@ -85,7 +85,7 @@ class TaskAdmin(ActionViews, BulkViews, LeftoverViews):
             "by_trigger": [(display.label(trigger), runs) for trigger, runs in sorted(tallies.triggers.items())],
             "counters": sorted(tallies.counters.items()),
             "runs": context.runs(name) if of_runs else None,
-            "failed": context.items(name) if of_items else None,
+            "failed": context.items(name, of_jobs=isinstance(each, JobsReport)) if of_items else None,
             "traceback": context.last_traceback(name, of_runs=of_runs, of_items=of_items),
             "leftover": (not each or state.left_at) and self.may_tidy(request),
         }
@@ -113,8 +113,8 @@ class TaskAdmin(ActionViews, BulkViews, LeftoverViews):
         return self.render(request, "log", title=title, original=_("Action log"), name=task.name, rows=rows, **page)
 
     def _jobs(self, request: HttpRequest, parent: JobsReport) -> dict[str, Any]:
-        query = request.GET.get(SEARCH_VAR, "").strip()
-        page = self._page(request, parent.job_names(query), _JOBS_PER_PAGE)
+        query, names = request.GET.get(SEARCH_VAR, "").strip(), parent.job_names()
+        page = self._page(request, names.matching(query) if query else names, _JOBS_PER_PAGE)
         rows = [context.row(each.state, each, parent) for each in parent.jobs(list(page["page"]))]
         return page | {"query": query, "rows": rows, "verbs": self.bulk_verbs(request)}
 

@@ -18,9 +18,28 @@ from maintenance.store.summaries import Summary, Suspect
 from maintenance.watch.job_totals import Totals
 from maintenance.watch.task_report import TaskReport, problems
 
-_DECODED = 10  # for each problem of each task
 _NAMED = 3
 _ORDER = list(Health)
+
+
+@dataclass(frozen=True)
+class JobNames:
+    """The names of a task's jobs, worst first. As with a queryset, only the slice that is taken is read."""
+
+    task: Task
+    summary: Summary
+    now: float
+
+    def __len__(self) -> int:
+        return self.summary.present + self.summary.left
+
+    def __getitem__(self, part: slice) -> list[str]:
+        return summaries.worst_first(self.task, self.summary, self.now, slice(*part.indices(len(self))))
+
+    def matching(self, search: str) -> list[str]:
+        """Matched here, since each database folds case in its own way."""
+        wanted = search.casefold()
+        return [name for name in self[:] if wanted in name.casefold()]
 
 
 @dataclass(frozen=True)
@@ -56,7 +75,7 @@ class JobsReport(TaskReport):
 
     @property
     def outlook(self) -> Outlook | None:
-        found = self.totals.outlooks.get(self.task.name)
+        found = self.totals.outlooks.get(self.task.name) if self.summary.open else None
         return Outlook(found.done, None, None) if found and self.summary.waiting else found  # their size is unknown
 
     @property
@@ -67,11 +86,9 @@ class JobsReport(TaskReport):
     def counters(self) -> Tallies:
         return self.totals.counters[self.task.name]
 
-    def job_names(self, search: str = "", health: str = "") -> list[str]:
-        """Worst first, with no row decoded. Pass a page of them to `jobs`. `health` may also be "left"."""
-        found = summaries.worst_first(self.task, self.summary, self.state.now)
-        wanted = search.strip().casefold()
-        return [name for name, seems in found if wanted in name.casefold() and health in ("", seems or "left")]
+    def job_names(self) -> JobNames:
+        """Pass a page of them to `jobs`."""
+        return JobNames(self.task, self.summary, self.state.now)
 
     def jobs(self, names: list[str]) -> list[TaskReport]:
         """The reports of these jobs, worst first."""
@@ -93,9 +110,9 @@ def of(
     for name in sums.keys() & forgotten.keys():
         added = {key: getattr(sums[name], key) + count for key, count in forgotten[name]["totals"].items()}
         sums[name] = sums[name]._replace(**added)
-    suspects = {each.name: each for each in summaries.suspects(tasks, sums, now, _DECODED)}
+    suspects = {each.name: each for summary in sums.values() for each in summary.suspects}
     states: dict[str, dict[str, State]] = defaultdict(dict)
-    for state in [*held, *jobs.read_named(suspects).values()]:
+    for state in [*held, *jobs.read_named({*suspects, *summaries.latest(tasks, sums)}).values()]:
         states[state.name.partition("/")[0].lower()][state.name] = state
     earlier = [(name, Tallies(counters=value["counters"])) for name, value in forgotten.items()]
     totals, found = Totals(tasks, earlier, now), {}
@@ -180,7 +197,6 @@ def _rolled_up(task: Task, own: State, summary: Summary, some: list[State]) -> S
         processed=summary.processed + own.processed,
         items_failed=summary.items_failed + own.items_failed,
         quarantined=summary.quarantined + own.quarantined,
-        retry_at=summary.retry_at,
         last_success=summary.last_success,
         last_error=max(errors, key=lambda each: each.last_run or 0.0, default=own).last_error,
         overruns=max((each.overruns for each in present), default=0),

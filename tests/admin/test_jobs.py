@@ -34,6 +34,16 @@ def test_a_tasks_jobs_are_listed_worst_first_searched_and_paged(boss):
         assert boss.get(url("run_changelist"), {"task": name}).context["cl"].result_count == count
 
 
+@on_all_databases
+def test_a_tasks_page_counts_the_failed_items_of_its_own_jobs_only(boss):
+    task(name="sync_a", for_each=lambda: ["x", "y"])(lambda: 1)
+    run_now("sync_a")
+    for name in ("sync_a", "sync_a/x", "sync_a/y", "sync_ab/x", "sync-a/x"):
+        FailedItem.objects.create(task=name, key="1", first_failed=1, last_failed=1)
+    assert "All failed items (3)" in words(boss.get(url("taskstate_change", "sync_a")))
+    assert "All failed items (1)" in words(boss.get(url("taskstate_change", "sync_a/x")))
+
+
 @pytest.mark.parametrize("key", ["a/b/change", "..", "50% ?x=1&y#z_2F", "Ñandú 清", "a\nb", "x" * 200, MARKUP])
 def test_any_key_has_a_page_with_working_buttons(boss, key):
     tenants([key, "other"], bad=[key])

@@ -4,7 +4,7 @@ import pytest
 from django import forms
 
 from maintenance import Expect, nudge, run_now, task
-from maintenance.models import Alert
+from maintenance.models import Alert, FailedItem
 from maintenance.testing import run_due
 from tests.site.shop.models import Item
 from tests.support.batches import declare
@@ -85,6 +85,41 @@ def test_one_jobs_failure_does_not_hide_anothers_quarantine():
     watch()
     assert alerts() == [("job", "failing"), ("job", "quarantined")]
     assert status("job")["quarantined"] == 1
+
+
+@on_all_databases
+def test_a_job_whose_item_is_due_again_is_waiting_and_then_overdue():
+    Item.objects.create(rank=1, bad=True), Item.objects.create(rank=1)
+    declare(
+        items=lambda self: Item.objects.filter(rank=self.run.subject),
+        retry_delay=1000,
+        options={"for_each": lambda: [0, 1]},
+    )
+    run_now("job")
+    assert status("job")["activity"].endswith(" 2 jobs.")
+    later(FailedItem.objects.get().retry_at - FailedItem.objects.get().last_failed + 1)
+    assert status("job")["activity"].endswith(" 2 jobs, 1 waiting.") and "job:" not in command("check").out
+    later(700)
+    assert "job: overdue. job/1: " in command("check").out
+
+
+@on_all_databases
+def test_each_task_sums_its_own_jobs_and_shows_its_own_latest_run():
+    subjects = list(range(15))
+    failing_for(range(13), subjects)
+    task(name="other", for_each=lambda: [1, 2], alert_after=2)(lambda run: 1 // (run.subject - 1))
+    run_now("job"), run_now("other")
+    subjects.remove(0)
+    run_now("job"), command("pause", "job/1")
+    for name in ("other/1", "job/14"):
+        later(100)
+        run_now(name)
+    keys = ("health", "runs", "failures", "last_status")
+    assert [status("job")[key] for key in keys] == ["failing", 30, 25, "succeeded"]
+    assert [status("other")[key] for key in keys] == ["failing", 3, 2, "failed"]
+    said = status("job")
+    assert said["why"].startswith("11 of 14 jobs") and said["activity"].endswith(" 14 jobs, 1 paused.")
+    assert [job["name"] for job in said["jobs"][-4:]] == ["job/1", "job/13", "job/14", "job/0"]
 
 
 @on_all_databases
