@@ -12,13 +12,12 @@ from django.utils.translation import ngettext
 from maintenance.declare import registry
 from maintenance.declare.batch import Batch
 from maintenance.jobs.refusals import Held, Refused
-from maintenance.models import Alert, Control, Fact, FailedItem, Run, TaskState
+from maintenance.models import FailedItem, Run, TaskState
 from maintenance.rules import values
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
 from maintenance.run import inputs
 from maintenance.store import database, jobs, shares, subjects, turns
-from maintenance.store.facts import Kind
 
 
 class Stored(NamedTuple):
@@ -76,7 +75,7 @@ def rename(old: str, new: str) -> Renaming:
         paused = new in in_the_way and in_the_way[new].paused
         for state in states:
             name = subjects.job_name(new, _key(task, state)) if "/" in state.name else new
-            _move(state, name, in_the_way.get(name), paused=paused)
+            subjects.move(state, name, in_the_way.get(name), paused=paused)
     return renaming
 
 
@@ -150,27 +149,6 @@ def _key(task: Task, state: State) -> str:
         with suppress(inputs.InvalidParams):
             return inputs.job_for(task, subject["params"])[0]
     return str(subject.get("key", key))
-
-
-def _move(state: State, new: str, replaced: State | None, *, paused: bool) -> None:
-    old, numbers = state.name, {}
-    if replaced:  # whoever has read that row must find it changed
-        numbers = {name: max(getattr(state, name), getattr(replaced, name)) + 1 for name in ("revision", "fence")}
-        for model in (TaskState, Control):
-            _rows(model).filter(name=new).delete()
-        carried = list(_rows(Fact).filter(task=old).values_list("digest", flat=True))
-        _rows(Fact).filter(task=new, digest__in=set(carried)).delete()
-    _rows(TaskState).filter(name=old).update(name=new, **numbers)
-    changes = {"parent": new.partition("/")[0]} if "/" in new else {}
-    _rows(Control).filter(name=old).update(name=new, queued_until=0.0, paused=state.paused or paused, **changes)
-    if replaced and replaced.forced:
-        _rows(Control).filter(name=new).update(forced_at=replaced.forced_at)
-    _rows(Fact).filter(task=old, kind=Kind.CHECK_IN.value).delete()  # Sentry knows the new name as another monitor
-    for fact in _rows(Fact).filter(task=old, kind__in=[Kind.RELEASED.value, Kind.FORGOTTEN.value]):
-        _rows(Fact).filter(pk=fact.pk).update(value=json.dumps(json.loads(fact.value) | {"task": new}))
-    for each in (Run, FailedItem, Fact, Alert):
-        _rows(each).filter(task=old).update(task=new)
-    turns.put_in_line([new])
 
 
 def _under(model: Any, name: str, column: str = "task") -> QuerySet[Any]:

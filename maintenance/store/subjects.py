@@ -1,5 +1,6 @@
 """Which jobs a task has, and the names under which they are stored."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -8,8 +9,9 @@ from typing import Any
 from django.db.models import QuerySet
 
 from maintenance import conf, text
-from maintenance.models import Control, Fact, FailedItem, Run, TaskState
+from maintenance.models import Alert, Control, Fact, FailedItem, Run, TaskState
 from maintenance.rules.settle import COUNTERS_KEPT
+from maintenance.rules.state import State
 from maintenance.store import clock, database, facts, jobs, turns
 from maintenance.store.facts import Kind
 
@@ -68,6 +70,28 @@ def forget(names: list[str]) -> None:
                 _rows(model).filter(task__in=page).delete()
             for each in (TaskState, Control):
                 _rows(each).filter(name__in=page).delete()
+
+
+def move(state: State, new: str, replaced: State | None, *, paused: bool) -> None:
+    """Give all that is stored of one task or job a new name, in place of `replaced`. Call it in a transaction."""
+    old, numbers = state.name, {}
+    if replaced:  # whoever has read that row must find it changed
+        numbers = {name: max(getattr(state, name), getattr(replaced, name)) + 1 for name in ("revision", "fence")}
+        for model in (TaskState, Control):
+            _rows(model).filter(name=new).delete()
+        carried = list(_rows(Fact).filter(task=old).values_list("digest", flat=True))
+        _rows(Fact).filter(task=new, digest__in=set(carried)).delete()
+    _rows(TaskState).filter(name=old).update(name=new, **numbers)
+    changes = {"parent": new.partition("/")[0]} if "/" in new else {}
+    _rows(Control).filter(name=old).update(name=new, queued_until=0.0, paused=state.paused or paused, **changes)
+    if replaced and replaced.forced:
+        _rows(Control).filter(name=new).update(forced_at=replaced.forced_at)
+    _rows(Fact).filter(task=old, kind=Kind.CHECK_IN.value).delete()  # Sentry knows the new name as another monitor
+    for fact in _rows(Fact).filter(task=old, kind__in=[Kind.RELEASED.value, Kind.FORGOTTEN.value]):
+        _rows(Fact).filter(pk=fact.pk).update(value=json.dumps(json.loads(fact.value) | {"task": new}))
+    for each in (Run, FailedItem, Fact, Alert):
+        _rows(each).filter(task=old).update(task=new)
+    turns.put_in_line([new])
 
 
 def _expire(task: str, names: list[str]) -> None:
