@@ -50,12 +50,14 @@ class Heartbeat:
         self.item_in_hand: Callable[[], str] = str  # gives its digest, if a batch is handling one
         # Inside a test's transaction, another connection could not even see the claim.
         self._beats = not database.in_transaction()
-        self._stopped_beating = threading.Event()
+        self._beating = threading.Lock()  # held until the last beat is over
+        self._cancel: Callable[[], bool] = bool
 
     def __enter__(self) -> "Heartbeat":
         self._deadline = time.monotonic() + (self.task.timeout or math.inf)
         if self._beats:
-            _threads.start(self._beat)
+            self._beating.acquire()
+            self._cancel = _threads.start(self._beat, after=min(self._period, self.task.timeout or math.inf))
             self.guard.install()
         running.get().setdefault(self._body_thread, self)
         return self
@@ -64,9 +66,10 @@ class Heartbeat:
         self.guard.remove()
         if running.get().get(self._body_thread) is self:
             del running.get()[self._body_thread]
-        with self._changed:
-            self._ended = True
-            self._changed.notify_all()
+        if not self._cancel():  # most runs end before their first beat
+            with self._changed:
+                self._ended = True
+                self._changed.notify_all()
 
     def check_in(self, *, finishing: bool = False) -> None:
         """Restart the timeout clock, or raise if the run must stop. Work that is done may outlast a pause."""
@@ -104,15 +107,16 @@ class Heartbeat:
             if late:
                 self._ended = True
                 self._changed.notify_all()
-        if late and self._beats:
-            self._stopped_beating.wait()
+        if late and not self._cancel():
+            with self._beating:
+                pass
         self.guard.remove()
         return late
 
     def _beat(self) -> None:
         began = None
         try:
-            while self._sleep():
+            while self._sleep(0.0 if began is None else self._period):
                 began = time.monotonic()
                 database.avoid_pools()
                 try:
@@ -128,16 +132,16 @@ class Heartbeat:
                     self._changed.notify_all()
         finally:
             try:
-                if began is not None:  # most runs end before their first beat
+                if began is not None:
                     heartbeats.remove_file(self._claim.state.name, self._claim.fence)
                     database.discard()
             finally:
-                self._stopped_beating.set()
+                self._beating.release()
 
-    def _sleep(self) -> bool:
+    def _sleep(self, seconds: float) -> bool:
         with self._changed:
             until_deadline = math.inf if self._stop is Reason.TIMEOUT else self._deadline - time.monotonic()
-            self._changed.wait_for(lambda: self._ended, min(self._period, until_deadline))
+            self._changed.wait_for(lambda: self._ended, min(seconds, until_deadline))
             if time.monotonic() >= self._deadline:
                 self._stop = Reason.TIMEOUT
             return not (self._ended or self.recorded_timeout or self._stop is Reason.LOCK_LOST)

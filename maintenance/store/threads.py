@@ -3,42 +3,75 @@
 ThreadPoolExecutor would not do: an exiting process waits for its threads, and a call here may never return.
 """
 
+import math
 import threading
+import time
 from collections.abc import Callable
-from queue import Empty, Queue
-from typing import TypeAlias
+from functools import partial
 
 from maintenance import process
 
 _IDLE_SECONDS = 3.0
+_now = partial(time.monotonic)  # out of the reach of freezegun, which shows each thread a different time
 
-_Inbox: TypeAlias = "Queue[Callable[[], object]]"
+Call = Callable[[], object]
 
 
 class Threads:
-    """Each call starts at once, on an idle thread or else on a new one."""
+    """Each call has a thread to itself, an idle one or else a new one."""
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._idle: process.PerProcess[dict[_Inbox, bool]] = process.PerProcess(dict)
+        self._idle: process.PerProcess[dict[_Worker, bool]] = process.PerProcess(dict)
 
-    def start(self, call: Callable[[], object]) -> None:
+    def start(self, call: Call, *, after: float = 0.0) -> Callable[[], bool]:
+        """Returns a function that cancels the call, and says whether that was in time."""
         try:
-            inbox, _ = self._idle.get().popitem()
+            worker, _ = self._idle.get().popitem()
         except KeyError:
-            inbox = Queue()  # not SimpleQueue, which gevent cannot patch once it has been imported
-            threading.Thread(target=self._work, args=[inbox], name=self._name, daemon=True).start()
-        inbox.put(call)
+            worker = _Worker(self._idle.get())
+            threading.Thread(target=worker.work, name=self._name, daemon=True).start()
+        worker.give(call, _now() + after)
+        return partial(worker.cancel, call)
 
-    def _work(self, inbox: _Inbox) -> None:
-        idle = self._idle.get()
-        while True:
-            try:
-                call = inbox.get(timeout=_IDLE_SECONDS)
-            except Empty:
-                if idle.pop(inbox, False):  # otherwise start() has just taken this thread
-                    return
-            else:
-                call()
-                del call
-                idle[inbox] = True
+
+class _Worker:
+    """It is woken only if it would oversleep, so a call that is cancelled in time costs no switch of threads."""
+
+    def __init__(self, idle: dict["_Worker", bool]) -> None:
+        self._idle = idle
+        self._changed = threading.Condition(threading.Lock())
+        self._call: Call | None = None
+        self._due = self._wakes_at = math.inf
+
+    def give(self, call: Call, due: float) -> None:
+        with self._changed:
+            self._call, self._due = call, due
+            if due < self._wakes_at:
+                self._changed.notify()
+
+    def cancel(self, call: Call) -> bool:
+        with self._changed:
+            if in_time := self._call is call:
+                self._rest()
+            return in_time
+
+    def work(self) -> None:
+        while call := self._next():
+            call()
+            del call
+            with self._changed:
+                self._rest()
+
+    def _rest(self) -> None:
+        self._call, self._due = None, _now() + _IDLE_SECONDS
+        self._idle[self] = True
+
+    def _next(self) -> Call | None:
+        with self._changed:
+            while (left := self._due - _now()) > 0 or not (self._call or self._idle.pop(self, False)):
+                # With no time left, start() has just taken this thread, and is about to give it a call.
+                self._wakes_at = self._due if left > 0 else math.inf
+                self._changed.wait(left if 0 < left < math.inf else None)
+            call, self._call = self._call, None
+            return call
