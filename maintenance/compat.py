@@ -3,7 +3,9 @@
 `QuerySet.query` is the exception: code that inspects a site's QuerySet reads it in place, mostly in batch/sources.
 """
 
+import math
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -33,6 +35,11 @@ def roll_back_to(connection: Any, depth: int) -> bool:
 def forget_transaction(connection: Any) -> None:
     connection.in_atomic_block = connection.needs_rollback = connection.closed_in_transaction = False
     connection.atomic_blocks, connection.savepoint_ids = [], []
+
+
+def seconds_obsolete(connection: Any) -> float:
+    """How long ago CONN_MAX_AGE ran out. For ever, once there has been an error that may have spoilt it."""
+    return math.inf if connection.errors_occurred else float(time.monotonic() - connection.close_at)
 
 
 def execute_wrappers(connection: Any) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import math
 import os
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import sys
 import pytest
 from django.core.cache import caches
 from django.core.management import BaseCommand, call_command
-from django.db import connection, connections, transaction
+from django.db import OperationalError, connection, connections, transaction
 from django.http import HttpResponse
 from django.test import TestCase
 from django.utils.log import log_response
@@ -158,3 +159,14 @@ def test_from_command_line():
 def test_raw_stream():
     stream = io.StringIO()
     assert compat.raw_stream(BaseCommand(stdout=stream).stdout) is stream
+
+
+@needs_database
+def test_seconds_obsolete(monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "CONN_MAX_AGE", 600)
+    connection.close()
+    connection.ensure_connection()
+    assert -600 <= compat.seconds_obsolete(connection) < 0
+    with pytest.raises(OperationalError):
+        connection.cursor().execute("SELECT * FROM no_such_table")
+    assert compat.seconds_obsolete(connection) == math.inf

@@ -12,6 +12,8 @@ from maintenance.models import TaskState
 from maintenance.store import vendors
 from maintenance.store.vendors.base import Fault, Vendor
 
+_RENEWED_FOR = 30.0  # so that a new address or password takes effect
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -127,6 +129,16 @@ def drop_dead() -> None:
     """Make sure that any connection which this thread has kept still works."""
     if not all(vendors.of(each.alias).is_usable() for each in kept()):
         reset()
+
+
+def close_or_renew() -> None:
+    """As after a request. But a connection that CONN_MAX_AGE = 0 would close is renewed, where that is cheaper."""
+    for each in kept():
+        with suppress(Error):
+            young = each.settings_dict["CONN_MAX_AGE"] == 0 and compat.seconds_obsolete(each) < _RENEWED_FOR
+            if young and vendors.of(each.alias).renew_session():
+                continue
+        each.close_if_unusable_or_obsolete()
 
 
 def discard() -> None:

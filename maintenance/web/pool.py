@@ -59,6 +59,7 @@ class Pool:
         self._hung: dict[int, str] = {}  # calls that have lost their place, and have yet to return
         self._pid = os.getpid()
         self._threads = 0
+        self._last_ended = -math.inf
         self._listening = False
         self._retired = False
 
@@ -174,6 +175,7 @@ class Pool:
         return name, won
 
     def _do(self, name: str, won: bool) -> None:
+        busy = self._threaded and time.monotonic() - self._last_ended < _KEEP_CONNECTION
         try:
             if self._threaded:
                 database.avoid_pools()
@@ -181,11 +183,14 @@ class Pool:
             self._serve(name, won)
             if self._threaded and database.left_open():
                 database.reset()
+            elif busy:
+                database.close_or_renew()
             elif not database.in_transaction():
                 close_old_connections()  # as after a request: CONN_MAX_AGE says whether it may be used again
         except BaseException as error:
             log.warning("A maintenance call failed: %s", text.describe(error))
         with self._lock:
+            self._last_ended = time.monotonic()
             if self._hung.pop(threading.get_ident(), None):
                 self._threads += 1
             else:

@@ -4,9 +4,9 @@ import threading
 
 import pytest
 from django.db import connection
+from django.db.backends.signals import connection_created
 
 from maintenance import run_now, task
-from tests.site.shop.models import Item
 from tests.support import internals, tables
 from tests.support.clock import now
 from tests.support.marks import on_postgresql
@@ -23,7 +23,7 @@ def threaded(settings):
 @pytest.mark.slow
 @on_postgresql
 @pytest.mark.parametrize("max_age", [0, 600])
-def test_two_hundred_runs_leave_no_connection_open(database, client, monkeypatch, connects, max_age):
+def test_two_hundred_runs_leave_no_connection_open(database, client, monkeypatch, max_age):
     monkeypatch.setitem(connection.settings_dict, "CONN_MAX_AGE", max_age)
 
     def open_connections():
@@ -31,12 +31,36 @@ def test_two_hundred_runs_leave_no_connection_open(database, client, monkeypatch
             cursor.execute("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()")
             return cursor.fetchone()[0]
 
-    task(name="job", probability=1, cooldown=0)(lambda: Item.objects.count())
+    backends = set()
+    task(name="job", probability=1, cooldown=0)(lambda: backends.add(connection.connection.info.backend_pid))
     before = open_connections()
     while tables.state("job").runs < 200:
         visit(client, 5)
     wait_for(lambda: open_connections() <= before, 5)
-    assert (len(connects) < 100) == bool(max_age), "runs share a connection only where requests do"
+    assert len(backends) < 100
+
+
+@on_postgresql
+def test_without_persistent_connections_a_run_inherits_nothing_from_the_last(database, client, monkeypatch):
+    internals.set_constants(monkeypatch, keep_connection_seconds=30, most_threads=1)
+    backends, seen = [], set()
+
+    def set_up(connection, **kwargs):
+        connection.cursor().execute("SET statement_timeout = '77s'")
+
+    @task(name="job", probability=1, cooldown=0)
+    def untidy():
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT current_setting('statement_timeout'), current_setting('timezone')")
+            seen.add(cursor.fetchone())
+            cursor.execute("SET statement_timeout = '1h'; SET TIME ZONE 'Asia/Tokyo'; CREATE TEMP TABLE mine ()")
+        backends.append(connection.connection.info.backend_pid)
+
+    connection_created.connect(set_up)
+    while tables.state("job").runs < 10:
+        visit(client)
+    assert seen == {("77s", "UTC")} and not tables.state("job").failures
+    assert len(set(backends)) < len(backends)
 
 
 @on_postgresql

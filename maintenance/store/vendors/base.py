@@ -40,6 +40,10 @@ class Vendor:
         """Whether an open connection, which worked a moment ago, still does."""
         return bool(self.connection.is_usable())
 
+    def renew_session(self) -> bool:
+        """Make an open connection as good as a new one, if the database can. Says whether it did."""
+        return False
+
     def atomic(self) -> AbstractContextManager[object]:
         """A transaction that will write."""
         return transaction.atomic(using=str(self.connection.alias))

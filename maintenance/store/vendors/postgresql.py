@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from typing import Any
 
 from django.db import OperationalError
+from django.db.backends.signals import connection_created
 
 from maintenance import compat
 from maintenance.store.vendors.base import Fault, Vendor, disconnecting
@@ -37,6 +38,20 @@ class PostgreSQL(Vendor):
             if not select.select([self.connection.connection.fileno()], [], [], 0)[0]:
                 return True
         return super().is_usable()
+
+    def renew_session(self) -> bool:
+        connection = self.connection
+        # Another backend may set up its sessions in ways that cannot be repeated from here.
+        if not connection.settings_dict["ENGINE"].startswith("django.") or not connection.autocommit:
+            return False
+        with connection.wrap_database_errors, connection.connection.cursor() as cursor:
+            cursor.execute("SELECT pg_backend_pid()")
+            if cursor.fetchone()[0] != connection.connection.info.backend_pid:
+                return False  # behind a pooler, the session is lent to visitors too
+            cursor.execute("DISCARD ALL")
+        connection.init_connection_state()
+        connection_created.send(sender=type(connection), connection=connection)
+        return True
 
     def timeouts_clause(self, *, short_wait: bool, idle_seconds: float | None) -> str:
         depth, limits = compat.atomic_depth(self.connection), {}
