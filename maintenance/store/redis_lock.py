@@ -11,7 +11,6 @@ from typing import Any
 from django.core.cache import caches
 from django.core.signals import setting_changed
 from django.dispatch import receiver
-from redis.exceptions import LockError
 
 from maintenance import compat, conf, process, text
 from maintenance.process import log
@@ -49,6 +48,8 @@ class _Server:
         """Redis's answer, or None. It runs on a thread, since the cache's socket timeout is not ours to set."""
         if self.cache is None or (not insist and time.monotonic() < self._retry_at):
             return None
+        from redis.exceptions import LockError  # a site without Redis is spared a fifth of a second at each start
+
         answer: dict[str, Any] = {}  # whoever sets "first" decides: the thread with its result, or the timeout
         answered = threading.Event()
 
