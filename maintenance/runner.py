@@ -12,9 +12,9 @@ from maintenance.isolation import host, parent
 from maintenance.process import log
 from maintenance.rules import admission, waits
 from maintenance.rules.admission import Ask, Trigger, Wait
-from maintenance.rules.expect import call_with
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result, Status
+from maintenance.rules.signatures import call_with
 from maintenance.rules.state import State
 from maintenance.run import inputs, record
 from maintenance.run.active import ActiveRun

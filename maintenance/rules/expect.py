@@ -10,7 +10,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from maintenance.rules import values
 from maintenance.rules.result import Result
-from maintenance.rules.signatures import call_with as call_with
+from maintenance.rules.signatures import call_with
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,9 +7,9 @@ from typing import Any
 from asgiref.sync import async_to_sync
 from django.db import DEFAULT_DB_ALIAS
 
-from maintenance.rules.expect import call_with
 from maintenance.rules.result import Reason
 from maintenance.rules.settle import served
+from maintenance.rules.signatures import call_with
 from maintenance.run.active import ActiveRun, Effects
 from maintenance.run.context import RunContext
 from maintenance.run.endings import Ending, RunFailed

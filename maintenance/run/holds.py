@@ -5,8 +5,8 @@ import time
 
 from maintenance import text
 from maintenance.rules import window
-from maintenance.rules.expect import call_with
 from maintenance.rules.result import Reason
+from maintenance.rules.signatures import call_with
 from maintenance.run.context import RunContext
 from maintenance.run.transaction import unfenced
 from maintenance.store import clock
