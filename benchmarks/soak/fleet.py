@@ -140,7 +140,7 @@ class Fleet:
                 stdout=log,
                 stderr=log,
                 pass_fds=keep,
-                start_new_session=True,
+                process_group=0,  # not a session, to which Linux would give as much CPU as to a whole server
             )
             self._started.append(process)
         return process

@@ -77,7 +77,7 @@ def timeouts():
 
 def finding_items():
     """No item is blamed for the end of a run, so the one that hangs is tried again and again."""
-    patch.object(Retries, "_record_attempt", lambda self, digest: None).start()
+    patch.object(Retries, "_record_attempt", lambda self, digest, **options: None).start()
 
 
 def passing_bad_rows():
