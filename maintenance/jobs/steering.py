@@ -15,6 +15,7 @@ from maintenance.store import claim, controls, database, jobs, redis_lock, share
 
 _TRIES = 10  # each waits a second at most
 _UNLOCKED = "It was unlocked by a person. Nothing more of this run was saved."
+_RUNNING = "is running. Pause it, and rewind once the run has stopped."
 
 
 def unlock(task: Task, fence: int | None = None) -> bool:
@@ -41,13 +42,15 @@ def rewind(task: Task) -> bool:
     if issubclass(task.body, Feed):
         raise Refused(f"{task.name} is a feed, whose cursor never rewinds. To read it all again, give it a new name.")
     states = [runner.reap(job, state) for job, state in _states(task)]
+    chosen = [state for state in states if not task.has_jobs or state.progress.open or state.running]
+    # Refused before the transaction, which on SQLite would first wait for the run's own.
+    if running := next((state for state in chosen if state.lease_until), None):
+        raise Held(f"{running.name} {_RUNNING}")
     with database.writing():  # all of them or none
-        for state in states:
-            if task.has_jobs and not (state.progress.open or state.running):
-                continue
+        for state in chosen:
             rewound = {"progress": state.progress.rewound(), "split": None, "lease_until": None}
-            if state.lease_until or not jobs.update(state.name, rewound, {"revision": state.revision}):
-                raise Held(f"{state.name} is running. Pause it, and rewind once the run has stopped.")
+            if not jobs.update(state.name, rewound, {"revision": state.revision}):
+                raise Held(f"{state.name} {_RUNNING}")
     return any(state.progress.open for state in states)
 
 

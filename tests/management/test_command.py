@@ -157,6 +157,7 @@ def test_a_signal_frees_the_lock_and_keeps_the_cursor(site, stop):
 
     running = site.fork(run)
     site.journal.wait("waiting")
-    assert command("rewind", "job").code == 75
+    refused = command("rewind", "job")
+    assert refused.code == 75 and "job is running" in refused.err
     running.signal(stop)
     assert (running.result(), endings("job"), run_now("job").processed) == (130, ["partial/shutdown"], 2)
