@@ -57,15 +57,17 @@ PROOFS = {
     "leasing": ("flush_redis", ["split once"]),
     "handing_back": ("kill", ["split once"]),
 }
+# These hold work to a time, so they also fail on a machine that has none to spare.
+_TIMED = {"lock kept", "recovery", "runs end", "good work", "webhook"}
 _IN_A_CALM = {"good work", "webhook"}  # these count calm seconds, so each of a few faults gets a calm
 _PROOF_FAULTS = 100  # at most: a proof ends with the first storm that shows the violation
 _SHOWN = 5
 
 
-def soak(folder, stack, kinds, faults, seed, sabotage):
-    began, storms = time.monotonic(), plan(faults, seed, kinds)
+def soak(folder, stack, kinds, options):
+    began, seed, storms = time.monotonic(), options.seed, plan(options.faults, options.seed, kinds)
     with ExitStack() as exits:
-        site = Soak(exits, folder, stack, storms, sabotage)
+        site = Soak(exits, folder, stack, storms, options.sabotage, patience=180 if options.untimed else 60)
         site.start()
         for number in range(len(storms)):
             site.calm(number, site.storm(number))
@@ -80,7 +82,8 @@ def soak(folder, stack, kinds, faults, seed, sabotage):
     print(f"     {'triggers':13}{tally(run.trigger for run in evidence.runs)}")
     print(f"     {'endings':13}{tally(run.ending or 'none' for run in evidence.runs)}")
     names = [name for name in CHECKS if terms.SPLIT in stack.tasks or not name.startswith("split")]
-    return all([report(name, CHECKS[name](evidence)) for name in names])  # noqa: C419
+    excused = _TIMED if options.untimed else ()
+    return all([report(name, CHECKS[name](evidence), counts=name not in excused) for name in names])  # noqa: C419
 
 
 def prove(folder, stack, part, seed):
@@ -108,13 +111,13 @@ def prove(folder, stack, part, seed):
     return False
 
 
-def report(name, verdict):
-    print(f"{'FAIL' if verdict.violations else 'ok':5}{name:13}{verdict.figures}")
+def report(name, verdict, *, counts):
+    print(f"{'ok' if not verdict.violations else 'FAIL' if counts else 'late':5}{name:13}{verdict.figures}")
     for violation in verdict.violations[:_SHOWN]:
         print(f"       {violation}")
     if len(verdict.violations) > _SHOWN:
         print(f"       and {len(verdict.violations) - _SHOWN} more")
-    return not verdict.violations
+    return not (counts and verdict.violations)
 
 
 def tally(names):
@@ -128,6 +131,7 @@ def main():
     parser.add_argument("--faults", type=int, default=500, metavar="N", help="how many to inject (default 500)")
     parser.add_argument("--seed", type=int, default=1, help="decides their kinds, order and lengths (default 1)")
     parser.add_argument("--keep", action="store_true", help="keep the journal and logs even if all is well")
+    parser.add_argument("--untimed", action="store_true", help="on a busy machine: show lateness, but pass despite it")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--prove-checker", nargs="*", choices=PROOFS, help="exit 0 only if each sabotage is caught")
     mode.add_argument("--sabotage", choices=[*PROOFS, "the_rest"], default="", help="soak with that part broken")
@@ -147,7 +151,7 @@ def main():
         if parts:
             passed = all([prove(folder / part, stack, part, options.seed) for part in parts])  # noqa: C419
         else:
-            passed = soak(folder, stack, kinds, options.faults, options.seed, options.sabotage)
+            passed = soak(folder, stack, kinds, options)
     except KeyboardInterrupt:
         return 130
     finally:

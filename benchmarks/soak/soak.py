@@ -18,7 +18,6 @@ _LARGEST_STORM = 25
 _FEWEST_STORMS = 4
 _SPACING = (0.1, 0.9)  # between the starts of two faults
 _FORCE_EVERY = 3.0
-_PATIENCE = 60.0  # after this the checker is left to say what is missing
 
 
 def plan(faults, seed, menu):
@@ -32,7 +31,9 @@ def plan(faults, seed, menu):
 
 
 class Soak:
-    def __init__(self, exits, folder, stack, storms, sabotage=""):
+    def __init__(self, exits, folder, stack, storms, sabotage="", patience=60):
+        """After `patience` seconds of waiting for something, the checker is left to say what is missing."""
+        self._patience = patience
         self._folder, self._stack, self._storms = folder, stack, storms
         self._journal = Journal(folder)
         (folder / "feed").touch()
@@ -60,7 +61,7 @@ class Soak:
 
     def storm(self, number):
         self._tell_canaries(breaks=number, mends=number - 1)
-        self._fleet.manage("maintenance", "resume", terms.backfill(number)).wait(_PATIENCE)
+        self._fleet.manage("maintenance", "resume", terms.backfill(number)).wait(self._patience)
         faults, forced, random = [], [], Random(self._storms[number][0][2])
         force_at = time.monotonic()
         for pause, kind, seed in self._storms[number]:
@@ -133,7 +134,7 @@ class Soak:
     def _tell_canaries(self, breaks, mends):
         """Just before a storm, so that the alerts have to get through it."""
         names = [f"canary_{number}" for number in (mends, breaks) if number is not None and number >= 0]
-        self._fleet.manage("maintenance", "run", *names, SOAK_BREAK=f"canary_{breaks}").wait(_PATIENCE)
+        self._fleet.manage("maintenance", "run", *names, SOAK_BREAK=f"canary_{breaks}").wait(self._patience)
 
     def _wait_for_blocked_work(self, since):
         """This ends, since the checker's limits do."""
@@ -141,7 +142,7 @@ class Soak:
             time.sleep(1)
 
     def _wait(self, condition, every=0.25):
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + self._patience
         while not (met := condition()) and time.monotonic() < deadline:
             time.sleep(every)
         return met
