@@ -81,7 +81,11 @@ class PurgeSource(QuerySetSource):
         keys = [self.keyset.exact_key(item) for item in locked]  # deleting a row clears its key
         chosen = locking.unlocked(rows).filter(self.keyset.among(keys))
         stock = type(rows).delete is QuerySet.delete
-        if not self._plain or len(self.keyset.key) > 1:
+        composite = len(self.keyset.key) > 1
+        if composite and stock and self._plain:
+            # By key alone: on MySQL, Django cannot delete composite keys under a subquery of their own table.
+            chosen = QuerySet(rows.model, using=rows.db).filter(pk__in=[item.pk for item in locked])
+        if not self._plain or (composite and not stock):
             handler(locked)
         elif (counts := chosen.delete()) and stock and counts[1].get(rows.model._meta.label) == len(keys):
             return Handled(len(keys))
