@@ -31,8 +31,8 @@ _MAIL_DOWN = (
     smtplib.SMTPAuthenticationError,
 )
 
-# What is stored of a channel that fails: since, failures, error, retry_at (while it is down), and
-# refused, which has the failures and the next try of each alert that it would not take, by id.
+# What is stored of a channel that fails: since, failures, error, retry_at and down (the tries in a row that
+# found it down), and refused, which has the failures and the next try of each alert that it would not take, by id.
 Failure = dict[str, Any]
 
 
@@ -128,14 +128,15 @@ class _Round:
         for alert in sent:
             self.waiting.discard(alert.pk)
             self._refused.pop(str(alert.pk), None)
-        self.failure = {**self.failure, "retry_at": 0} if self._refused else {}
+        self.failure = {**self.failure, "retry_at": 0, "down": 0} if self._refused else {}
 
     def failed(self, sent: list[Alert], error: BaseException) -> None:
         self._in_a_row += 1
         if _is_down(self.path, error):
+            down = self.failure.get("down", 0) + 1  # refusals are left out, or one alert would delay all others
             self._note(error)
             asked_for = min(getattr(error, "retry_after", 0), 3600)
-            self.failure["retry_at"] = max(_next_try(self.failure["failures"]), clock.now() + asked_for)
+            self.failure |= {"down": down, "retry_at": max(_next_try(down), clock.now() + asked_for)}
             self.messages.clear()
         elif len(sent) > 1:  # too long, or one of them is at fault
             too_long = getattr(error, "status", 0) in http.TOO_LONG
