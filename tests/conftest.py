@@ -23,10 +23,16 @@ def pytest_addoption(parser):
     parser.addoption("--mysql", action="store_true", help="run only the tests on MariaDB, with MySQL in its place")
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m reads the marks
 def pytest_collection_modifyitems(config, items):
+    on_mariadb = [
+        item for item in items if hasattr(item, "callspec") and item.callspec.params.get("database") == "mariadb"
+    ]
     if config.getoption("mysql"):
-        params = {item: getattr(item, "callspec", None) for item in items}
-        items[:] = [item for item in items if params[item] and params[item].params.get("database") == "mariadb"]
+        items[:] = on_mariadb
+    else:
+        for item in on_mariadb:
+            item.add_marker(pytest.mark.slow)
 
 
 def skip_or_fail(missing):
