@@ -78,7 +78,7 @@ class AlertAdmin(ReadOnlyAdmin):
             raise Http404
         self.require(request, "view_faileditem" if alert.item_id else "view_run")
         if alert.item_id:
-            page, key = "faileditem", FailedItem.objects.using(database.alias()).filter(pk=alert.item_id)
+            page, key = "faileditem", database.rows(FailedItem).filter(pk=alert.item_id)
             gone = _("That item has since succeeded, or been dismissed.")
         else:
             page, key = "run", _run_of(alert)

@@ -153,7 +153,7 @@ def items(name: str, *, of_jobs: bool) -> dict[str, Any]:
     latest = list(_entries(name).order_by("-last_failed")[:_SHOWN])
     count = ledger.entries(name).count()
     if of_jobs:  # to test the start of each name takes half the time of a join
-        count += FailedItem.objects.using(database.alias()).filter(task__startswith=f"{name}/").count()
+        count += database.rows(FailedItem).filter(task__startswith=f"{name}/").count()
     return {"count": count, "latest": list(zip(latest, retries.next_tries(latest), strict=True))}
 
 
@@ -170,7 +170,7 @@ def last_traceback(name: str, *, of_runs: bool, of_items: bool) -> dict[str, str
 
 
 def _entries(name: str) -> QuerySet[FailedItem]:
-    return FailedItem.objects.using(database.alias()).filter(filters.of_task(name))
+    return database.rows(FailedItem).filter(filters.of_task(name))
 
 
 def _plain(value: Any) -> str:

@@ -64,7 +64,7 @@ class ByTask(SimpleListFilter):
     title, parameter_name = _("task"), "task"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        stored = Control.objects.using(database.alias()).filter(parent=None).values_list("name", flat=True)
+        stored = database.rows(Control).filter(parent=None).values_list("name", flat=True)
         return [(name, name) for name in sorted(filter(None, {*stored, *registry.tasks(), self.value()}))]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:

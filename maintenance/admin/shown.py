@@ -15,7 +15,7 @@ _WIDTH = 16
 
 
 def _newest() -> str:
-    found = FailedItem.objects.using(database.alias()).aggregate(key=Max("pk"), failed=Max("last_failed"))
+    found = database.rows(FailedItem).aggregate(key=Max("pk"), failed=Max("last_failed"))
     return f"{found['key']} {found['failed']}"
 
 

@@ -11,6 +11,7 @@ from maintenance.process import log
 from maintenance.rules.result import Reason, Status
 from maintenance.rules.settle import Outcome
 from maintenance.run.endings import Attempt
+from maintenance.run.record import NOT_RECORDED
 from maintenance.store import database, heartbeats, jobs
 from maintenance.store.claim import Claim, LockLost
 from maintenance.store.redis_lock import NoLock
@@ -73,7 +74,7 @@ class Lease:
             if result.reason is not Reason.SHUTDOWN:  # which the child may have recorded itself
                 result = replace(result, status=Status.FAILED, reason=Reason.LOCK_LOST)
         except Error as error:
-            result = replace(result, error=f"{result.error} That could not be recorded: {text.describe(error)}")
+            result = replace(result, error=f"{result.error} That {NOT_RECORDED}: {text.describe(error)}")
         if result.status is Status.FAILED:
             log.warning("%s failed (%s): %s", task.name, result.reason, result.error)
         if result.reason is not Reason.SHUTDOWN or state:

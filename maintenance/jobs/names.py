@@ -78,9 +78,14 @@ def _with_params(task: Task, params: Mapping[str, Any]) -> tuple[Task, str]:
     return replace(task, name=subjects.job_name(task.name, key)), stored
 
 
+def listed(task: Task) -> dict[str, str]:
+    """Each job that for_each asks for now, with its subject as it is stored."""
+    return {subjects.job_name(task.task_name, key): stored for key, stored in inputs.subjects(task).items()}
+
+
 def _present(task: Task) -> dict[str, str]:
     try:
-        return {subjects.job_name(task.task_name, key): stored for key, stored in inputs.subjects(task).items()}
+        return listed(task)
     except Exception as error:
         raise CannotList(f"The for_each of {task.task_name} failed: {text.describe(error)}") from error
 

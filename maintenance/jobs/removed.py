@@ -116,7 +116,7 @@ def _gone(name: str, *, lock: bool = False, respelt: bool = False) -> list[State
 
 def _rows_in_use(name: str) -> QuerySet[TaskState]:
     same = [each for each in registry.tasks() if each.lower() == name.lower()]
-    return _rows(TaskState).filter(name__in=same)
+    return database.rows(TaskState).filter(name__in=same)
 
 
 def _states(name: str, *, lock: bool) -> list[State]:
@@ -152,8 +152,4 @@ def _key(task: Task, state: State) -> str:
 
 
 def _under(model: Any, name: str, column: str = "task") -> QuerySet[Any]:
-    return _rows(model).filter(Q(**{column: name}) | Q(**{f"{column}__in": turns.of(name).values("name")}))
-
-
-def _rows(model: Any) -> QuerySet[Any]:
-    return model.objects.using(database.alias())  # type: ignore[no-any-return]
+    return database.rows(model).filter(Q(**{column: name}) | Q(**{f"{column}__in": turns.of(name).values("name")}))

@@ -11,11 +11,11 @@ from dataclasses import replace
 from maintenance import runner
 from maintenance.declare import validate
 from maintenance.declare.batch import Feed
+from maintenance.jobs import names
 from maintenance.rules import admission, waits
 from maintenance.rules.admission import Ask, Cause, Trigger, Wait
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result, Status, combined, continued
-from maintenance.run import inputs
 from maintenance.run.context import RunContext
 from maintenance.run.endings import Attempt
 from maintenance.run.request import RunRequest
@@ -59,7 +59,7 @@ def _serve(task: Task, request: RunRequest, results: dict[str, Result]) -> None:
 def _open_round(task: Task, request: RunRequest, run: RunContext) -> int:
     if not task.for_each:
         return 0
-    present = {subjects.job_name(task.name, key): stored for key, stored in inputs.subjects(task).items()}
+    present = names.listed(task)
     state = run._active.claim.state
     if not present:
         if turns.of(task.name).filter(left_at=None).exists():
@@ -136,8 +136,8 @@ def _force(line: list[Task], request: RunRequest, results: dict[str, Result]) ->
 
 def _cancelled(job: Task, before: Result | None, *, whole_task: bool) -> bool:
     """Since this forced run began, which has by now overwritten any earlier ending under these names."""
-    names = [job.name] * bool(before) + [job.task_name] * whole_task
-    return any(state.last_reason == Reason.CANCELLED for state in jobs.read_named(names).values())
+    both = [job.name] * bool(before) + [job.task_name] * whole_task
+    return any(state.last_reason == Reason.CANCELLED for state in jobs.read_named(both).values())
 
 
 def _run(job: Task, request: RunRequest, results: dict[str, Result]) -> Attempt:

@@ -51,6 +51,14 @@ def served(owner: RunOwner, now: float) -> dict[str, Any]:
     return {"slot": None, "calendar_at": owner.slot or owner.opened, "nudges_served": owner.nudges, "served_at": now}
 
 
+def cut_short(task: Task, state: State, reason: Reason, message: str, now: float) -> Outcome:
+    """For a run that someone else ends. One whose lease has lapsed lasted until its last renewal."""
+    assert state.owner
+    last_alive = state.held_until - task.lease if state.lapsed else now
+    result = Result(Status.FAILED, reason, error=message)
+    return Outcome(result=result, duration=max(0.0, last_alive - state.owner.started))
+
+
 def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: float, jitter: float) -> State:
     """The state after this run. The fencing number rises, so nothing more of the run can land."""
     result = outcome.result

@@ -19,6 +19,8 @@ from maintenance.run.request import RunRequest
 from maintenance.store import database
 from maintenance.store.claim import LockLost
 
+NOT_RECORDED = "could not be recorded"  # a result's error is all that tells a receiver of run_finished
+
 _RECORD_TRIES = 3
 _LOST = "Another run took the lock over, or it was unlocked. Nothing more of this run was saved."
 
@@ -59,7 +61,7 @@ def save(run: ActiveRun, outcome: Outcome) -> Attempt:
             if run.in_test:
                 raise
             database.reset()
-            message = f"The run ended ({result.reason}) but could not be recorded: {text.describe(error)}"
+            message = f"The run ended ({result.reason}) but {NOT_RECORDED}: {text.describe(error)}"
     return Attempt(replace(result, status=Status.FAILED, reason=Reason.EXCEPTION, error=message))
 
 

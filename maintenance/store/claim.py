@@ -9,8 +9,8 @@ from maintenance import process
 from maintenance.models import TaskState
 from maintenance.rules import cancelling
 from maintenance.rules.options import Task
-from maintenance.rules.result import Reason, Result, Status
-from maintenance.rules.settle import Outcome, settle
+from maintenance.rules.result import Reason
+from maintenance.rules.settle import Outcome, cut_short, settle
 from maintenance.rules.state import RunOwner, State
 from maintenance.store import charsets, clock, codec, database, heartbeats, history, jobs
 
@@ -19,7 +19,7 @@ class LockLost(BaseException):
     """The fencing number has moved on. Not an Exception, so that a task's own handlers let it pass."""
 
 
-class _Changed(Exception):
+class Changed(Exception):
     """The row was written after it was read."""
 
 
@@ -82,9 +82,7 @@ def cut_off(task: Task, state: State, reason: Reason, message: str) -> State | N
     """End someone else's run. None if the state has changed since it was read."""
     if state.owner is None:
         return None
-    last_alive = state.held_until - task.lease if state.lapsed else clock.now()
-    duration = max(0.0, last_alive - state.owner.started)
-    outcome = Outcome(result=Result(Status.FAILED, reason, error=message), duration=duration)
+    outcome = cut_short(task, state, reason, message, clock.now())
     return _end(task, state, state.owner, outcome, short_wait=True)
 
 
@@ -122,11 +120,11 @@ def _end(task: Task, state: State, owner: RunOwner, outcome: Outcome, *, short_w
         ):
             same, idle = {"revision": state.revision}, None if one_statement else task.lease
             if not jobs.update(task.name, changes, same, short_wait=short_wait, idle_seconds=idle, run=run):
-                raise _Changed
+                raise Changed
             # A beat does not raise the revision.
             if outcome.result.reason is Reason.ABANDONED and not heartbeats.reject_heartbeats(task.name, state.fence):
-                raise _Changed
-    except _Changed:
+                raise Changed
+    except Changed:
         return None
     heartbeats.remove_file(task.name, state.fence)
     new.revision += 1

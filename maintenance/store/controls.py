@@ -44,7 +44,7 @@ def _pause(state: State, change: dict[str, float]) -> bool:
 
 @retry_on_conflict
 def nudge(name: str) -> None:
-    served = TaskState.objects.using(database.alias()).filter(name=name).values_list("nudges_served", flat=True).first()
+    served = database.rows(TaskState).filter(name=name).values_list("nudges_served", flat=True).first()
     if served is None:
         served = jobs.read(name).nudges_served
     # Only the first unserved nudge sets the time, or a stream of them would hide an overdue task.
@@ -98,4 +98,4 @@ def expire_mark(name: str) -> None:
 
 
 def _row(name: str) -> QuerySet[Control]:
-    return Control.objects.using(database.alias()).filter(name=name)
+    return database.rows(Control).filter(name=name)

@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from django.db import Error, InterfaceError, OperationalError, connections, router, transaction
+from django.db.models import Model, QuerySet
 
 from maintenance import compat
 from maintenance.models import TaskState
@@ -16,11 +17,16 @@ _RENEWED_FOR = 30.0  # so that a new address or password takes effect
 
 P = ParamSpec("P")
 T = TypeVar("T")
+M = TypeVar("M", bound=Model)
 
 
 def alias() -> str:
     """The database that state is written to, and therefore read from."""
     return router.db_for_write(TaskState)
+
+
+def rows(model: type[M]) -> QuerySet[M]:
+    return model._default_manager.using(alias())
 
 
 def connection() -> Any:

@@ -32,7 +32,7 @@ class Known(NamedTuple):
 
 
 def rows() -> QuerySet[Fact]:
-    return Fact.objects.using(database.alias())
+    return database.rows(Fact)
 
 
 def get(kind: Kind, key: str = "", task: str = "", *, using: str = "") -> Known | None:

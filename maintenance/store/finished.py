@@ -37,7 +37,7 @@ def unfinished(name: str) -> dict[str, str]:
 
 def any_task_seen() -> bool:
     with suppress(NoTables), _reading():
-        return TaskState.objects.using(database.alias()).exists()
+        return database.rows(TaskState).exists()
     return False
 
 

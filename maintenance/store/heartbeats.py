@@ -23,7 +23,7 @@ def write(name: str, fence: int, lease: float, *, hung: bool) -> None:
         draft.write_text(json.dumps([until, hung]))
         draft.replace(path)
     else:
-        rows = Control.objects.using(database.alias()).filter(name=name, beat_fence__lte=fence)
+        rows = database.rows(Control).filter(name=name, beat_fence__lte=fence)
         rows.update(beat_fence=fence, beat_until=until, beat_hung=hung)
 
 
@@ -32,14 +32,14 @@ def write_as_run(name: str, fence: int, lease: float) -> None:
 
     The state row then stays locked, which keeps a successor out. A locked control row would hold up a visitor's nudge.
     """
-    TaskState.objects.using(database.alias()).filter(name=name, fence=fence).update(lease_until=clock.now() + lease)
+    database.rows(TaskState).filter(name=name, fence=fence).update(lease_until=clock.now() + lease)
 
 
 def reject_heartbeats(name: str, fence: int) -> bool:
     """Refuse the holder's later beats, unless one has come since its lease was seen to lapse."""
     if _path(name, fence):
         return not (beat := read_file(name, fence)) or beat[0] <= clock.now()
-    rows = Control.objects.using(database.alias()).filter(name=name)
+    rows = database.rows(Control).filter(name=name)
     lapsed = rows.exclude(beat_fence=fence, beat_until__gt=clock.now())
     return bool(lapsed.update(beat_fence=fence + 1, beat_until=0.0, beat_hung=False))
 

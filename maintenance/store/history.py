@@ -17,7 +17,7 @@ run_ended = Signal()
 
 
 def runs() -> QuerySet[Run]:
-    return Run.objects.using(database.alias())
+    return database.rows(Run)
 
 
 def row(name: str, owner: RunOwner, outcome: Outcome) -> dict[str, Any]:

@@ -32,7 +32,7 @@ class Ref:
 
 
 def entries(name: str, *, with_jobs: bool = False) -> QuerySet[FailedItem]:
-    return FailedItem.objects.using(database.alias()).filter(turns.with_jobs(name) if with_jobs else Q(task=name))
+    return database.rows(FailedItem).filter(turns.with_jobs(name) if with_jobs else Q(task=name))
 
 
 def new_entry(name: str, ref: Ref) -> FailedItem:
@@ -113,7 +113,7 @@ def retry_now(chosen: QuerySet[FailedItem]) -> int:
     released.remember(chosen)
     names = sorted(chosen.order_by().values_list("task", flat=True).distinct())
     count = chosen.update(attempts=0, tries=0, retry_at=clock.now())
-    idle = TaskState.objects.using(database.alias()).filter(lease_until=None).exclude(wait_until=0, rest_until=0)
+    idle = database.rows(TaskState).filter(lease_until=None).exclude(wait_until=0, rest_until=0)
     for start in range(0, len(names), PAGE):
         idle.filter(name__in=names[start : start + PAGE]).update(wait_until=0, rest_until=0, revision=F("revision") + 1)
         turns.put_in_line(names[start : start + PAGE])

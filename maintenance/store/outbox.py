@@ -14,16 +14,16 @@ from maintenance.store.facts import Kind
 
 
 def alerts() -> QuerySet[Alert]:
-    return Alert.objects.using(database.alias())
+    return database.rows(Alert)
 
 
 def add(task: str, kind: str, message: str) -> None:
     alert = Alert(task=task, kind=kind, text=text.block(message, 2000), raised=clock.now())
     if kind in ("failing", "stuck"):
-        failed = Run.objects.using(database.alias()).filter(turns.with_jobs(task), status="failed")
+        failed = database.rows(Run).filter(turns.with_jobs(task), status="failed")
         alert.run_id = failed.order_by("-pk").values_list("pk", flat=True).first()
     elif kind == "quarantined":
-        held = FailedItem.objects.using(database.alias()).filter(turns.with_jobs(task), retry_at=None)
+        held = database.rows(FailedItem).filter(turns.with_jobs(task), retry_at=None)
         alert.item_id = held.order_by("-last_failed").values_list("pk", flat=True).first()
     charsets.save(alert, "text")
     transaction.on_commit(partial(signals.alert_raised.send_robust, Alert, alert=alert), using=database.alias())

@@ -20,5 +20,5 @@ def remember(chosen: QuerySet[FailedItem]) -> None:
 
 
 def still_waiting(name: str, ids: Collection[int]) -> set[int]:
-    waiting = FailedItem.objects.using(database.alias()).filter(task=name, retry_at__isnull=False)
+    waiting = database.rows(FailedItem).filter(task=name, retry_at__isnull=False)
     return set(waiting.filter(pk__range=(min(ids), max(ids))).values_list("pk", flat=True)) & set(ids)

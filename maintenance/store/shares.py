@@ -16,16 +16,12 @@ from maintenance.models import Control, TaskState
 from maintenance.rules import cancelling, sharing
 from maintenance.rules.options import Task
 from maintenance.rules.progress import Progress
-from maintenance.rules.result import Reason, Result, Status
-from maintenance.rules.settle import Outcome
+from maintenance.rules.result import Reason
+from maintenance.rules.settle import Outcome, cut_short
 from maintenance.rules.state import RunOwner, State
 from maintenance.store import claim, clock, database, heartbeats, history, jobs, ledger
-from maintenance.store.claim import Claim, LockLost
+from maintenance.store.claim import Changed, Claim, LockLost
 from maintenance.store.database import retry_on_conflict
-
-
-class _Changed(Exception):
-    """The worker's row was written after it was read."""
 
 
 class Share(Claim):
@@ -88,11 +84,7 @@ class Share(Claim):
 
 def _cut_off(task: Task, row: State, reason: Reason, message: str) -> bool:
     """End the run of another worker, and free its range. False if its row has changed since it was read."""
-    assert row.owner
-    last_alive = row.held_until - task.lease if row.lapsed else clock.now()
-    result = Result(Status.FAILED, reason, error=message)
-    outcome = Outcome(result=result, duration=max(0.0, last_alive - row.owner.started))
-    return _leave(task, row, outcome, short_wait=True)
+    return _leave(task, row, cut_short(task, row, reason, message, clock.now()), short_wait=True)
 
 
 @retry_on_conflict
@@ -118,7 +110,7 @@ def retire(task: Task) -> None:
         reap(task, stored)
     names = [row.name for row in jobs.read_jobs(task.name + jobs.WORKERS) if not row.owner]
     for model in (TaskState, Control):
-        model.objects.using(database.alias()).filter(name__in=names).delete()
+        database.rows(model).filter(name__in=names).delete()
 
 
 def reap(task: Task, state: State) -> State:
@@ -133,7 +125,7 @@ def reap(task: Task, state: State) -> State:
 
 def add_rows(task: str, names: list[str]) -> None:
     """Their parent is no task's name, so nothing that lists a task's jobs finds them."""
-    states, controls = TaskState.objects.using(database.alias()), Control.objects.using(database.alias())
+    states, controls = database.rows(TaskState), database.rows(Control)
     if missing := set(names) - set(states.filter(name__in=names).values_list("name", flat=True)):
         rows = [Control(name=name, parent=task + jobs.WORKERS) for name in sorted(missing)]
         controls.bulk_create(rows, ignore_conflicts=True)
@@ -152,9 +144,9 @@ def _leave(task: Task, row: State, outcome: Outcome, *, short_wait: bool = False
             with database.vendor().short_lock_timeout() if short_wait else nullcontext():
                 same = {"revision": row.revision}
                 if not jobs.update(row.name, freed, same, short_wait=short_wait, idle_seconds=task.lease):
-                    raise _Changed
+                    raise Changed
             if given.result.reason is Reason.ABANDONED and not heartbeats.reject_heartbeats(row.name, row.fence):
-                raise _Changed
+                raise Changed
             state = _lock(task)
             outcome = claim.credited(cancelling.outcome(given, state), row)
             new = sharing.left(task, state, _key(row), progress, owner, outcome, process.random.get().random())
@@ -167,7 +159,7 @@ def _leave(task: Task, row: State, outcome: Outcome, *, short_wait: bool = False
 
     try:
         outcome = commit()
-    except _Changed:
+    except Changed:
         return False
     heartbeats.remove_file(row.name, row.fence)
     if not sharing.is_silent(outcome):

@@ -4,9 +4,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
-
-from django.db.models import QuerySet
 
 from maintenance import conf, text
 from maintenance.models import Alert, Control, Fact, FailedItem, Run, TaskState
@@ -44,7 +41,7 @@ def sync(task: str, present: Mapping[str, str]) -> None:
     jobs.add([name for name in present if name not in known], present)
     for name, (subject, left_at) in known.items():
         if name in present and (left_at or subject != present[name]):
-            _rows(Control).filter(name=name).update(subject=present[name], left_at=None, **turns.IN_LINE)
+            database.rows(Control).filter(name=name).update(subject=present[name], left_at=None, **turns.IN_LINE)
     mark_left([name for name, (_, left_at) in known.items() if name not in present and not left_at])
     expired = clock.now() - conf.get().KEEP_FAILURES
     _expire(
@@ -54,12 +51,12 @@ def sync(task: str, present: Mapping[str, str]) -> None:
 
 def put(name: str, subject: str) -> None:
     jobs.add([name], {name: subject})
-    _rows(Control).filter(name=name).update(subject=subject, left_at=None)
+    database.rows(Control).filter(name=name).update(subject=subject, left_at=None)
 
 
 def mark_left(names: list[str]) -> None:
     for page in _pages(names):
-        _rows(Control).filter(name__in=page, left_at=None).update(left_at=clock.now(), ready_at=None)
+        database.rows(Control).filter(name__in=page, left_at=None).update(left_at=clock.now(), ready_at=None)
 
 
 def forget(names: list[str]) -> None:
@@ -67,9 +64,9 @@ def forget(names: list[str]) -> None:
     for page in _pages(names):
         with database.writing():
             for model in (FailedItem, Run, Fact):
-                _rows(model).filter(task__in=page).delete()
+                database.rows(model).filter(task__in=page).delete()
             for each in (TaskState, Control):
-                _rows(each).filter(name__in=page).delete()
+                database.rows(each).filter(name__in=page).delete()
 
 
 def move(state: State, new: str, replaced: State | None, *, paused: bool) -> None:
@@ -78,19 +75,20 @@ def move(state: State, new: str, replaced: State | None, *, paused: bool) -> Non
     if replaced:  # whoever has read that row must find it changed
         numbers = {name: max(getattr(state, name), getattr(replaced, name)) + 1 for name in ("revision", "fence")}
         for model in (TaskState, Control):
-            _rows(model).filter(name=new).delete()
-        carried = list(_rows(Fact).filter(task=old).values_list("digest", flat=True))
-        _rows(Fact).filter(task=new, digest__in=set(carried)).delete()
-    _rows(TaskState).filter(name=old).update(name=new, **numbers)
+            database.rows(model).filter(name=new).delete()
+        carried = list(database.rows(Fact).filter(task=old).values_list("digest", flat=True))
+        database.rows(Fact).filter(task=new, digest__in=set(carried)).delete()
+    database.rows(TaskState).filter(name=old).update(name=new, **numbers)
     changes = {"parent": new.partition("/")[0]} if "/" in new else {}
-    _rows(Control).filter(name=old).update(name=new, queued_until=0.0, paused=state.paused or paused, **changes)
+    database.rows(Control).filter(name=old).update(name=new, queued_until=0.0, paused=state.paused or paused, **changes)
     if replaced and replaced.forced:
-        _rows(Control).filter(name=new).update(forced_at=replaced.forced_at)
-    _rows(Fact).filter(task=old, kind=Kind.CHECK_IN.value).delete()  # Sentry knows the new name as another monitor
-    for fact in _rows(Fact).filter(task=old, kind__in=[Kind.RELEASED.value, Kind.FORGOTTEN.value]):
-        _rows(Fact).filter(pk=fact.pk).update(value=json.dumps(json.loads(fact.value) | {"task": new}))
+        database.rows(Control).filter(name=new).update(forced_at=replaced.forced_at)
+    # Sentry knows the new name as another monitor.
+    database.rows(Fact).filter(task=old, kind=Kind.CHECK_IN.value).delete()
+    for fact in database.rows(Fact).filter(task=old, kind__in=[Kind.RELEASED.value, Kind.FORGOTTEN.value]):
+        database.rows(Fact).filter(pk=fact.pk).update(value=json.dumps(json.loads(fact.value) | {"task": new}))
     for each in (Run, FailedItem, Fact, Alert):
-        _rows(each).filter(task=old).update(task=new)
+        database.rows(each).filter(task=old).update(task=new)
     turns.put_in_line([new])
 
 
@@ -110,7 +108,3 @@ def _expire(task: str, names: list[str]) -> None:
 
 def _pages(names: list[str]) -> Iterator[Collection[str]]:
     return (names[start : start + _PAGE] for start in range(0, len(names), _PAGE))
-
-
-def _rows(model: Any) -> QuerySet[Any]:
-    return model.objects.using(database.alias())  # type: ignore[no-any-return]

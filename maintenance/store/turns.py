@@ -78,4 +78,4 @@ def rest(task: str, until: float) -> None:
 
 
 def _rows() -> QuerySet[Control]:
-    return Control.objects.using(database.alias())
+    return database.rows(Control)

@@ -12,6 +12,7 @@ from maintenance.rules.options import Task
 from maintenance.rules.result import Result, Status
 from maintenance.rules.settle import Outcome
 from maintenance.rules.state import RunOwner
+from maintenance.run.record import NOT_RECORDED
 from maintenance.store import facts, history, jobs, ledger
 from maintenance.store.facts import Kind
 
@@ -42,7 +43,7 @@ def _run_ended(task: Task, owner: RunOwner, outcome: Outcome, **kwargs: Any) -> 
 @receiver(signals.run_finished)
 def _run_finished(name: str, trigger: str, result: Result, exception: BaseException | None, **kwargs: Any) -> None:
     """For a run whose end did not reach the database, so that run_ended was never sent."""
-    if conf.get().SENTRY and result.status is Status.FAILED and " could not be recorded: " in result.error:
+    if conf.get().SENTRY and result.status is Status.FAILED and f" {NOT_RECORDED}: " in result.error:
         _capture(exception, result.error, "", {"task": name, "reason": result.reason.value, "trigger": trigger})
 
 
