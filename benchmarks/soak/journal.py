@@ -25,6 +25,7 @@ class Run:
     steps: list[float] = field(default_factory=list)  # when it did a piece of work
     check_ins: list[float] = field(default_factory=list)  # when it made each check_in() that then returned
     hangs: list[int] = field(default_factory=list)  # the jobs on which it hung
+    hung_at: list[float] = field(default_factory=list)
     pass_ends: list[int] = field(default_factory=list)  # the numbers on the receipts of its on_pass_end()
     ended: float | None = None
     ending: str = ""  # status/reason
@@ -80,6 +81,7 @@ class Journal:
                     self._runs[entry["run"]].check_ins.append(entry["checked_in"])
             case "hang":
                 self._runs[entry["run"]].hangs.append(entry["job"])
+                self._runs[entry["run"]].hung_at.append(entry["at"])
             case "pass_end":
                 self._runs[entry["run"]].pass_ends.append(entry["number"])
             case "ended" if run := self._runs.get(entry["run"]):

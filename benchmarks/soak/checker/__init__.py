@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from benchmarks.soak import terms
+
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
@@ -30,6 +32,11 @@ class Evidence:
     def calm_seconds(self, first, last):
         calms = [*self.calms, (self.calm_since, self.now)] if self.calm_since else self.calms
         return sum(max(0.0, min(last, ended) - max(first, began)) for began, ended in calms)
+
+    def locked_by_hangs(self, first, last):
+        """A planted hang has written, so it holds SQLite's one write lock. That counts until its timeout, no longer."""
+        hangs = [at for run in self.runs for at in run.hung_at] if self.stack.lone else []
+        return sum(max(0.0, min(last, at + terms.TIMEOUT) - max(first, at)) for at in hangs)
 
     def numbers(self, task):
         return [number for name, number in self.receipts if name == task]

@@ -22,7 +22,7 @@ def requests(evidence):
         if request.body == terms.CONNECTION_LOST and any(_breaks(fault, request) for fault in evidence.faults):
             cut_off += 1
             continue
-        if request.body == terms.DATABASE_LOCKED and _locked_out(request, evidence.faults):
+        if request.body == terms.DATABASE_LOCKED and _locked_out(request, evidence):
             cut_off += 1
             continue
         # A kill excuses the connections that its worker had, and never an error page. Under WSGI that is one.
@@ -51,14 +51,15 @@ def _breaks(fault, request):
     )
 
 
-def _locked_out(request, faults):
-    """Whether SQLite's lock may have been with a frozen process or another program for most of the request's wait."""
+def _locked_out(request, evidence):
+    """Whether SQLite's lock may have been with a frozen process, a hang or another program for most of the wait."""
     held = (
         min(fault.ended, request.ended) - max(fault.began, request.began)
-        for fault in faults
+        for fault in evidence.faults
         if fault.kind in ("freeze", "lock_database")
     )
-    return sum(max(seconds, 0) for seconds in held) > (request.ended - request.began) / 2
+    hung = evidence.locked_by_hangs(request.began, request.ended)
+    return hung + sum(max(seconds, 0) for seconds in held) > (request.ended - request.began) / 2
 
 
 def flat(evidence):

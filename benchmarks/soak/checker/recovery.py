@@ -35,6 +35,7 @@ def check(evidence):
             wait = again.began - _last_at_work(before, calm, again.began)
             target = terms.LEASE + earned_back_off(before)
             limit = target + CACHED_SCHEDULE + (CLUSTER if _came_by_cluster(evidence, again, calm) else 0)
+            limit += evidence.locked_by_hangs(again.began - wait, again.began)
             waits.setdefault(again.trigger, []).append(wait)
             prompt += wait <= target
             if wait > limit:

@@ -59,7 +59,8 @@ else:
         "log_level": "WARNING",
     }
 MAINTENANCE = {
-    "RELEASE": os.environ["SOAK_RELEASE"],
+    # No deploy reaches steady, so with a RELEASE it would rightly be called stale after ten minutes.
+    "RELEASE": "" if os.environ["SOAK_HOST"] == "steady" else os.environ["SOAK_RELEASE"],
     "ALERT_CHANNELS": ["benchmarks.soak.site.witness.alert"],
     "WEBHOOK_URL": os.environ["SOAK_WEBHOOK"],
     "TASKS": {terms.WATCHDOG: {"at_least_every": 2, "cooldown": 1, "lease": terms.LEASE}},
