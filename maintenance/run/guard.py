@@ -66,7 +66,15 @@ class Guard:
             return self._in_turn(execute, *query)
         finally:
             self.interrupted = self._stop is not None
+            if self.interrupted:
+                self._end_again(query[-1]["connection"])
             self._raise_if_ended()
+
+    def _end_again(self, connection: Any) -> None:
+        """Nothing interrupts a wait for SQLite's lock, so a BEGIN can take it after the rollback."""
+        if (vendor := vendors.of(connection.alias)).one_writer:
+            with self._ending, suppress(Exception):
+                vendor.end_session(connection.connection)
 
     def _raise_if_ended(self) -> None:
         if self._stop:

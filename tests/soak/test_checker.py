@@ -165,6 +165,15 @@ def test_a_fault_excuses_only_the_requests_that_it_could_fail(stack, fault, answ
     assert bool(hosting.requests(evidence(stack=STACKS[stack], faults=[fault], requests=made)).violations) is fails
 
 
+@pytest.mark.parametrize(
+    ("stack", "hung_at", "fails"), [("sqlite", [10, 12.5], False), ("sqlite", [10], True), ("pool", [10, 12.5], True)]
+)
+def test_a_hang_holds_sqlites_lock_until_its_timeout_and_no_longer(stack, hung_at, fails):
+    runs = [Run("hung_items", "request", "web", 1, at, hung_at=[at]) for at in hung_at]
+    made = [Request("web", "/", 10, 15, 503, terms.DATABASE_LOCKED)]
+    assert bool(hosting.requests(evidence(stack=STACKS[stack], runs=runs, requests=made)).violations) is fails
+
+
 @pytest.mark.parametrize(("first", "fails"), [("schedule", False), ("request", True)])
 def test_a_tenant_may_wait_longer_only_for_the_clusters_message(first, fails):
     others = [run(task, CALM + 1, CALM + 2) for task in terms.TASKS if task not in terms.TENANTS]
