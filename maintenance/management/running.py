@@ -122,7 +122,8 @@ def _summarise(terminal: Terminal, name: str, result: Result, only_due: bool) ->
     if result.status is Status.FAILED:
         terminal.warn(f"{line}. {result.error}")
     elif result.reason is Reason.LOCKED and not only_due:
-        terminal.warn(f"{line}. Another run holds the lock: see `maintenance status {name}`.")
+        why = "Another run holds the lock, or the database was too busy to take it"
+        terminal.warn(f"{line}. {why}: see `maintenance status {name}`.")
     elif terminal.chatty:
         terminal.say(line)
 
