@@ -58,7 +58,8 @@ def grow_feed(folder, stopping):
     """The file's size is the number of items, which no reader can catch half written."""
     with (folder / "feed").open("ab", buffering=0) as file:
         while not stopping.wait(1 / terms.FEED_RATE):
-            file.write(b".")
+            if file.tell() - (folder / "fetched").stat().st_size < terms.FEED_BACKLOG:
+                file.write(b".")
 
 
 def gauges(fleet):

@@ -36,8 +36,8 @@ class Soak:
         self._patience = patience
         self._folder, self._stack, self._storms = folder, stack, storms
         self._journal = Journal(folder)
-        (folder / "feed").touch()
-        (folder / "calms").touch()
+        for name in ("feed", "fetched", "calms"):
+            (folder / name).touch()
         self._calm_since = None
         self._fleet = Fleet(exits, folder, stack, storms=len(storms), sabotage=sabotage)
         self._threads = exits.enter_context(ThreadPoolExecutor(2 * _LARGEST_STORM))
@@ -61,7 +61,7 @@ class Soak:
 
     def storm(self, number):
         self._tell_canaries(breaks=number, mends=number - 1)
-        self._fleet.manage("maintenance", "resume", terms.backfill(number)).wait(self._patience)
+        self._wait(lambda: self._manage("resume", terms.backfill(number)) == 0)
         faults, forced, random = [], [], Random(self._storms[number][0][2])
         force_at = time.monotonic()
         for pause, kind, seed in self._storms[number]:
@@ -134,7 +134,16 @@ class Soak:
     def _tell_canaries(self, breaks, mends):
         """Just before a storm, so that the alerts have to get through it."""
         names = [f"canary_{number}" for number in (mends, breaks) if number is not None and number >= 0]
-        self._fleet.manage("maintenance", "run", *names, SOAK_BREAK=f"canary_{breaks}").wait(self._patience)
+        since = time.monotonic()
+
+        def told():
+            self._manage("run", *names, SOAK_BREAK=f"canary_{breaks}")
+            return all(any(run.began > since and run.ended for run in self._journal.runs(name)) for name in names)
+
+        self._wait(told)  # a command that finds SQLite busy says to try again
+
+    def _manage(self, *arguments, **environment):
+        return self._fleet.manage("maintenance", *arguments, **environment).wait(self._patience)
 
     def _wait_for_blocked_work(self, since):
         """This ends, since the checker's limits do."""

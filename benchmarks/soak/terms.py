@@ -38,6 +38,7 @@ SPLIT_SIZE = 200
 SPLIT_WORKERS = (3, 2, 4, 1)  # release by release
 STRETCH = 60  # bad rows in a row: six times max_consecutive_errors
 FEED_RATE = 10  # new items a second
+FEED_BACKLOG = 200  # at most, or a slow machine would end the soak with items that it had not yet reached
 
 
 def backfill(storm):

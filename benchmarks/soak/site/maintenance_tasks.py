@@ -67,6 +67,7 @@ class Numbers(Receipted, Feed):
     name = "feed"
 
     def fetch(self, after):
+        os.truncate(FOLDER / "fetched", after or 0)  # its size tells the harness how far the feed has come
         return range((after or 0) + 1, (FOLDER / "feed").stat().st_size + 1)[:20]
 
     def key(self, number):
