@@ -1,5 +1,6 @@
 """Each row exactly once, whatever the key, the ordering and the interruptions."""
 
+import gc
 import signal
 import time
 import tracemalloc
@@ -13,6 +14,7 @@ import pytest
 from django.db import connection
 from django.db.models import Count, F, Window
 from django.db.models.functions import Now, RowNumber
+from django.db.models.signals import post_delete
 from django.test import override_settings
 
 from maintenance import Purge, StopBatch, run_now, task
@@ -246,6 +248,11 @@ def test_memory_does_not_grow_with_the_rows():
         def items(self):
             return Item.objects.all()
 
+    # When the interpreter collects depends on the tests before, and until then its garbage and free lists grow.
+    def collect(instance, **kwargs):
+        if instance.pk % 400 == 0:
+            gc.collect()
+
     def peak(rows):
         make_items(rows)
         Part.objects.bulk_create(Part(item_id=number) for number in range(1, rows + 1))
@@ -255,5 +262,9 @@ def test_memory_does_not_grow_with_the_rows():
         tracemalloc.stop()
         return highest
 
-    # The interpreter's own caches fill by some 100 kB. Holding the rows would take over a megabyte.
-    assert peak(400) + 250_000 > peak(4000)
+    post_delete.connect(collect, sender=Item)
+    try:
+        few, many = peak(400), peak(4000)
+    finally:
+        post_delete.disconnect(collect, sender=Item)
+    assert few + 250_000 > many  # holding the rows would take over a megabyte
