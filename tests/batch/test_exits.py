@@ -9,7 +9,7 @@ from django.db.models.signals import pre_delete
 
 from maintenance import Purge, RetryLater, StopBatch, nudge, run_now, task
 from tests.site.shop.models import Item, Part
-from tests.support import tables
+from tests.support import internals, tables
 from tests.support.batches import count_once, declare, done, ledgered, with_both_handlers
 from tests.support.marks import on_all_databases
 from tests.support.shortcuts import command, ending, later, make_items, statements, trigger
@@ -207,7 +207,8 @@ def test_a_failing_pass_end_hook_is_called_again_without_repeating_items():
     assert set(done().values()) == {1}
 
 
-def test_a_purge_commits_each_page_and_counts_its_own_rows():
+def test_a_purge_commits_each_page_and_counts_its_own_rows(monkeypatch):
+    internals.set_constants(monkeypatch, page_seconds=60)  # or a slow moment would make more, smaller pages
     make_items(300)
     Part.objects.bulk_create(Part(item_id=number) for number in range(1, 301))
 

@@ -28,6 +28,7 @@ _CONSTANTS = {
     "most_hung": "maintenance.web.pool.MOST_HUNG",
     "longest_wait_for_requests": "maintenance.web.pace._LONGEST_WAIT",
     "wait_per_second_of_work": "maintenance.web.pace._WAIT_PER_WORK",
+    "page_seconds": "maintenance.run.pace.SharedPace.page_seconds",
     "delivery_timeout": "maintenance.watch.http.TIMEOUT",
     "most_facts": "maintenance.store.prune.MOST_FACTS",
     "most_alerts": "maintenance.store.prune.MOST_ALERTS",
