@@ -134,6 +134,7 @@ class Faults:
         fleet = self._fleet
         with fleet.changing:
             fleet.release += 1
+            old_web = fleet.leaders["web"].pid
             sync = fleet.manage("maintenance", "sync")
             for host in [host for host in fleet.leaders if host != "steady"]:
                 old = fleet.leaders[host]
@@ -141,6 +142,10 @@ class Faults:
                 self._stopping.wait(1.5)
                 old.terminate()
         sync.wait(60)
+        # A gunicorn worker that has just forked misses SIGTERM, and is killed 30 s later in the middle of a request.
+        if fleet.stack.server == "gunicorn" and not self._stopping.wait(1.5):
+            for pid in fleet.workers_of(old_web):
+                fleet.signal(pid, signal.SIGTERM)
 
     def hang_function(self, fault, random):
         self._plant("hung_function", ["good"])

@@ -99,7 +99,9 @@ class Fleet:
         return self._spawn("command", *_DJANGO, *arguments, **environment)
 
     def workers(self, host):
-        leader = self.leaders[host].pid
+        return self.workers_of(self.leaders[host].pid)
+
+    def workers_of(self, leader):
         group = (pid for pid in _processes() if _group(pid) == leader and pid != leader)
         # uvicorn has a helper process beside its workers, and a worker that has died has no command line.
         return [pid for pid in group if (line := _read(pid, "cmdline")) and b"resource_tracker" not in line]

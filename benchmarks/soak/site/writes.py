@@ -19,6 +19,8 @@ def write(request, task, action, visitor, number):
     """Answers with the number of rows changed, or with 503 and the database's error."""
     model = _MODELS[task]
     due = model.objects.filter(task=task, visitor=visitor, due=True).order_by("pk")
+    if connection.connection and not connection.is_usable():  # kept since a nudge, and broken by an earlier fault
+        connection.close()
     try:
         with transaction.atomic():
             changed = insert(due, task, visitor) if action == "insert" else _CHANGES[action](due)
