@@ -37,11 +37,12 @@ class Stack:
             options = ["--preload", "--no-control-socket", "--log-level=warning", f"--bind=fd://{listener}", _WSGI]
         elif self.server == "uvicorn":
             options = ["--log-level=warning", f"--fd={listener}", "--factory", "django.core.asgi:get_asgi_application"]
-            options += ["--lifespan=off", "--timeout-worker-healthcheck=60"]  # or it kills a frozen worker
+            options += ["--lifespan=off"]
         else:
             options = ["--master", "--need-app", "--disable-logging", f"--home={sys.prefix}", f"--module={_WSGI}"]
             options += ["--hook-master-start=unix_signal:15 gracefully_kill_them_all", f"--http-socket=fd://{listener}"]
-        program = [Path(sys.prefix, "bin/uwsgi")] if self.server == "uwsgi" else [sys.executable, "-m", self.server]
+        module = "benchmarks.soak.site.uvicorn_main" if self.server == "uvicorn" else self.server
+        program = [Path(sys.prefix, "bin/uwsgi")] if self.server == "uwsgi" else [sys.executable, "-m", module]
         return [*program, f"--workers={WORKERS}", *options]
 
 
