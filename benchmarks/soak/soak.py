@@ -99,7 +99,7 @@ class Soak:
         self._draining.set()
         self._calm_since = time.monotonic()
         self._tell_canaries(breaks=None, mends=len(self._storms) - 1)
-        checks = [rows.complete, writes.complete, alerts.complete, passes.backfills_complete]
+        checks = [rows.complete, writes.complete, alerts.complete, passes.backfills_complete, waiting.jobs]
         checks += [passes.split_complete] if terms.SPLIT in self._stack.tasks else []
 
         def complete():
