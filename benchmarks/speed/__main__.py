@@ -34,7 +34,7 @@ MEASURES = {
 def main():
     parser = argparse.ArgumentParser(description="Measures speed beside the alternatives.")
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help=f"From: {', '.join(MEASURES)}. By default, all.")
-    parser.add_argument("--short", action="store_true", help="Fewer rounds: about eight minutes in all.")
+    parser.add_argument("--short", action="store_true", help="Fewer rounds, for a first look.")
     parser.add_argument("--rounds", type=int, metavar="N", help="This many rounds of each measure.")
     chosen = parser.parse_args(namespace=asked).measures or list(MEASURES)
     if asked.rounds is not None and asked.rounds < 1:
