@@ -16,8 +16,8 @@ from maintenance.models import FailedItem
 from maintenance.rules import admission, words
 from maintenance.rules.expect import Expect
 from maintenance.rules.options import OPTIONS, WATCHDOG, Task
-from maintenance.rules.progress import Outlook
 from maintenance.rules.state import State
+from maintenance.rules.time_left import Outlook
 from maintenance.rules.window import Window
 from maintenance.store import database, history, ledger, prune
 from maintenance.watch.channel_health import ChannelReport

@@ -11,6 +11,7 @@ from maintenance.declare import validate
 from maintenance.declare.batch import Batch
 from maintenance.rules import admission
 from maintenance.rules.admission import Ask
+from maintenance.rules.progress import can_resume
 from maintenance.rules.result import Reason
 from maintenance.run.active import ActiveRun
 from maintenance.run.context import RunContext
@@ -127,7 +128,7 @@ class Loop:
         """Resume the open pass from its cursor, or open a new one. False if there are no items."""
         stored, owner = self._commits.progress, self._run.claim.owner
         progress = stored.probing_if_needed(self._limits.page_size)
-        if not (stored.open and self._limits.resume and stored.cursor.order == self._source.order):
+        if not (self._limits.resume and can_resume(stored, self._source.order)):
             if (cursor := self._source.begin(stored.cursor)) is None:
                 return False
             progress = progress.opened(cursor, owner.opened, owner.nudges)

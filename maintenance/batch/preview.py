@@ -11,6 +11,7 @@ from maintenance.declare import validate
 from maintenance.declare.batch import Batch, Feed
 from maintenance.rules import admission
 from maintenance.rules.options import Task
+from maintenance.rules.progress import can_resume
 from maintenance.rules.state import State
 from maintenance.run import inputs
 from maintenance.run.context import RunContext
@@ -50,7 +51,7 @@ def preview(task: Task, state: State) -> Preview:
 
 def _count(task: Task, state: State, batch: Batch) -> Preview:
     limits, source, cursor = validate.limits(batch, task.limits), QuerySetSource(batch), state.progress.cursor
-    resumes = state.progress.open and limits.resume and cursor.order == source.order
+    resumes = limits.resume and can_resume(state.progress, source.order)
     if (start := cursor if resumes else source.begin(cursor)) is None:
         return Preview(0)
     ranges, column = source.ranges(start), source.keyset.unindexed()

@@ -7,7 +7,7 @@ from maintenance.jobs import names
 from maintenance.management.terminal import Exit, Terminal, iso, usage
 from maintenance.rules import words
 from maintenance.rules.options import WATCHDOG
-from maintenance.rules.progress import Outlook
+from maintenance.rules.time_left import Outlook
 from maintenance.store import history, ledger, turns
 from maintenance.watch import report
 from maintenance.watch.job_reports import JobsReport

@@ -138,18 +138,6 @@ class Progress(NamedTuple):
         return self._replace(counts=self.counts._replace(run_done=0, run_failed=0), probe=probe)
 
 
-class Outlook(NamedTuple):
-    done: int
-    total: int | None
-    seconds_left: float | None
-
-
-def outlook(progress: Progress, now: float) -> Outlook | None:
-    """How far an open pass is. The time left follows the clock, so waits count as the pass has had them so far."""
-    if not progress.open:
-        return None
-    done, behind = progress.counts.done, progress.counts.done + progress.counts.failed
-    total = progress.total or progress.counts.last_size
-    if total < behind or not total:
-        return Outlook(done, None, None)
-    return Outlook(done, total, (total - behind) * max(now - progress.started, 0.0) / behind if behind else None)
+def can_resume(progress: Progress, order: str) -> bool:
+    """A cursor means nothing once the ordering has changed."""
+    return progress.open and progress.cursor.order == order

@@ -1,19 +1,37 @@
-"""The time left of a pass that requests serve in slices, each followed by a cooldown.
+"""How far an open pass is, and its time left."""
 
-The average so far swings with every slice: just after the first, it has seen no cooldown at all and is ten times too
-hopeful. So the pace is taken from whole cycles, up to the start of the present or the next slice.
-"""
+from typing import NamedTuple
 
-from maintenance.rules import progress
 from maintenance.rules.admission import Trigger
 from maintenance.rules.options import Task
-from maintenance.rules.progress import Outlook
+from maintenance.rules.progress import Progress
 from maintenance.rules.result import Reason
 from maintenance.rules.state import State
 
 
+class Outlook(NamedTuple):
+    done: int
+    total: int | None
+    seconds_left: float | None
+
+
+def by_average(progress: Progress, now: float) -> Outlook | None:
+    """The time left follows the clock, so waits count as the pass has had them so far."""
+    if not progress.open:
+        return None
+    done, behind = progress.counts.done, progress.counts.done + progress.counts.failed
+    total = progress.total or progress.counts.last_size
+    if total < behind or not total:
+        return Outlook(done, None, None)
+    return Outlook(done, total, (total - behind) * max(now - progress.started, 0.0) / behind if behind else None)
+
+
 def outlook(task: Task, state: State) -> Outlook | None:
-    average, counts = progress.outlook(state.progress, state.now), state.progress.counts
+    """Where requests serve the pass in slices, each followed by a cooldown, the pace is taken from whole cycles.
+
+    The average swings with every slice: just after the first it has seen no cooldown, and is ten times too hopeful.
+    """
+    average, counts = by_average(state.progress, state.now), state.progress.counts
     if not average or not average.total or average.seconds_left is None or not _rests_between_slices(task, state):
         return average
     behind, in_this_run = counts.done + counts.failed, counts.run_done + counts.run_failed

@@ -11,8 +11,9 @@ from django.utils.translation import ngettext
 from maintenance.rules import admission, expect
 from maintenance.rules.health import Health, HealthContext
 from maintenance.rules.options import Task
-from maintenance.rules.progress import Outlook, Progress
+from maintenance.rules.progress import Progress
 from maintenance.rules.state import State, Tallies
+from maintenance.rules.time_left import Outlook
 from maintenance.store import jobs, summaries
 from maintenance.store.summaries import Summary, Suspect
 from maintenance.watch.job_totals import Totals

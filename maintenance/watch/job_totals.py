@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 from itertools import chain
 
-from maintenance.rules import progress
+from maintenance.rules import time_left
 from maintenance.rules.options import Task
-from maintenance.rules.progress import Outlook
 from maintenance.rules.settle import COUNTERS_KEPT
 from maintenance.rules.state import Tallies
+from maintenance.rules.time_left import Outlook
 from maintenance.store import summaries
 
 
@@ -22,7 +22,7 @@ class Totals:
         """Open passes take turns, so each one's time left has the others in it, and the longest is the task's."""
         found: dict[str, Outlook] = {}
         for name, stored in summaries.open_passes(self._tasks):
-            if one := progress.outlook(stored, self._now):
+            if one := time_left.by_average(stored, self._now):
                 done, total, seconds = found.get(name, Outlook(0, 0, 0.0))
                 found[name] = Outlook(
                     done + one.done,

@@ -71,7 +71,7 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
     unswept = any(now - stamps.get(task.cluster, now) >= clusters.LIVE_FOR for task in declared.values())
     held = jobs.read_held_jobs() if with_jobs or unswept else []
     by_cluster = {}
-    for name in sorted({task.cluster for task in declared.values()}):
+    for name in sorted(registry.clusters()):
         standing = clusters.standing(name, stamps, [*known.values(), *held])
         configured = not queues.get().why_unusable(name)
         live, busy = standing is not clusters.Standing.ABSENT, standing is clusters.Standing.BUSY

@@ -9,8 +9,8 @@ from maintenance import conf
 from maintenance.rules import health, time_left, words
 from maintenance.rules.health import Health, HealthContext
 from maintenance.rules.options import WATCHDOG, Task
-from maintenance.rules.progress import Outlook
 from maintenance.rules.state import State, Tallies
+from maintenance.rules.time_left import Outlook
 from maintenance.store import released
 
 

@@ -10,7 +10,7 @@ from maintenance.batch.commit import Committer
 from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.rules import ranges, sharing
 from maintenance.rules.options import Limits
-from maintenance.rules.progress import CrashProbe, Cursor, Progress
+from maintenance.rules.progress import CrashProbe, Cursor, Progress, can_resume
 from maintenance.rules.ranges import Range, Split
 from maintenance.rules.result import Reason
 from maintenance.rules.state import State
@@ -121,7 +121,7 @@ class Leases:
         progress, source = state.progress, self._source
         if self.worker in split.halted or split.closer:
             return state, split, own
-        if not progress.open or progress.cursor.order != source.order:
+        if not can_resume(progress, source.order):
             if any(split.workers.values()):  # they are at work under the ordering of other code
                 return state, split, own
             cursor, owner = source.begin(progress.cursor), self.claim.owner
