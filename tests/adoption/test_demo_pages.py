@@ -86,6 +86,7 @@ def test_a_name_that_cannot_be_kept_is_refused_with_the_reason(forum, name, reas
     assert authors(forum, "Refused") == []
 
 
+@pytest.mark.slow
 def test_a_long_url_or_name_wraps(forum):
     try:
         chromium = servers.program("chromium")

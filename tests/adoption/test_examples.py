@@ -105,6 +105,7 @@ def test_no_page_with_an_example_is_left_out():
     assert {page for page in PAGES if blocks(page, "python") or commands(page)} == {*FOLLOWED_ELSEWHERE, *OUTCOMES}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", OUTCOMES)
 def test_a_pages_examples_do_what_it_says(shop, page, smtp_server):
     shop.add("settings.py", f"SMTP_SERVER = {(HOST, smtp_server.port)!r}")
@@ -118,6 +119,7 @@ def test_a_pages_examples_do_what_it_says(shop, page, smtp_server):
         assert [mail["To"] for mail in smtp_server.mails] == ["urgent@example.com", "later@example.com"]
 
 
+@pytest.mark.slow
 def test_the_testing_page_passes_under_both_runners(shop):
     shop.follow("batches.md")
     shop.follow("testing.md")

@@ -10,7 +10,6 @@ from tests.adoption.manual import blocks, commands
 from tests.compatibility import handovers
 from tests.compatibility.depot import kinds
 from tests.compatibility.versions import ROOT, Process
-from tests.support.marks import on_all_databases
 
 STYLESHEET = "maintenance/admin.css"
 
@@ -61,7 +60,9 @@ def handing_over(first, second, direction):
         raise ExceptionGroup(f"Work was not carried on after the {direction}", failures)
 
 
-@on_all_databases
+@pytest.mark.parametrize(
+    "database", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow), "mariadb"], indirect=True
+)
 def test_each_version_carries_on_what_the_other_stored(versions):
     released, today = versions
     with handing_over(released, today, "upgrade"):
@@ -76,6 +77,7 @@ def test_each_version_carries_on_what_the_other_stored(versions):
     assert today.recorded("depot.newcomer") == ["first", "again"]
 
 
+@pytest.mark.slow
 def test_the_changelogs_steps_leave_no_migration_or_static_file_behind(versions, tmp_path):
     released, today = versions
     released.manage("collectstatic", "--no-input")

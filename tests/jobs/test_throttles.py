@@ -58,6 +58,7 @@ def replica(database, databases):
 
 
 @on_postgresql
+@pytest.mark.slow
 def test_a_paused_replica_holds_the_batch_which_says_why_and_goes_on_by_itself(replica, site, settings):
     settings.MAINTENANCE = {"MODE": "thread"}
     site.tasks("""

@@ -19,7 +19,7 @@ on_both_servers = pytest.mark.parametrize("server", ["gunicorn", "uvicorn"])
     ("server", "workers", "database"),
     [
         ("gunicorn", 4, "postgresql"),
-        ("gunicorn", 4, "sqlite"),
+        pytest.param("gunicorn", 4, "sqlite", marks=pytest.mark.slow),
         pytest.param("uvicorn", 2, "postgresql", marks=pytest.mark.slow),
     ],
     indirect=["database"],
