@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ def check_all(**kwargs: Any) -> list[CheckMessage]:
         _stray_files,
         _signatures,
         _isolation,
+        _managers,
         _workers,
         _lock_cache,
         _requests,
@@ -109,6 +111,18 @@ def _isolation() -> Iterator[CheckMessage]:
             yield Error(f"{task.name} is isolated. {host.NO_SETTINGS}", hint=hint, id="maintenance.E007")
         if found := getattr(task.body, "shell_warning", None):
             yield Warning(f"{task.name}: {found[0]}", hint=found[1], id="maintenance.W014")
+
+
+def _managers() -> Iterator[CheckMessage]:
+    """A purge that cannot see a soft-delete model's trash would be idle for ever."""
+    for task in registry.tasks().values():
+        manager, hides = getattr(task.body, "implied_manager", None), False
+        with suppress(Exception):  # one that needs a tenant or a request raises here, and its run will say so
+            hides = bool(manager and manager.all().query.where)
+        if manager and hides:
+            name = f"{manager.model.__name__}.{manager.name}"
+            hint = f"To reach them, pass a QuerySet of a manager that shows them. To leave them, pass {name}.all()."
+            yield Warning(f"{task.name} never deletes the rows that {name} hides.", hint=hint, id="maintenance.W015")
 
 
 def _workers() -> Iterator[CheckMessage]:

@@ -61,6 +61,8 @@ def delete_older_than(
         raise ImproperlyConfigured(f"{call}: the age {error}.") from None
 
     class DeleteOld(Purge):
+        implied_manager = _implied_manager(model, meta)
+
         def items(self) -> QuerySet[Any]:
             cutoff = clock.to_datetime(clock.now() - seconds)
             local = timezone.localtime(cutoff) if settings.USE_TZ else cutoff
@@ -92,6 +94,8 @@ def keep_newest(
     columns = list(dict.fromkeys(known[field] + key))
 
     class KeepNewest(Purge):
+        implied_manager = _implied_manager(model, meta)
+
         def items(self) -> QuerySet[Any]:
             rows = matching().filter(**{f"{columns[0]}__isnull": False})
             ranked = locking.unlocked(rows)  # the rows that stay are not ours to lock
@@ -109,6 +113,11 @@ def keep_newest(
 
     KeepNewest.__doc__ = f"Deletes all but the {kept:,} newest rows of {meta.label}, by {field}."
     declare(KeepNewest, f"{meta.app_label}.keep_newest_{meta.model_name}", options)
+
+
+def _implied_manager(model: _Rows, meta: Any) -> Any:
+    """For the check that it hides no rows. None if the caller chose one."""
+    return None if isinstance(model, QuerySet | Manager) else meta.default_manager
 
 
 def _shown(model: Any) -> str:
