@@ -32,6 +32,7 @@ def check_all(**kwargs: Any) -> list[CheckMessage]:
         _signatures,
         _isolation,
         _managers,
+        _timing,
         _workers,
         _lock_cache,
         _requests,
@@ -86,6 +87,7 @@ def _signatures() -> Iterator[CheckMessage]:
         for role, function, name, kind in (
             ("function", None if task.is_batch else task.body, "run", "RunContext"),
             ("when", task.when, "run", "RunContext"),
+            *(("throttle", each, "run", "RunContext") for each in task.throttle or ()),
             ("Expect check", task.expect.check if task.expect else None, "result", "Result"),
         ):
             for each in parameters(function) if function else ():
@@ -96,10 +98,12 @@ def _signatures() -> Iterator[CheckMessage]:
                 else:
                     fits = bool(re.search(rf"\b{kind}\b", str(each.annotation)))
                 if not fits:
+                    fix = "give the parameter a default, or bind it with functools.partial()"
+                    if role == "throttle":
+                        fix += ". A function that makes a throttle must be called, as in database_load(25)"
                     yield Warning(
                         f"The {role} of {task.name} requires `{each}`, but all that it is given is a {kind}.",
-                        hint=f"If that is what it wants, write `{name}` or `{each.name}: {kind}`. "
-                        "Otherwise give the parameter a default, or bind it with functools.partial().",
+                        hint=f"If that is what it wants, write `{name}` or `{each.name}: {kind}`. Otherwise {fix}.",
                         id="maintenance.W012",
                     )
 
@@ -123,6 +127,18 @@ def _managers() -> Iterator[CheckMessage]:
             name = f"{manager.model.__name__}.{manager.name}"
             hint = f"To reach them, pass a QuerySet of a manager that shows them. To leave them, pass {name}.all()."
             yield Warning(f"{task.name} never deletes the rows that {name} hides.", hint=hint, id="maintenance.W015")
+
+
+def _timing() -> Iterator[CheckMessage]:
+    for task in registry.tasks().values():
+        if task.once and task.cron:
+            message = f"{task.name} has once=True, so it starts as soon as it is deployed, whatever its cron says."
+            hint = 'Remove cron. To keep it to certain hours, write window="03:00-05:00".'
+            yield Warning(message, hint=hint, id="maintenance.W016")
+        for throttle in task.throttle or ():
+            if (alias := getattr(throttle, "measured_database", None)) and alias not in settings.DATABASES:
+                message = f"{task.name} is held for good: its throttle measures {alias!r}, which is not in DATABASES."
+                yield Warning(message, hint=values.suggest(str(alias), settings.DATABASES), id="maintenance.W017")
 
 
 def _workers() -> Iterator[CheckMessage]:

@@ -40,6 +40,7 @@ def replica_lag(alias: str, seconds: Duration) -> Callable[[], str]:
             arrived = _last_arrived(alias)
         return ""
 
+    vars(replica_lag)["measured_database"] = alias  # for the system check
     return replica_lag
 
 
@@ -52,6 +53,7 @@ def database_load(sessions: int | str, using: str = DEFAULT_DB_ALIAS) -> Callabl
         active = vendors.of(using).active_sessions()
         return f"The database {using!r} has {active} active sessions, and the limit is {most}." if active > most else ""
 
+    vars(database_load)["measured_database"] = using
     return database_load
 
 

@@ -48,6 +48,8 @@ def _workers(value: Any) -> int:
 
 
 def _throttles(value: Any) -> tuple[Any, ...]:
+    if value and type(value) in (str, int, float, timedelta):
+        raise ValueError("must be a function that says when to hold the work. To space runs out, set cooldown")
     return tuple(map(_predicate, value if isinstance(value, list | tuple) else [value]))
 
 

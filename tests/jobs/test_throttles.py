@@ -6,6 +6,7 @@ from contextlib import closing
 from itertools import pairwise
 
 import pytest
+from django.core.checks import run_checks
 from django.db import connections, transaction
 
 from maintenance import nudge, run_now, task
@@ -227,3 +228,19 @@ def test_one_held_job_holds_no_other():
     nudge("job")
     trigger("job")
     assert (sorted(served), tables.state("job/a").held_why) == (["b", "c"], "<lambda> returned true.")
+
+
+@pytest.mark.parametrize(
+    ("throttle", "expected"),
+    [
+        (database_load, {"maintenance.W012": "as in database_load(25)"}),
+        ([lambda run: False, replica_lag("othr", 5)], {"maintenance.W017": "Did you mean 'other'?"}),
+        (database_load(5, using="othr"), {"maintenance.W017": "Did you mean 'other'?"}),
+        ([database_load(5), replica_lag("other", 5), lambda: False], {}),
+    ],
+)
+def test_a_check_finds_a_throttle_that_could_never_measure(throttle, expected):
+    task(name="job", throttle=throttle)(lambda: 1)
+    hints = {each.id: each.hint for each in run_checks(tags=["maintenance"]) if "throttle" in each.msg}
+    assert hints.keys() == expected.keys()
+    assert all(advice in hints[key] for key, advice in expected.items())
