@@ -102,10 +102,17 @@ def params(task: Task, state: State) -> dict[str, Any]:
 def _clean(task: Task, data: dict[str, list[str]]) -> dict[str, Any]:
     form = task.form(data=MultiValueDict(data))
     # A field that is made of several widgets takes its values as name_0, name_1 and so on.
-    known = [name + part for name, each in form.fields.items() for part in getattr(each.widget, "widgets_names", [""])]
-    faults = [
-        f"{name}: There is no such parameter. {values.suggest(name, known)}" for name in data if name not in known
-    ]
+    parts = {
+        name: [name + part for part in getattr(each.widget, "widgets_names", [""])]
+        for name, each in form.fields.items()
+    }
+    known = [part for each in parts.values() for part in each]
+    faults = []
+    for name in data:
+        if name in parts and name not in known:
+            faults.append(f"{name}: Give it in parts, as {' and '.join(parts[name])}.")
+        elif name not in known:
+            faults.append(f"{name}: There is no such parameter. {values.suggest(name, known)}")
     for name, each in form.fields.items():
         sent = data.get(name, [])
         if len(set(sent)) > 1 and not isinstance(form[name].data, list):

@@ -140,3 +140,9 @@ def test_it_never_runs_unasked():
     run(1)
     later(86400)
     assert (ending(trigger("job")), seen) == ("skipped/not_due", [1])
+
+
+def test_a_field_of_several_widgets_names_its_parts():
+    declare(forms.SplitDateTimeField())
+    with pytest.raises(ValueError, match="Give it in parts, as value_0 and value_1"):
+        run("2026-01-02 10:00")
