@@ -31,7 +31,7 @@ def find(name: str, params: Mapping[str, Any] | None = None) -> Task:
         task, stored = _with_params(task, params)
         subjects.put(task.name, stored)
     elif task.is_job and not turns.of(task.task_name).filter(name=task.name, left_at=None).exists():
-        present = _present(task)
+        present = present_jobs(task)
         if task.name in present:
             subjects.put(task.name, present[task.name])
         elif not turns.of(task.task_name).filter(name=task.name).exists():
@@ -52,7 +52,7 @@ def would_run(task: Task, params: Mapping[str, Any] | None = None) -> list[tuple
     elif not (task.is_job or task.has_jobs):
         return [(task, jobs.read(task.name))]
     else:
-        present = _present(task)
+        present = present_jobs(task)
     own, now = jobs.read(task.task_name), clock.now()
     known = {state.name: state for state in jobs.read_jobs(task.task_name, [task.name] if task.is_job else None)}
     if task.is_job and task.name not in present:
@@ -83,7 +83,7 @@ def listed(task: Task) -> dict[str, str]:
     return {subjects.job_name(task.task_name, key): stored for key, stored in inputs.subjects(task).items()}
 
 
-def _present(task: Task) -> dict[str, str]:
+def present_jobs(task: Task) -> dict[str, str]:
     try:
         return listed(task)
     except Exception as error:

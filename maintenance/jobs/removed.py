@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from django.db.models import Q, QuerySet
@@ -11,9 +12,10 @@ from django.utils.translation import ngettext
 
 from maintenance.declare import registry
 from maintenance.declare.batch import Batch
+from maintenance.jobs import names as job_names
 from maintenance.jobs.refusals import Held, Refused
 from maintenance.models import FailedItem, Run, TaskState
-from maintenance.rules import values
+from maintenance.rules import admission, values
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
 from maintenance.run import inputs
@@ -82,7 +84,10 @@ def rename(old: str, new: str) -> Renaming:
 def _renaming(old: str, new: str, *, lock: bool) -> tuple[Renaming, list[State], list[State]]:
     if "/" in old + new:
         raise Refused("A job is named by its subject or its values. Rename the task, and its jobs go with it.")
-    registry.get(new)
+    if new not in registry.tasks():
+        others = [name for name in registry.tasks() if name != old]
+        advice = "Give the task its new name in the code first, and run this from that code."
+        raise Refused(f"No task is named {new!r}. {advice} {values.suggest(new, others) if others else ''}".strip())
     states, replaced = _gone(old, lock=lock, respelt=old != new and old.lower() == new.lower()), _states(new, lock=lock)
     _refuse_if_running(replaced)
     worked = any(
@@ -101,8 +106,10 @@ def _renaming(old: str, new: str, *, lock: bool) -> tuple[Renaming, list[State],
 def _gone(name: str, *, lock: bool = False, respelt: bool = False) -> list[State]:
     task = next((each for each in registry.tasks().values() if each.name == name.partition("/")[0]), None)
     states = _states(subjects.stored_name(name) if "/" in name else name, lock=lock)
-    if task and ("/" not in name or (task.has_jobs and states and not states[0].left_at)):
+    if task and "/" not in name:
         raise Refused(f"{name} is still declared, so its state is in use. Remove its code first, or pause it.")
+    if task and task.has_jobs and states and not states[0].left_at:
+        (_refuse_if_owed if task.form else _refuse_unless_left)(task, states[0])
     if not states:
         gone = [each for each in jobs.read_all() if each not in registry.tasks()]
         hint = values.suggest(name, gone) if gone else "Every stored task is still declared."
@@ -112,6 +119,25 @@ def _gone(name: str, *, lock: bool = False, respelt: bool = False) -> list[State
         raise Refused(f"{name} is still declared, in another case, so its state is in use.")
     _refuse_if_running(states)
     return states
+
+
+def _refuse_if_owed(task: Task, state: State) -> None:
+    """A form's job never leaves, so it may go once it has nothing more to do."""
+    if admission.causes(replace(task, name=state.name), state) or state.quarantined:
+        raise Refused(f"{state.name} still has work to do. Cancel it and dismiss its failed items first.")
+
+
+def _refuse_unless_left(task: Task, state: State) -> None:
+    """No run may have noticed yet that its subject has left, so for_each is asked."""
+    job = state.name
+    try:
+        present = job_names.present_jobs(task)
+    except job_names.CannotList as error:
+        raise Refused(f"{job} may still be in use. {error}") from error
+    if job in present:
+        raise Refused(f"for_each still returns the subject of {job}, so its state is in use. To stop it, pause it.")
+    if not present:
+        raise Refused(f"for_each returns nothing, which may be a fault. If {job} has really left, run it once first.")
 
 
 def _rows_in_use(name: str) -> QuerySet[TaskState]:

@@ -1,6 +1,7 @@
 """The verb `run`."""
 
 import math
+import shlex
 import signal
 import threading
 import time
@@ -37,6 +38,8 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
         raise usage("--budget does not apply with --queue: a worker's slices follow the cluster's timeout.")
     find = names.get if dry else names.find if only_due else partial(names.to_run, params=params)
     ask = Ask.IF_DUE if only_due else Ask.FORCED if named else Ask.FORCED_UNLESS_PAUSED
+    if options["queue"] and named and not dry:
+        _require_queue(chosen(options, "--all or --due", names.get))  # before `find` stores a job
     asked = _asked(chosen(options, "--all or --due", find), ask, reap=not dry)
     if dry:
         return dry_run(terminal, asked, params)
@@ -62,6 +65,8 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
 
 def _params(options: dict[str, Any]) -> dict[str, list[str]] | None:
     """A key that is given again has several values."""
+    if bare := next((name for name in options["names"] if "=" in name.partition("/")[0]), None):
+        raise usage(f"{bare!r} is not a task's name. To pass a value, write --param {shlex.quote(bare)}.")
     found: dict[str, list[str]] = {}
     for pair in options.get("param") or ():
         key, equals, value = pair.partition("=")
@@ -128,10 +133,14 @@ def _summarise(terminal: Terminal, name: str, result: Result, only_due: bool) ->
         terminal.say(line)
 
 
-def _queue(terminal: Terminal, asked: list[tuple[Task, Ask]], *, named: bool) -> Exit:
-    for task, _ in asked:
+def _require_queue(tasks: list[Task]) -> None:
+    for task in tasks:
         if why := queues.get().why_unusable(task.cluster):
             raise usage(f"{task.name} cannot be queued: {why}")
+
+
+def _queue(terminal: Terminal, asked: list[tuple[Task, Ask]], *, named: bool) -> Exit:
+    _require_queue([task for task, _ in asked])
     rows = []
     for task, ask in asked:
         if not named and admission.is_off(task, jobs.read(task.name)):

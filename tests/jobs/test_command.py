@@ -4,6 +4,7 @@ import threading
 
 import pytest
 from django import forms
+from django.core.checks import run_checks
 from django.db import connections
 
 from maintenance import Batch, Feed, UnknownTask, nudge, run_now, task
@@ -241,6 +242,66 @@ def test_rename_never_overwrites_progress():
     said = command("rename", "job", "renamed")
     assert (said.code, "progress" in said.err, FailedItem.objects.get().task) == (2, True, "job/1")
     assert command("rename", "job", "undeclared").code == 2
+
+
+def test_renaming_before_the_code_has_changed_says_to_change_it():
+    task(name="job")(lambda: 1)
+    said = command("rename", "job", "job2")
+    assert (said.code, "new name in the code first" in said.err, "'job'" in said.err) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    ("now_returns", "refusal"),
+    [(lambda: [1], ""), (lambda: [1, 2], "still returns"), (list, "returns nothing"), (lambda: 1 / 0, "ZeroDivision")],
+)
+def test_forget_asks_for_each_whether_a_subject_has_left(now_returns, refusal):
+    listing = [lambda: [1, 2]]
+    task(name="job", for_each=lambda: listing[-1]())(lambda: 1)
+    run_now("job")
+    listing.append(now_returns)
+    said = command("forget", "job/2")
+    assert (said.code, refusal in said.err) == (2 if refusal else 0, True)
+    assert {*Run.objects.values_list("task", flat=True)} == ({"job/1", "job/2"} if refusal else {"job/1"})
+
+
+def test_a_forms_job_can_be_forgotten_once_it_has_no_work_left():
+    def forget():
+        said = command("forget", "job/rank=1")
+        return said.code, "still has work" in said.err, Control.objects.filter(name="job/rank=1").exists()
+
+    by_rank(options={"form": Ranks})
+    run_task("job", params={"rank": 1}, interrupt_after=1)
+    assert forget() == (2, True, True)
+    Item.objects.filter(pk=Item.objects.filter(rank=1).last().pk).update(bad=True)
+    run_task("job", params={"rank": 1})
+    assert forget() == (2, True, True)
+    FailedItem.objects.update(retry_at=None)
+    assert forget() == (2, True, True)
+    FailedItem.objects.all().delete()
+    assert forget() == (0, False, False)
+
+
+def test_a_run_that_cannot_be_queued_stores_no_job(settings):
+    settings.Q_CLUSTER = {}
+    by_rank(options={"form": Ranks})
+    said = command("run", "job", "--param", "rank=1", "--queue")
+    assert (said.code, "cannot be queued" in said.err, Control.objects.filter(parent="job").count()) == (2, True, 0)
+
+
+def test_a_value_without_its_flag_is_shown_with_it():
+    by_rank(options={"form": Ranks})
+    said = command("run", "job", "rank=1")
+    assert (said.code, "write --param rank=1" in said.err) == (2, True)
+    run_task("job", params={"rank": 1})
+    assert command("run", "job/rank=1").code == 0
+
+
+def test_a_check_says_that_once_does_not_wait_for_cron():
+    task(name="timed", once=True, cron="03:00")(lambda: 1)
+    task(name="windowed", once=True, window="03:00-05:00")(lambda: 1)
+    task(name="daily", cron="03:00")(lambda: 1)
+    (warning,) = [each for each in run_checks(tags=["maintenance"]) if each.id == "maintenance.W016"]
+    assert warning.msg.startswith("timed ") and "window=" in warning.hint
 
 
 def test_simulate_minds_windows_and_once():
