@@ -8,6 +8,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from statistics import median, quantiles
 
 from benchmarks.speed.batches import fill
@@ -102,6 +103,21 @@ def throughput(port):
         return sum(pool.map(client, range(CLIENTS))) / WINDOW
 
 
+def serving_time(port):
+    """CPU seconds so far of the server's main threads, which are those that answer requests."""
+    total = 0
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if f"{HOST}:{port}".encode() in (process / "cmdline").read_bytes().split(b"\0"):
+                total += int((process / "schedstat").read_text().split()[0])
+    return total / 1e9
+
+
+def saturated(port):
+    before = serving_time(port)
+    return throughput(port), serving_time(port) - before
+
+
 def saturation():
     fill_articles()
     saturate("saturated site, ten light tasks / the site without us", 600)
@@ -117,6 +133,9 @@ def saturate(label, max_age):
         gunicorn("ten light tasks", 4, CONN_MAX_AGE=max_age) as ours,
         gunicorn("without us", 4, CONN_MAX_AGE=max_age) as theirs,
     ):
-        seen = alternate({"ours": lambda: throughput(ours), "theirs": lambda: throughput(theirs)}, turns)
-    note = f"{median(seen['theirs']):.0f} requests/s, {(runs() - before) / (turns + 1) / WINDOW:.1f} runs/s"
-    report(label, seen["ours"], seen["theirs"], at_least=0.97, note=note)
+        seen = alternate({"ours": lambda: saturated(ours), "theirs": lambda: saturated(theirs)}, turns)
+    (our_rates, our_times), (their_rates, their_times) = (zip(*each, strict=True) for each in seen.values())
+    note = f"{median(their_rates):.0f} requests/s, {(runs() - before) / (turns + 1) / WINDOW:.1f} runs/s"
+    report(label, our_rates, their_rates, at_least=0.97, note=note)
+    # A virtual machine's speed drifts from round to round, but how its time is shared out does not.
+    report("    CPU time left to the threads that serve requests", our_times, their_times)
