@@ -16,7 +16,6 @@ from django.utils.translation import gettext_lazy, ngettext
 from maintenance import operations
 from maintenance.admin.base import BUSY, NOT_DONE, ReadOnlyAdmin
 from maintenance.declare import registry
-from maintenance.declare.registry import UnknownTask
 from maintenance.rules.options import WATCHDOG
 
 # Both can lose a cursor, and both take failed items away from their name.
@@ -40,7 +39,7 @@ class LeftoverViews(ReadOnlyAdmin):
             return self.tell(request, messages.WARNING, NOT_DONE, back)
         try:
             return step[verb](request, name, back)
-        except (operations.Refused, UnknownTask) as refusal:
+        except operations.Refused as refusal:
             still_there = self.get_object(request, name)
             return self.tell(request, messages.ERROR, refusal, back if still_there else self._list())
         except OperationalError:
