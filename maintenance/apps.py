@@ -2,7 +2,8 @@ from importlib import import_module
 from typing import Any
 
 from django.apps import AppConfig
-from django.db import Error
+from django.db import Error, connections
+from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate
 from django.utils.module_loading import autodiscover_modules
 from django.utils.translation import gettext_lazy as _
@@ -16,12 +17,24 @@ class MaintenanceConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        _protect_sqlite_visitors()
         import_module("maintenance.checks")
         import_module("maintenance.watch.watchdog")
         import_module("maintenance.watch.sentry")
         autodiscover_modules("maintenance_tasks")
         import_module("maintenance.triggers.presence").install()
         post_migrate.connect(_sync_after_migrate, sender=self)
+
+
+def _protect_sqlite_visitors() -> None:
+    from maintenance.store.vendors import sqlite_locks
+    from maintenance.web import atomic_requests
+
+    connection_created.connect(sqlite_locks.prepare)
+    for each in connections.all(initialized_only=True):
+        if each.connection is not None:  # Another app has connected while it was loading.
+            sqlite_locks.prepare(each)
+    atomic_requests.install()
 
 
 def _sync_after_migrate(**kwargs: Any) -> None:

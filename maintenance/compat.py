@@ -3,11 +3,14 @@
 `QuerySet.query` is the exception: code that inspects a site's QuerySet reads it in place, mostly in batch/sources.
 """
 
+import functools
 import math
 import sys
 import time
 from collections.abc import Callable
 from typing import Any
+
+from django.core.handlers.base import BaseHandler
 
 
 def under_test() -> bool:
@@ -22,6 +25,27 @@ def atomic_depth(connection: Any) -> int:
 def in_own_transaction(connection: Any) -> bool:
     """Whether an atomic block is open, other than those that TestCase opens."""
     return not all(getattr(block, "_from_testcase", False) for block in connection.atomic_blocks)
+
+
+def in_test_case(connection: Any) -> bool:
+    """Whether the transaction is the one that TestCase opens."""
+    return any(getattr(block, "_from_testcase", False) for block in connection.atomic_blocks)
+
+
+def wrap_atomic_views(wrap: Callable[[Any, Callable[[Any], Any]], Any]) -> None:
+    """For each view that ATOMIC_REQUESTS covers, use `wrap(view, make_atomic)` in place of `make_atomic(view)`.
+
+    Django has no hook around that transaction. A middleware that called the view itself would skip the process_view()
+    of later ones, and with it the CSRF check.
+    """
+    original = BaseHandler.make_view_atomic
+
+    @functools.wraps(original, assigned=())
+    def make_view_atomic(handler: BaseHandler, view: Any) -> Any:
+        return view if original(handler, view) is view else wrap(view, functools.partial(original, handler))
+
+    if original.__module__ != __name__:  # ready() runs again when a test changes INSTALLED_APPS.
+        BaseHandler.make_view_atomic = make_view_atomic  # type: ignore[method-assign,assignment]
 
 
 def roll_back_to(connection: Any, depth: int) -> bool:

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 from django.core.cache import caches
+from django.core.handlers.base import BaseHandler
 from django.core.management import BaseCommand, call_command
 from django.db import OperationalError, connection, connections, transaction
 from django.http import HttpResponse
@@ -25,6 +26,35 @@ needs_database = pytest.mark.usefixtures("database")
 def test_each_function_has_a_test():
     functions = [name for name, _ in inspect.getmembers(compat, inspect.isfunction)]
     assert [name for name in functions if f"test_{name}" not in globals()] == []
+
+
+@needs_database
+def test_in_test_case():
+    with transaction.atomic():
+        assert not compat.in_test_case(connection)
+    atomics = TestCase._enter_atomics()
+    try:
+        with transaction.atomic():
+            assert compat.in_test_case(connection)
+    finally:
+        TestCase._rollback_atomics(atomics)
+
+
+@needs_database
+def test_wrap_atomic_views(monkeypatch, client):
+    seen = []
+
+    def wrap(view, make_atomic):
+        return make_atomic(lambda request: seen.append(connection.in_atomic_block) or view(request))
+
+    monkeypatch.setattr(BaseHandler, "make_view_atomic", BaseHandler.make_view_atomic.__wrapped__)
+    compat.wrap_atomic_views(wrap)
+    compat.wrap_atomic_views(wrap)
+    client.get("/")
+    assert seen == []
+    monkeypatch.setitem(connections.settings["default"], "ATOMIC_REQUESTS", True)
+    client.get("/")
+    assert seen == [True]
 
 
 def test_under_test():

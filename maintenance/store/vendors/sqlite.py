@@ -75,13 +75,17 @@ class SQLite(Vendor):
 
     def settings_warning(self) -> tuple[str, str] | None:
         given = self.connection.settings_dict["OPTIONS"]
-        if str(given.get("transaction_mode")).upper() in ("IMMEDIATE", "EXCLUSIVE") and given.get("timeout", 5) >= 1:
-            return None
-        return (
-            "With these SQLite settings, a visitor can get 'database is locked' when a task writes.",
-            "Set the database's OPTIONS to "
-            '{"transaction_mode": "IMMEDIATE", "timeout": 5, "init_command": "PRAGMA journal_mode=WAL"}.',
-        )
+        if str(given.get("transaction_mode")).upper() == "DEFERRED":
+            return (
+                "SQLite's transaction_mode is DEFERRED, so a visitor can get 'database is locked' when a task writes.",
+                'Remove "transaction_mode" from the database\'s OPTIONS.',
+            )
+        if given.get("timeout", 5) < 1:
+            return (
+                "SQLite's timeout is under a second, so a visitor can get 'database is locked' when a task writes.",
+                'Remove "timeout" from the database\'s OPTIONS, or raise it.',
+            )
+        return None
 
     def close(self) -> None:
         if self.connection.is_in_memory_db() and self.connection.connection is not None:  # which is never closed
