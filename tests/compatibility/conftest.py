@@ -6,20 +6,21 @@ from django.contrib.auth.models import Group
 from django.db import connection
 
 from maintenance import Batch, Feed, run_now, task
-from tests.compatibility.versions import RELEASE, ROOT
+from tests.compatibility.versions import RELEASES, ROOT
 
 pytest.register_assert_rewrite("tests.compatibility.handovers")
 
 
-@pytest.fixture(scope="session")
-def released_code(tmp_path_factory):
-    """A folder that holds the package as it was released."""
-    folder = tmp_path_factory.mktemp("released")
+@pytest.fixture
+def released_code(request, tmp_path):
+    """A folder that holds the package as it was released. The parameter picks the release."""
+    commit, folder = RELEASES[getattr(request, "param", "0.1")], tmp_path / "released"
     try:
-        archive = subprocess.run(["git", "archive", RELEASE, "maintenance"], cwd=ROOT, capture_output=True, check=True)
+        archive = subprocess.run(["git", "archive", commit, "maintenance"], cwd=ROOT, capture_output=True, check=True)
     except (OSError, subprocess.CalledProcessError):
         # CI must not pass by leaving this out.
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{RELEASE} is missing. Clone the whole git history.")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{commit} is missing. Clone the whole git history.")
+    folder.mkdir()
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return folder
 

@@ -1,99 +1,65 @@
-"""The released code and today's share one database, as they do during a rolling deploy and after a rollback."""
-
-import os
-from contextlib import contextmanager
-from pathlib import Path
+"""A release writes a database and stops. Today's code then migrates that database and carries the work on."""
 
 import pytest
 
-from tests.adoption.manual import blocks, commands
-from tests.compatibility import handovers
-from tests.compatibility.depot import kinds
-from tests.compatibility.versions import ROOT, Process
+from tests.compatibility.handovers import alerts, batches, history, jobs, triggers
+from tests.compatibility.versions import RELEASES, Process
+from tests.support.marks import on_all_databases
 
-STYLESHEET = "maintenance/admin.css"
+pytestmark = pytest.mark.slow
 
-
-@pytest.fixture
-def versions(released_code, blank_database, tmp_path):
-    """A process of each version, on tables that the released code has made."""
-    with (
-        Process(released_code, blank_database, tmp_path / "released.log") as released,
-        Process(ROOT, blank_database, tmp_path / "today.log") as today,
-    ):
-        assert Path(released.location()).is_relative_to(released_code)
-        assert Path(today.location()).is_relative_to(ROOT / "maintenance")
-        released.migrate()
-        released.fill()
-        yield released, today
+on_each_release = pytest.mark.parametrize(
+    ("release", "released_code"), [(release, release) for release in RELEASES], ids=RELEASES, indirect=["released_code"]
+)
 
 
-def follow_the_changelog(version):
-    """Its steps in order. The first installs a version, which here is a choice of import path."""
-    (steps,) = blocks("changelog.md", "sh")
-    install, *others = steps.splitlines()
-    assert install.startswith("pip install ") and len(others) == len(commands("changelog.md"))
-    for arguments in commands("changelog.md"):
-        version.manage(*arguments)
-    version.restart()
+def hand_over(site, handovers):
+    """Begin the handovers in order, upgrade, and carry them on in reverse order. One failure hides no other."""
+    failures = {}
 
-
-@contextmanager
-def handing_over(first, second, direction):
-    """Begin every handover, and carry each on after the block. One that fails does not hide the others."""
-    failures = []
-
-    def advance(name, steps):
+    def advance(name, steps, when):
         try:
             next(steps, None)
-        except AssertionError as failure:
-            failure.add_note(f"In the {direction} of {name!r}")
-            failures.append(failure)
+        except Exception as failure:
+            failure.add_note(f"In the handover {name!r}, {when} the upgrade")
+            failures[name] = failure
 
-    begun = {name: handover(first, second, direction) for name, handover in handovers.ALL.items()}
+    site.migrate()
+    site.fill()
+    begun = {name: handover(site) for name, handover in handovers.items()}
     for name, steps in begun.items():
-        advance(name, steps)
-    yield
+        advance(name, steps, "before")
+    site.upgrade()
     for name, steps in reversed(begun.items()):
-        advance(name, steps)
+        advance(name, steps, "after")
     if failures:
-        raise ExceptionGroup(f"Work was not carried on after the {direction}", failures)
+        raise ExceptionGroup(f"These were not carried on: {', '.join(failures)}", list(failures.values()))
 
 
-@pytest.mark.parametrize(
-    "database", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow), "mariadb"], indirect=True
-)
-def test_each_version_carries_on_what_the_other_stored(versions):
-    released, today = versions
-    with handing_over(released, today, "upgrade"):
-        follow_the_changelog(today)
-    with handing_over(today, released, "rollback"):
-        follow_the_changelog(released)
-
-    # The released code must also be able to add a task's rows to the new tables.
-    for process in versions:
-        process.declare_function("depot.newcomer")
-        process.run("depot.newcomer")
-    assert today.recorded("depot.newcomer") == ["first", "again"]
+@on_each_release
+@on_all_databases
+def test_all_that_a_release_stored_is_carried_on(release, released_code, blank_database, tmp_path):
+    newer = {} if release == "0.1" else batches.SINCE_0_2 | jobs.SINCE_0_2
+    with Process(released_code, blank_database, tmp_path / "log", release) as site:
+        hand_over(site, batches.SINCE_0_1 | newer | triggers.SINCE_0_1 | alerts.SINCE_0_1 | history.SINCE_0_1)
 
 
-@pytest.mark.slow
-def test_the_changelogs_steps_leave_no_migration_or_static_file_behind(versions, tmp_path):
-    released, today = versions
-    released.manage("collectstatic", "--no-input")
-    collected = tmp_path / "collected" / STYLESHEET
-    os.utime(collected, (0, 0))  # collectstatic goes by age, and this checkout is older than a new install would be
-    follow_the_changelog(today)
-    today.manage("migrate", "--check")
-    assert collected.read_text() == (ROOT / "maintenance/static" / STYLESHEET).read_text()
+@pytest.mark.parametrize("released_code", ["0.2"], indirect=True)
+@on_all_databases
+def test_times_are_carried_on_without_time_zone_support(released_code, blank_database, tmp_path):
+    with_times = ("pass: by_moment", "pass: database_time", "failed items: datetime", "killed run")
+    handovers = {name: batches.SINCE_0_1[name] for name in with_times}
+    handovers["a form's passes"] = jobs.open_passes_of_a_form
+    with Process(released_code, blank_database, tmp_path / "log", "0.2", USE_TZ=False) as site:
+        hand_over(site, handovers | triggers.SINCE_0_1 | alerts.SINCE_0_1 | history.SINCE_0_1)
 
 
-def test_a_released_cursor_on_a_time_that_sqlite_wrote_is_carried_on(versions):
-    released, today = versions
-    names = [f"upgrade.pass.{kind}" for kind in kinds.FIRST_PAGE_ONLY]
-    for name in names:
-        assert released.run(name, stop_after=3) == "partial shutdown"
-    follow_the_changelog(today)
-    for name in names:
-        today.run(name, stop_after=20)  # a cursor that does not advance would never end
-    assert {name: sorted(today.recorded(name)) for name in names} == dict.fromkeys(names, handovers.EVERY_ROW)
+@pytest.mark.parametrize("released_code", ["0.2"], indirect=True)
+def test_one_migrate_upgrades_the_package_and_passes_a_finished_backfill(released_code, blank_database, tmp_path):
+    """Django migrates "gate" before "maintenance", so RequireFinished meets the tables as the release left them."""
+    with Process(released_code, blank_database, tmp_path / "log", "0.2") as site:
+        site.migrate()
+        site.fill()
+        assert site.run("upgrade.backfill.finished") == "succeeded drained"
+        site.upgrade(MORE_APPS=["gate"])
+        assert site.status("upgrade.backfill.finished")["health"] == "done"

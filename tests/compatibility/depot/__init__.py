@@ -1,1 +1,1 @@
-"""A site that both the released code and today's can run. It uses public names only."""
+"""A site that each release, and today's code, can run. It uses public names only."""

@@ -4,15 +4,20 @@ import io
 import json
 import os
 import sys
-from contextlib import contextmanager, nullcontext
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
 from types import SimpleNamespace
 from unittest import mock
 
+from django.apps import apps
+from django.conf import settings
 from django.core import checks
-from django.core.management import call_command
-from django.db import connection
-from django.test import override_settings
-from django.utils import timezone
+from django.core.management import CommandError, call_command
+from django.db import connection, migrations
+from django.db.migrations.state import ProjectState
+from django.test import Client, override_settings
+from django.utils import timezone, translation
 from django.utils.module_loading import import_string
 from django_q.brokers import get_broker
 from django_q.models import Schedule
@@ -21,18 +26,26 @@ from django_q.signing import SignedPackage
 
 import maintenance
 from depot import data, events, kinds, maintenance_tasks, models
-from depot.models import Event, Junk
+from depot.models import Junk
 from maintenance import testing
 
-fill, record, nudge, declare_function = data.fill, events.record, maintenance.nudge, maintenance_tasks.function
+fill, record, recorded, nudge = data.fill, events.record, events.recorded, maintenance.nudge
 
 
 @contextmanager
-def _given(hours=0, failing=(), fatal=()):
-    """That many hours from now, with these values raising an error or ending the process."""
-    with mock.patch.dict(events.faults, failing=failing, fatal=fatal):  # noqa: SIM117
-        with testing.travel(hours * 3600) if hours else nullcontext():
-            yield
+def _given(hours=0, at=None, failing=(), fatal=(), channels=None, language=None):
+    """That many hours from now, or at that timestamp, with these values raising an error or ending the process."""
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.dict(events.faults, failing=failing, fatal=fatal))
+        if ahead := at - time.time() if at else hours * 3600:
+            # Release 0.1 takes only a number of seconds, and later releases go back only to a datetime.
+            stack.enter_context(testing.travel(ahead if ahead > 0 else datetime.fromtimestamp(at, UTC)))
+        if channels:
+            paths = [f"depot.channels.{name}" for name in channels]
+            stack.enter_context(override_settings(MAINTENANCE={**settings.MAINTENANCE, "ALERT_CHANNELS": paths}))
+        if language:
+            stack.enter_context(translation.override(language))
+        yield
 
 
 def location():
@@ -43,16 +56,16 @@ def migrate():
     call_command("migrate", run_syncdb=True, verbosity=0)
 
 
-def run(name, stop_after=None, **given):
+def run(name, stop_after=None, job=None, **given):
+    """`job` holds the `subject` or the `params` of one job."""
     with _given(**given):
-        result = testing.run_task(name, interrupt_after=stop_after)
+        result = testing.run_task(name, interrupt_after=stop_after, **job or {})
     return f"{result.status} {result.reason} {result.error}".strip()
 
 
 def declare_rows(name, **options):
-    maintenance_tasks.declare(
-        name, type("Rows", (maintenance_tasks.Rows,), {"source": name, "model": "Row"}), **options
-    )
+    """The task is declared in this process only, so its code is gone after an upgrade."""
+    maintenance_tasks.batch(name, maintenance_tasks.Rows, options)
 
 
 def die_in_run(name, at):
@@ -67,13 +80,40 @@ def die_in_run(name, at):
 
 def command(verb, *arguments, **given):
     printed = io.StringIO()
-    with _given(**given):
+    with _given(**given), suppress(SystemExit):  # the JSON says more than the exit code does
         call_command("maintenance", verb, "--json", *arguments, stdout=printed)
     return json.loads(printed.getvalue())
 
 
-def recorded(source):
-    return list(Event.objects.filter(source=source).order_by("pk").values_list("value", flat=True))
+def status(name, **given):
+    return command("status", name, **given)[0]
+
+
+def _probe(path, given):
+    with _given(**given):
+        return Client().get(path, headers={"Authorization": "Bearer token"})
+
+
+def site_problems(**given):
+    return _probe("/health/", given).json()["site"]
+
+
+def metrics(**given):
+    lines = _probe("/metrics/", given).content.decode().split("\n")
+    samples = [line.removeprefix("maintenance_").rpartition(" ") for line in lines if line and line[0] != "#"]
+    return {name: float(value) for name, _, value in samples}
+
+
+def passes_gate(name):
+    """Whether a migration that starts with RequireFinished can be applied."""
+    migration = migrations.Migration("gate", "depot")
+    migration.operations = [import_string("maintenance.migration.RequireFinished")(name, unless_empty="depot.Row")]
+    try:
+        with connection.schema_editor() as editor:
+            migration.apply(ProjectState.from_apps(apps), editor)
+    except CommandError:
+        return False
+    return True
 
 
 def numbers_in_order(kind):
@@ -110,7 +150,7 @@ def work_queue():
     return calls
 
 
-def check_ids(settings, gevent=False):
+def check_ids(changes, gevent=False):
     patched = {"gevent.monkey": SimpleNamespace(is_module_patched=lambda name: True)} if gevent else {}
-    with override_settings(**settings), mock.patch.dict(sys.modules, patched):
+    with override_settings(**changes), mock.patch.dict(sys.modules, patched):
         return [message.id for message in checks.run_checks(tags=["maintenance"])]

@@ -1,11 +1,20 @@
 from depot import events
 
 
+def _take(channel, alert):
+    source = f"{channel} {alert.task}"
+    if source in events.faults["failing"]:
+        raise ConnectionError(f"the {channel} refuses this alert")
+    events.record(source, [alert.kind, alert.text])
+
+
 def chat(alert):
-    events.record(f"chat {alert.task}", alert.kind)
+    _take("chat", alert)
 
 
 def pager(alert):
-    if "pager" in events.faults["failing"]:
-        raise ConnectionError("the pager is down")
-    events.record(f"pager {alert.task}", alert.kind)
+    _take("pager", alert)
+
+
+def spare(alert):
+    _take("spare", alert)

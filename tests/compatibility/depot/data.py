@@ -5,11 +5,13 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from uuid import NAMESPACE_DNS, uuid5
 
+from django.conf import settings
+
 from depot import models
 
 NUMBERS = range(12)
 TEXTS = ["", "Zoë", 'it\'s "quoted"', "日本\\語"]
-START = datetime(2024, 3, 31, 0, 59, 59, tzinfo=UTC)
+START = datetime(2024, 3, 31, 0, 59, 59, tzinfo=UTC if settings.USE_TZ else None)
 
 
 def fill():
@@ -25,6 +27,8 @@ def fill():
             ratio=[-1e-7, 0.1 + 0.2, 1 / 3, 1e22][tie],
             length=timedelta(days=tie - 1, microseconds=tie),
             blob=[b"\x00", b"\x00\xff", b"a'b", b"\xfe"][tie],
+            maybe=None if number % 2 else tie,
+            parent=models.Row.objects.filter(number=tie).first(),
         )
         models.TextKey.objects.create(number=number, id=f"{TEXTS[tie]}{number}")
         models.UuidKey.objects.create(number=number, id=uuid5(NAMESPACE_DNS, str(number)))
@@ -42,6 +46,6 @@ def _stamp(model, numbers):
         time.sleep(0.002)  # SQLite's clock counts milliseconds
         model.objects.bulk_create(model(number=number) for number in numbers)
         rows = model.objects.filter(number__in=numbers)
-        if rows[0].created.microsecond:  # at a whole second, the released code repeats a row by itself
+        if rows[0].created.microsecond:  # at a whole second, release 0.1 repeats a row by itself
             return
         rows.delete()

@@ -19,18 +19,22 @@ ORDERINGS = {
     "by_moment_descending": ("Row", ["-moment"]),
     "both_directions": ("Row", ["-amount", "rank"]),
     "database_time": ("Stamped", ["created"]),
-}
-# On SQLite the released code gets these right only as far as its first page.
-FIRST_PAGE_ONLY = {
     "database_time_descending": ("Stamped", ["-created"]),
     "database_time_tied": ("StampedTogether", ["created"]),
     "database_time_tied_descending": ("StampedTogether", ["-created"]),
 }
+ORDERINGS_SINCE_0_2 = {
+    "nullable": ("Row", ["maybe"]),
+    "nullable_descending": ("Row", ["-maybe"]),
+    "related": ("Row", ["parent__rank"]),
+    "computed": ("Row", ["doubled"]),
+}
+# No database can store both of these characters as they are, in text or in JSON.
+AWKWARD = "NUL \0, half a pair \ud83d, 😀"
 # An item's key, from its number.
 FEEDS = {
     "feed_of_numbers": lambda number: number * 10,
     "feed_of_texts": lambda number: f"é/{99 - number}",
     "feed_of_lists": lambda number: ["2024-03-31", number],
+    "feed_of_awkward_texts": lambda number: f"{AWKWARD} {number}",
 }
-# Every task is declared once for each, so that the two share no state.
-DIRECTIONS = ("upgrade", "rollback")

@@ -6,7 +6,7 @@ class Event(models.Model):
     """What a task or a channel really did. A batch writes it in its item's transaction."""
 
     source = models.CharField(max_length=100)
-    value = models.JSONField()
+    value = models.TextField()  # ASCII JSON, since a JSONField cannot hold NUL on PostgreSQL
 
 
 class Numbered(models.Model):
@@ -25,6 +25,8 @@ class Row(Numbered):
     ratio = models.FloatField()
     length = models.DurationField()
     blob = models.BinaryField()
+    maybe = models.IntegerField(null=True)
+    parent = models.ForeignKey("self", models.CASCADE, null=True)
 
 
 class TextKey(Numbered):
