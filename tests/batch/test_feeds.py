@@ -66,7 +66,6 @@ def test_a_bad_message_is_ledgered_losslessly_and_retried_from_the_ledger(paged)
         (lambda after: [{"id": "x"}], "does not advance", ["x"]),
         (lambda after: [{"id": 5 if after is None else after - 1}], "does not advance", [5]),
         (lambda after: [{"id": "b" if after == "a" else "a"}], "does not advance", ["a", "b"]),
-        (lambda after: [{"id": 1, "n": 1}, {"id": 1, "n": 2}], "Make key() unique", []),
         (lambda after: [{"id": None, "n": n} for n in range(20)], "No item of a page of 20 has a key", []),
         (lambda after: ({"id": -n} for n in range(10**9)), "limit of 100,000 items", []),
         (lambda after: 1 / 0, "ZeroDivisionError", []),

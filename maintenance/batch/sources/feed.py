@@ -4,74 +4,87 @@ import json
 import math
 import reprlib
 import time
-from collections import OrderedDict, deque
 from collections.abc import Iterable, Sequence
 from itertools import islice, pairwise
 from typing import Any
 
 from maintenance.batch.sources.base import GONE, Source
+from maintenance.batch.sources.feed_page import Bookmark, Entry, Page, Seen, has_numeric_keys, key_hash
 from maintenance.declare.batch import Feed
 from maintenance.models import FailedItem
 from maintenance.rules.progress import Cursor, Position
 from maintenance.rules.result import RetryLater, StopBatch
 from maintenance.run.endings import RunFailed
-from maintenance.store import database
+from maintenance.store import database, ledger
 from maintenance.store.ledger import Ref
 
-MOST_ITEMS = 100_000  # of one page
-MOST_PAGE_BYTES = 100_000_000  # as JSON, like the two below
+MOST_ITEMS = 100_000  # In one page.
+MOST_PAGE_BYTES = 100_000_000  # All three sizes are measured as JSON.
 MOST_ITEM_BYTES = 5_000_000
 MOST_KEY_BYTES = 10_000
-_CURSORS_REMEMBERED = 1000
 _FIRST_RECOUNT, _RECOUNT_EVERY = 1.5, 5.0
-_UNSTORED = ""  # the payload of an item that the ledger cannot hold
+_UNSTORED = ""  # The payload of an item that the ledger cannot hold.
 
 
 class FeedSource(Source):
-    """Items are held as JSON, so that neither a handler nor a rolled-back page can change them."""
-
     order = "feed"
     sees_whole_pass = False
 
     def __init__(self, feed: Feed) -> None:
         super().__init__()
         self._feed = feed
-        self._waiting: OrderedDict[str, str] = OrderedDict()  # the rest of the fetched page: key to item, both JSON
-        self._keys: dict[int, Any] = {}  # of the copies last handed out
-        self._asked: deque[str] = deque(maxlen=_CURSORS_REMEMBERED)
-        self._last_fetch: tuple[Any, int] = (None, 0)  # what it was given, and how many items came
+        self._seen = Seen()
+        self._page = Page([], Bookmark(), self._seen)
+        self._handed_out: dict[int, int] = {}  # From the id() of each copy to its index in the page.
+        self._last_fetch: tuple[Any, int] = (None, 0)  # What fetch() was given, and how many items came.
         self._recount_at = time.monotonic() + _FIRST_RECOUNT
 
     def begin(self, last: Cursor) -> Cursor | None:
         after = last.after if last.order == self.order else None
-        self._fetch(after and after.key)
-        return Cursor(self.order, after) if self._waiting else None
+        self._next_page(after)
+        return Cursor(self.order, after) if self._page.waiting else None
 
     def page(self, cursor: Cursor, size: int) -> list[Any]:
-        self._drop_through(after := cursor.after and cursor.after.key)
-        if not self._waiting and not self._had_caught_up():
-            self._fetch(after)
-        return self._copies(islice(self._waiting.items(), size))
+        if not self._remaining(cursor) and not self._had_caught_up():
+            self._next_page(cursor.after)
+        indexes = self._remaining(cursor)[:size]
+        entries = [self._page.waiting[index] for index in indexes]
+        self._reject_keys_in_ledger(entries)
+        self.rejected |= {_ref(entry): entry.error for entry in entries if entry.error}
+        return self._copies(indexes)
 
     def further_on(self, cursor: Cursor, distance: int | None) -> list[Any]:
-        """Within the fetched page. To fetch after an item that is not done would tell some sources to forget it."""
-        self._drop_through(cursor.after and cursor.after.key)
-        items = reversed(self._waiting.items()) if distance is None else islice(self._waiting.items(), distance, None)
-        return self._copies(islice(items, 10))
+        """Stay within the fetched page. Some sources forget an item once they are asked for those after it."""
+        remaining = self._remaining(cursor)
+        indexes = remaining[::-1] if distance is None else remaining[distance:]
+        return self._copies(index for index in indexes[:10] if not self._page.waiting[index].error)
 
     def position(self, item: Any) -> Position:
-        return Position(self._keys[id(item)])
+        return self._page.position(self._handed_out[id(item)])
 
     def refs(self, positions: Sequence[Position]) -> list[Ref]:
-        return [_ref(key, self._waiting[json.dumps(key)]) for key, _ in positions]
+        return [_ref(self._page.waiting[self._page.index[Bookmark.of(each).item]]) for each in positions]
 
     def load(self, entries: Sequence[FailedItem]) -> list[Any]:
         return [GONE if entry.model or entry.payload == _UNSTORED else json.loads(entry.payload) for entry in entries]
 
-    def _copies(self, waiting: Iterable[tuple[str, str]]) -> list[Any]:
-        pairs = [(json.loads(item) if item else object(), json.loads(key)) for key, item in waiting]
-        self._keys = {id(item): key for item, key in pairs}
-        return [item for item, _ in pairs]
+    def _remaining(self, cursor: Cursor) -> range:
+        """Return the indexes of the page's waiting entries that follow the cursor."""
+        return range(self._page.index.get(Bookmark.of(cursor.after).item, -1) + 1, len(self._page.waiting))
+
+    def _copies(self, indexes: Iterable[int]) -> list[Any]:
+        payloads = {index: self._page.waiting[index].payload for index in indexes}
+        copies = {index: json.loads(payload) if payload else object() for index, payload in payloads.items()}
+        self._handed_out = {id(item): index for index, item in copies.items()}
+        return list(copies.values())
+
+    def _reject_keys_in_ledger(self, entries: list[Entry]) -> None:
+        """The scan passes over an item whose key is in the ledger, which would lose a different item with that key."""
+        by_digest = {_ref(entry).digest: entry for entry in entries if not entry.error}
+        failed = ledger.entries(self._feed.run._active.task.name).filter(model="", digest__in=list(by_digest))
+        for digest, payload in failed.values_list("digest", "payload"):
+            if payload != by_digest[digest].payload:
+                by_digest[digest].reject_as_repeat()
 
     def _had_caught_up(self) -> bool:
         """Now and then, fetch the last page again. If it has grown, it held all that there was, and the pass ends."""
@@ -81,46 +94,70 @@ class FeedSource(Source):
         self._recount_at = time.monotonic() + _RECOUNT_EVERY
         return count < MOST_ITEMS and sum(1 for _ in islice(self._feed.fetch(after), count + 1)) > count
 
-    def _fetch(self, after: Any) -> None:
-        self._asked.append(json.dumps(after))
+    def _next_page(self, position: Position | None) -> None:
+        """Fetch the page after the cursor. Leave an empty page if the source has nothing new."""
+        start = Bookmark.of(position)
+        if len(self._seen.fingerprints) > MOST_ITEMS:
+            self._seen = Seen()
+        self._seen.add([entry.fingerprint for entry in self._page.waiting])
+        self._seen.add([*start.recent.split(), *start.repeats.split()])
+        # A source that is stuck, and changes its items on each call, must not fill the ledger with repeats.
+        had_only_repeats = bool(self._page.waiting) and all(entry.is_repeat for entry in self._page.waiting)
+
+        after, asked, reached_end = start.fetch_after, [], False
+        while after not in asked:
+            asked.append(after)
+            entries = self._fetch(after)
+            # A page that is shorter than an earlier one had room for new items, so the source has none.
+            is_short = not entries or len(entries) < start.largest_page
+            reached_end = reached_end or is_short
+            largest_page = max(start.largest_page, len(entries))
+            self._page = Page(entries, start._replace(fetch_after=after, largest_page=largest_page), self._seen)
+            has_new = not all(entry.is_repeat for entry in self._page.waiting)
+            has_known_key = any(entry.key_hash in self._seen.key_hashes for entry in entries)
+            if has_new or (self._page.waiting and (is_short or has_known_key) and not had_only_repeats):
+                return
+            # The page has only repeats, and new items may follow its last key. Ask for them only if the cursor would
+            # recognise everything since that key's first place, because the source may go on from there.
+            last = self._page.entries[-1].key if entries else position and position.key
+            if not self._page.waiting and f" {key_hash(last)}" in f" {start.recent}":
+                after = last
+        self._page = Page([], start, self._seen)
+        if not reached_end:
+            raise RunFailed(
+                f"The cursor does not advance: fetch({asked[0]!r}) gave nothing new. Return only later items."
+            )
+
+    def _fetch(self, after: Any) -> list[Entry]:
+        """Call fetch(), and return the items that have a usable key."""
         page, fetched, size = [], 0, 0
         for fetched, item in enumerate(self._feed.fetch(after), 1):
-            if pair := self._encode(item):
-                page.append(pair)
-                size += len(pair[1])
+            if entry := self._encode(item):
+                page.append(entry)
+                size += len(entry.payload)
             if fetched >= MOST_ITEMS or size >= MOST_PAGE_BYTES:
                 break
         page = self._without_stray_keys(page, after)
-        whole, keyed = fetched < MOST_ITEMS and size < MOST_PAGE_BYTES, len(page)
-        if keyed >= (2 if after is None else 10) and all(payload == _UNSTORED for _, payload in page):
+        whole = fetched < MOST_ITEMS and size < MOST_PAGE_BYTES
+        if len(page) >= (2 if after is None else 10) and all(entry.error for entry in page):
             # The fault is in fetch() and not in the items, which would be gone for good behind the cursor.
-            error, self.rejected = next(reversed(self.rejected.values())), {}
-            raise RunFailed(f"No item of a page of {fetched} can be stored, so the cursor stays before it: {error}")
-        if fetched and not keyed and fetched >= min(max(self._last_fetch[1] or 10, 2), 10):
+            self.rejected = {}
+            raise RunFailed(
+                f"No item of a page of {fetched} can be stored, so the cursor stays before it: {page[-1].error}"
+            )
+        if fetched and not page and fetched >= min(max(self._last_fetch[1] or 10, 2), 10):
             error, self.rejected = next(iter(self.rejected.values())), {}
             raise RunFailed(f"No item of a page of {fetched} has a key, so the cursor cannot move past it: {error!r}")
         self._last_fetch = (after, fetched if whole else 0)
-        if all(isinstance(key, int | float) for key, _ in page):
-            # Numbers have an order that we can enforce. Any other cursor is opaque.
-            if not whole and any(one[0] > other[0] for one, other in pairwise(page)):
-                raise RunFailed(
-                    f"fetch() gave more than the limit of {MOST_ITEMS:,} items or {MOST_PAGE_BYTES // 10**6} MB for a "
-                    "page, and out of order. Return smaller pages, oldest first."
-                )
-            page = sorted(page, key=lambda pair: pair[0])
-            page = [pair for pair in page if not isinstance(after, int | float) or pair[0] > after]
-        self._waiting = OrderedDict()
-        for key, payload in page:
-            if self._waiting.setdefault(json.dumps(key), payload) != payload:
-                raise RunFailed(
-                    f"Two items have the key {key!r}, so the cursor cannot tell them apart. Make key() unique."
-                )
-        self._drop_through(after)
-        if keyed and (not self._waiting or next(reversed(self._waiting)) in self._asked):
-            raise RunFailed(f"The cursor does not advance: fetch({after!r}) gave nothing new. Return only later items.")
+        if not whole and has_numeric_keys(page) and any(one.key > other.key for one, other in pairwise(page)):
+            raise RunFailed(
+                f"fetch() gave more than the limit of {MOST_ITEMS:,} items or {MOST_PAGE_BYTES // 10**6} MB for a "
+                "page, and out of order. Return smaller pages, oldest first."
+            )
+        return page
 
-    def _encode(self, item: Any) -> tuple[Any, str] | None:
-        """Its key and its JSON. An item that lacks either is rejected, and with no key it is left out of the page."""
+    def _encode(self, item: Any) -> Entry | None:
+        """Return the item's key and JSON. An item with no usable key is rejected, and None is returned."""
         payload, fault = _UNSTORED, None
         try:
             payload = _json("item", item, MOST_ITEM_BYTES)
@@ -130,37 +167,36 @@ class FeedSource(Source):
             key = self._feed.key(item)
             if key in (None, "") or (isinstance(key, float) and not math.isfinite(key)):
                 raise ValueError(f"key() returned {key!r}. Return the item's cursor.")
-            _json("key", key, MOST_KEY_BYTES)
+            stored_key = _json("key", key, MOST_KEY_BYTES)
         except Exception as error:
             if isinstance(error, RetryLater | StopBatch) or database.fault(error):
                 raise
             self.rejected[_keyless(item, payload)] = error
             return None
-        if fault:
-            self.rejected[_ref(key, payload)] = fault
-        return key, payload
+        return Entry(json.loads(stored_key), payload, fault)
 
-    def _without_stray_keys(self, page: list[tuple[Any, str]], after: Any) -> list[tuple[Any, str]]:
+    def _without_stray_keys(self, page: list[Entry], after: Any) -> list[Entry]:
         """In a feed of numbers, a key such as "n/a" would become a cursor that fetch() can never go on from."""
-        strays = [pair for pair in page if not _is_number(pair[0])]
+        strays = [entry for entry in page if not _is_number(entry.key)]
         if not strays or not (isinstance(after, int | float) or 2 * len(strays) < len(page)):
             return page
-        if not isinstance(after, int | float) and not any(isinstance(key, int | float) for key, _ in page):
-            return page  # all are text, and some happen to be digits
-        for key, payload in strays:
-            if payload != _UNSTORED:  # otherwise it is rejected already
-                error = ValueError(f"key() returned {reprlib.repr(key)}, but this feed's keys are numbers.")
-                self.rejected[_keyless(json.loads(payload), payload)] = error
-        return [pair for pair in page if _is_number(pair[0])]
-
-    def _drop_through(self, key: Any) -> None:
-        stored = json.dumps(key)
-        while stored in self._waiting:
-            self._waiting.popitem(last=False)
+        if not isinstance(after, int | float) and not any(isinstance(entry.key, int | float) for entry in page):
+            return page  # All the keys are text, and some happen to be digits.
+        for entry in strays:
+            if entry.error:
+                self.rejected[_ref(entry)] = entry.error
+            else:
+                error = ValueError(f"key() returned {reprlib.repr(entry.key)}, but this feed's keys are numbers.")
+                self.rejected[_keyless(json.loads(entry.payload), entry.payload)] = error
+        return [entry for entry in page if _is_number(entry.key)]
 
 
-def _ref(key: Any, payload: str) -> Ref:
-    return Ref(key if isinstance(key, str) else json.dumps(key), payload)
+def _ref(entry: Entry) -> Ref:
+    """A repeat gets a ledger entry of its own, apart from the first item with its key."""
+    key = entry.key if isinstance(entry.key, str) else json.dumps(entry.key)
+    if entry.is_repeat and entry.payload == _UNSTORED:
+        return Ref(f"(repeated) {key}", _UNSTORED)
+    return Ref(key, entry.payload, by_payload=entry.is_repeat)
 
 
 def _keyless(item: Any, payload: str) -> Ref:
