@@ -7,7 +7,7 @@ from typing import Any
 
 from cronsim import CronSim, CronSimError
 
-from maintenance.rules import durations
+from maintenance.rules import durations, times
 
 ALIASES = {
     "@hourly": "0 * * * *",
@@ -19,15 +19,15 @@ ALIASES = {
     "@annually": "0 0 1 1 *",
 }
 _ADVICE = f'give five fields (minute hour day month weekday), such as "0 3 * * *", "03:00" or {", ".join(ALIASES)}'
-_DAYS = "sunday monday tuesday wednesday thursday friday saturday"
+_DAYS = " ".join([times.DAYS[-1], *times.DAYS[:-1]])  # Cron's week starts on Sunday.
 _MONTHS = "january february march april may june july august september october november december"
 # For each field: its values, and their names.
 _FIELDS = ((range(60), ""), (range(24), ""), (range(1, 32), ""), (range(1, 13), _MONTHS), (range(7), _DAYS))
-_TIME = r"(?:(?P<days>[a-z,-]+) )??(?:at )?(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::00)?|(?= ?[ap]m)) ?(?P<half>[ap]m)?"
+_LOOKS_LIKE_A_FIELD = re.compile(r"([\d*?/,#lw-]|(sun|mon|tue|wed|thu|fri|sat)[a-z]*)+", re.IGNORECASE)
 
 
 def expression(value: Any) -> str:
-    """An alias, or five fields. A ValueError shows what to write instead."""
+    """Return an alias or five fields. A ValueError shows what to write instead."""
     given = value.isoformat() if isinstance(value, time) else value
     if not isinstance(given, str):
         raise ValueError(f"is not a cron expression: {_ADVICE}")
@@ -37,7 +37,7 @@ def expression(value: Any) -> str:
         return alias
     fields = _time_of_day(text) or text.split()
     if len(fields) != len(_FIELDS) or text.startswith("@") or "=" in text:
-        raise ValueError(_rewrite(written) or f"is not a cron expression: {_ADVICE}")
+        raise ValueError(_correction(written) or f"is not a cron expression: {_ADVICE}")
     plain = " ".join(_field(field, *known) for field, known in zip(fields, _FIELDS, strict=True))
     try:
         next(CronSim(plain, datetime(2000, 1, 1, tzinfo=UTC)))
@@ -50,14 +50,9 @@ def expression(value: Any) -> str:
 
 def _time_of_day(text: str) -> list[str] | None:
     """The fields for "03:00", "3:30 pm" or "sat,sun 03:00"."""
-    if not (found := re.fullmatch(_TIME, text)):
+    if not (parsed := times.parse(text)) or len(parsed.times) != 1:
         return None
-    hour, days = int(found["hour"]), found["days"] or "daily"
-    if found["half"]:
-        if not 1 <= hour <= 12:
-            return None
-        hour = hour % 12 + 12 * (found["half"] == "pm")
-    return [str(int(found["minute"] or 0)), str(hour), "*", "*", "*" if days == "daily" else days]
+    return [str(parsed.times[0].minute), str(parsed.times[0].hour), "*", "*", parsed.days or "*"]
 
 
 def _field(field: str, numbers: range, names: str) -> str:
@@ -65,7 +60,7 @@ def _field(field: str, numbers: range, names: str) -> str:
     short = {name[:3]: number for name, number in zip(names.split(), numbers, strict=False)}
 
     def shorten(word: re.Match[str]) -> str:
-        return word[0][:3] if any(f"{name}s".startswith(word[0]) for name in names.split()) else word[0]
+        return word[0][:3] if any(times.abbreviates(word[0], name) for name in names.split()) else word[0]
 
     def unwrap(span: re.Match[str]) -> str:
         first, last = (int(end) if end.isdecimal() else short.get(end, -1) for end in span.group(1, 2))
@@ -79,19 +74,20 @@ def _field(field: str, numbers: range, names: str) -> str:
     return re.sub(r"(?<![^,])(\w{1,3})-(\w{1,3})(?:/([1-9]\d?))?(?![^,])", unwrap, field)
 
 
-def _rewrite(written: list[str]) -> str:
-    """What to write for a text that is something else than a schedule, if that can be told."""
+def _correction(written: list[str]) -> str:
+    """Say what to write instead of a text that is not a schedule. Return "" unless the advice is certain."""
     text = " ".join(written)
-    if zoned := re.fullmatch(r"(?:CRON_)?TZ=(\S+) (.+)", text):
-        return f'names a time zone: write cron="{zoned[2]}", timezone="{zoned[1]}"'
-    length = 1 if text.startswith("@") else len(_FIELDS)
-    schedule, rest = " ".join(written[:length]), " ".join(written[length:])
     with suppress(ValueError):
-        if rest and not re.fullmatch(r"([\d*?/, -]|sun|mon|tue|wed|thu|fri|sat)+", rest.lower()):
+        if zoned := re.fullmatch(r"(?:CRON_)?TZ=(\S+) (.+)", text):
+            expression(zoned[2])
+            return f'names a time zone: write cron="{zoned[2]}", timezone="{zoned[1]}"'
+    length = 1 if text.startswith("@") else len(_FIELDS)
+    schedule, rest = " ".join(written[:length]), written[length:]
+    with suppress(ValueError):
+        # With a sixth field, the first may be seconds, and then the first five are not the schedule.
+        if rest and not _LOOKS_LIKE_A_FIELD.fullmatch(rest[0]):
             expression(schedule)
-            command = re.search(r"(?:manage\.py|django-admin) (.+?)(?= ?(?:\d?>|[|;&])|$)", rest)
-            call = f', or run_command({command[1]!r}, cron="{schedule}")' if command else ""
-            return f'is a whole crontab line: write cron="{schedule}"{call}'
+            return f'has more than a schedule in it. For the schedule alone, write cron="{schedule}"'
     with suppress(ValueError):
         if days := re.fullmatch(r"(?:every )?([a-z,-]+)", text.lower()):
             midnight = expression(f"0 0 * * {days[1]}")

@@ -1,22 +1,21 @@
 """The hours of the week in which a task may work, by the wall clock of its time zone."""
 
 import math
-import re
 from collections.abc import Iterator
 from datetime import datetime, time, timedelta
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-_DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-_TIME = r"(\d{1,2}):(\d\d)"
+from maintenance.rules import times
+
 _FORM = 'must be like "22:00-06:00", "sat,sun 00:00-24:00" or "mon-fri 01:00-05:00", or a list of them'
 _WEEK = 7 * 86400.0
 
 
 class Window(NamedTuple):
-    days: frozenset[int]  # on which it opens. Monday is 0
-    opens: int  # minutes after that day's midnight
-    closes: int  # which may be on the next day
+    days: frozenset[int]  # The days on which the window opens. Monday is 0.
+    opens: int  # In minutes after midnight.
+    closes: int  # In minutes after the same midnight, so it may fall on the next day.
     text: str
 
 
@@ -28,14 +27,14 @@ def parse(value: Any) -> tuple[Window, ...]:
 
 
 def next_open(windows: tuple[Window, ...], zone: str, moment: float) -> float:
-    """That moment, if a window is open at it."""
+    """Return when a window next opens, or `moment` itself if one is open."""
     if math.isinf(moment):
         return moment
     return next(max(opens, moment) for opens, _ in _spans(windows, zone, moment))
 
 
 def next_close(windows: tuple[Window, ...], zone: str, moment: float) -> float:
-    """That moment, if no window is open at it. Windows that touch count as one."""
+    """Return when the open window closes, or `moment` itself if none is open. Windows that touch count as one."""
     until = moment
     for opens, closes in _spans(windows, zone, moment):
         if opens > until:
@@ -62,7 +61,7 @@ def _spans(windows: tuple[Window, ...], zone: str, moment: float) -> Iterator[tu
         for each in sorted((each for each in windows if day.weekday() in each.days), key=lambda each: each.opens):
             opens, closes = (day + timedelta(minutes=minutes) for minutes in (each.opens, each.closes))
             start, end = _when_reached(opens), _when_reached(closes)
-            if end <= start:  # the clocks skipped all of it, so it keeps its length and comes later
+            if end <= start:  # A clock change skipped the whole window, so it opens after the change instead.
                 end = start + 60 * (each.closes - each.opens)
             if end > moment:
                 yield start, end
@@ -76,24 +75,19 @@ def _when_reached(wall: datetime) -> float:
 
 
 def _window(text: str) -> Window:
-    tidy = re.sub(r"\s*([-,])\s*", r"\1", " ".join(re.sub("[\u2013\u2014]", "-", text).lower().split()))
-    if not (found := re.fullmatch(rf"(?:([a-z,-]+) )?{_TIME}-{_TIME}", tidy, re.ASCII)):
+    if not (parsed := times.parse(text)) or len(parsed.times) != 2:
         raise ValueError(_FORM)
-    opens, closes = int(found[2]) * 60 + int(found[3]), int(found[4]) * 60 + int(found[5])
-    if max(int(found[3]), int(found[5])) > 59 or opens >= 1440 or closes > 1440:
+    start, end = parsed.times
+    # In "1:00-5:00pm" the start may well be meant as 1pm.
+    if start.has_am_or_pm != end.has_am_or_pm and 1 <= (end if start.has_am_or_pm else start).hour <= 12:
+        raise ValueError('has am or pm on only one of its times: write both, as in "1pm-5pm"')
+    opens, closes = start.hour * 60 + start.minute, end.hour * 60 + end.minute
+    if max(start.minute, end.minute) > 59 or opens >= 1440 or closes > 1440:
         raise ValueError(f"has a time outside 00:00 to 24:00: it {_FORM}")
     if opens == closes:
         raise ValueError('opens and closes at the same time: for the whole day, write "00:00-24:00"')
-    days = set()
-    for part in found[1].split(",") if found[1] else ["mon-sun"]:
-        first, dash, last = part.partition("-")
-        start, end = _day(first), _day(last if dash else first)
-        days |= {(start + offset) % 7 for offset in range((end - start) % 7 + 1)}
-    return Window(frozenset(days), opens, closes if closes > opens else closes + 1440, tidy)
-
-
-def _day(name: str) -> int:
-    for number, day in enumerate(_DAYS):
-        if len(name) >= 3 and day.startswith(name):
-            return number
-    raise ValueError(f"has {name!r}, which is not a day: it {_FORM}")
+    try:
+        days = times.weekdays(parsed.days)
+    except ValueError as error:
+        raise ValueError(f"{error}: it {_FORM}") from None
+    return Window(days, opens, closes if closes > opens else closes + 1440, times.normalize(text))

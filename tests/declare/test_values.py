@@ -74,7 +74,7 @@ def test_a_typed_value_equals_the_clean_one_in_code_and_in_settings(settings, op
         ("cron", "0 0 3 * * MON", "five fields"),
         ("cron", "CRON_TZ=Asia/Tokyo 0 3 * * *", 'cron="0 3 * * *", timezone="Asia/Tokyo"'),
         ("cron", "@daily /usr/bin/backup", 'write cron="@daily"'),
-        ("cron", "0 4 * * * cd /srv && ./manage.py tidy -n 3 >> log 2>&1", """('tidy -n 3', cron="0 4 * * *")"""),
+        ("cron", "0 4 * * * cd /srv && ./manage.py tidy -n 3 >> log 2>&1", 'write cron="0 4 * * *"'),
         ("every", "5m", "at_least_every='5m'"),
         ("disabled", True, "enabled=False"),
     ],

@@ -53,5 +53,5 @@ def test_a_win_obeys_it_and_a_forced_run_ignores_it(noon):
 
 
 def test_a_malformed_one_is_refused_where_it_is_declared():
-    with pytest.raises(ImproperlyConfigured, match="window='10pm-6am' must be like \"22:00-06:00\""):
-        task(name="job", window="10pm-6am")(lambda: 1)
+    with pytest.raises(ImproperlyConfigured, match="window='10-6' must be like \"22:00-06:00\""):
+        task(name="job", window="10-6")(lambda: 1)

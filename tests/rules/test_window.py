@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from maintenance.rules import window
+from maintenance.rules import cron, window
 
 ZONE = "Europe/Madrid"
 
@@ -101,7 +101,8 @@ def test_it_is_read_as_people_type_it(typed):
         "night",
         "22-06",
         "22:00",
-        "10pm-6am",
+        "10-6am",
+        "13pm-6am",
         "25:00-06:00",
         "22:60-23:00",
         "24:00-06:00",
@@ -124,6 +125,29 @@ def test_it_is_read_as_people_type_it(typed):
 def test_a_malformed_one_is_shown_the_right_form(wrong):
     with pytest.raises(ValueError, match='"22:00-06:00", "sat,sun 00:00-24:00"'):
         window.parse(wrong)
+
+
+@pytest.mark.parametrize(
+    ("days", "numbers", "field"),
+    [
+        ("", range(7), "*"),
+        ("daily at", range(7), "*"),
+        ("Mondays", [0], "mon"),
+        ("sat, sun", [5, 6], "sat,sun"),
+        ("tues \N{EN DASH} Thursday", [1, 2, 3], "tue-thu"),
+        ("sat-mon at", [5, 6, 0], "6,0,1"),
+    ],
+)
+@pytest.mark.parametrize("time", ["22:00", "22:00:00", "10pm", "10:00 PM"])
+def test_cron_and_window_take_the_same_spellings(days, numbers, field, time):
+    assert cron.expression(f"{days} {time}") == f"0 22 * * {field}"
+    assert window.parse(f"{days} {time} - 12am")[0][:3] == (frozenset(numbers), 22 * 60, 24 * 60)
+
+
+@pytest.mark.parametrize("given", ["1:00-5:00pm", "9am-5:00"])
+def test_am_or_pm_on_only_one_end_is_ambiguous(given):
+    with pytest.raises(ValueError, match="write both"):
+        window.parse(given)
 
 
 def test_equal_ends_are_ambiguous():
