@@ -1,6 +1,9 @@
-"""System checks for what would otherwise break in silence. docs/settings.md lists them."""
+"""System checks. docs/settings.md lists them.
 
-import re
+Whatever would give a wrong result or lose data is an error. A warning means that work is slower, is less observed, or
+does not start.
+"""
+
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,11 +16,11 @@ from django.core import checks
 from django.core.checks import CheckMessage, Error, Warning
 from django.utils.module_loading import import_string
 
-from maintenance import compat, conf, process, queues
-from maintenance.declare import registry, validate
+from maintenance import compat, conf, queues
+from maintenance.declare import refusals, registry, validate
 from maintenance.isolation import host
 from maintenance.rules import values
-from maintenance.rules.signatures import accepts, parameters
+from maintenance.rules.signatures import accepts
 from maintenance.store import database, schemas
 from maintenance.watch import delivery, report
 
@@ -29,10 +32,10 @@ def check_all(**kwargs: Any) -> list[CheckMessage]:
     groups = (
         _settings,
         _stray_files,
-        _signatures,
+        _refused_tasks,
+        _celery_tasks,
         _isolation,
-        _managers,
-        _timing,
+        _throttles,
         _workers,
         _lock_cache,
         _requests,
@@ -50,20 +53,15 @@ def _settings() -> Iterator[CheckMessage]:
     for error in given.errors:
         meanwhile = "no request runs a task" if error == given.mode_error else "the default applies"
         yield Error(error, hint=f"Until it is corrected, {meanwhile}.", id="maintenance.E002")
-    for name in given.TASKS:
-        if name not in registry.tasks():
-            message = f"MAINTENANCE['TASKS'] names {name!r}, but there is no such task."
-            yield Error(message, hint=values.suggest(name, registry.tasks()), id="maintenance.E003")
-    for error in registry.errors():
-        yield Error(error, hint="Until it is corrected, the task keeps its declared options.", id="maintenance.E004")
-    if given.KEEP_FAILURES < 3600:
-        message = f"KEEP_FAILURES is {given.KEEP_FAILURES:g} seconds, so failures vanish before anyone reads them."
-        hint = "A plain number is seconds. For days, use timedelta(days=30)."
-        yield Warning(message, hint=hint, id="maintenance.W009")
+    for name in registry.unknown_names():
+        message = f"MAINTENANCE['TASKS'] names {name!r}, but there is no such task."
+        yield Error(message, hint=values.suggest(name, registry.tasks()), id="maintenance.E003")
+    for error in registry.override_errors():
+        yield Error(error, id="maintenance.E004")
 
 
 def _stray_files() -> Iterator[CheckMessage]:
-    """Tasks that are never found make no other sign."""
+    """Find files of tasks that Django never imports. Nothing else would show that their tasks are missing."""
     folders = {Path(app.path) for app in apps.get_app_configs()}
     if urls := sys.modules.get(str(getattr(settings, "ROOT_URLCONF", "")).partition(".")[0]):
         folders.update(map(Path, getattr(urls, "__path__", ())))
@@ -78,34 +76,23 @@ def _stray_files() -> Iterator[CheckMessage]:
                 yield Warning(f"{path} is never imported, so its tasks never run.", hint=hint, id="maintenance.W011")
 
 
-def _signatures() -> Iterator[CheckMessage]:
-    """`def digest(period)` is given the run as its period, and may well succeed with it."""
+def _refused_tasks() -> Iterator[CheckMessage]:
+    for task in registry.tasks().values():
+        found = list(registry.refused().get(task.name, ()))
+        # A manager that needs a tenant or a request raises here. The purge asks it again when it runs.
+        with suppress(Exception):
+            if hidden := refusals.hidden_rows(getattr(task.body, "implied_manager", None)):
+                found.append(hidden)
+        # Switching a task off gets a site past a fault in an app that it cannot edit.
+        for refusal in found if task.enabled else ():
+            yield Error(f"{task.name} will not run. {refusal.problem}", hint=refusal.fix, id=refusal.check_id)
+
+
+def _celery_tasks() -> Iterator[CheckMessage]:
     for task in registry.tasks().values():
         if advice := validate.queue_task_advice(task.body):
             message = f"{task.name} calls a Celery task in place: it is not enqueued, and Celery does not retry it."
             yield Warning(message, hint=advice, id="maintenance.W013")
-        for role, function, name, kind in (
-            ("function", None if task.is_batch else task.body, "run", "RunContext"),
-            ("when", task.when, "run", "RunContext"),
-            *(("throttle", each, "run", "RunContext") for each in task.throttle or ()),
-            ("Expect check", task.expect.check if task.expect else None, "result", "Result"),
-        ):
-            for each in parameters(function) if function else ():
-                if each.default is not each.empty or each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
-                    continue
-                if each.annotation in (each.empty, Any, object, "Any", "object"):
-                    fits = each.name in (name, "_", f"_{name}")
-                else:
-                    fits = bool(re.search(rf"\b{kind}\b", str(each.annotation)))
-                if not fits:
-                    fix = "give the parameter a default, or bind it with functools.partial()"
-                    if role == "throttle":
-                        fix += ". A function that makes a throttle must be called, as in database_load(25)"
-                    yield Warning(
-                        f"The {role} of {task.name} requires `{each}`, but all that it is given is a {kind}.",
-                        hint=f"If that is what it wants, write `{name}` or `{each.name}: {kind}`. Otherwise {fix}.",
-                        id="maintenance.W012",
-                    )
 
 
 def _isolation() -> Iterator[CheckMessage]:
@@ -113,31 +100,13 @@ def _isolation() -> Iterator[CheckMessage]:
         if host.isolates(task) and not host.settings_module():
             hint = "Set DJANGO_SETTINGS_MODULE in place of settings.configure(), or remove isolate=True."
             yield Error(f"{task.name} is isolated. {host.NO_SETTINGS}", hint=hint, id="maintenance.E007")
-        if found := getattr(task.body, "shell_warning", None):
-            yield Warning(f"{task.name}: {found[0]}", hint=found[1], id="maintenance.W014")
 
 
-def _managers() -> Iterator[CheckMessage]:
-    """A purge that cannot see a soft-delete model's trash would be idle for ever."""
+def _throttles() -> Iterator[CheckMessage]:
     for task in registry.tasks().values():
-        manager, hides = getattr(task.body, "implied_manager", None), False
-        with suppress(Exception):  # one that needs a tenant or a request raises here, and its run will say so
-            hides = bool(manager and manager.all().query.where)
-        if manager and hides:
-            name = f"{manager.model.__name__}.{manager.name}"
-            hint = f"To reach them, pass a QuerySet of a manager that shows them. To leave them, pass {name}.all()."
-            yield Warning(f"{task.name} never deletes the rows that {name} hides.", hint=hint, id="maintenance.W015")
-
-
-def _timing() -> Iterator[CheckMessage]:
-    for task in registry.tasks().values():
-        if task.once and task.cron:
-            message = f"{task.name} has once=True, so it starts as soon as it is deployed, whatever its cron says."
-            hint = 'Remove cron. To keep it to certain hours, write window="03:00-05:00".'
-            yield Warning(message, hint=hint, id="maintenance.W016")
         for throttle in task.throttle or ():
             if (alias := getattr(throttle, "measured_database", None)) and alias not in settings.DATABASES:
-                message = f"{task.name} is held for good: its throttle measures {alias!r}, which is not in DATABASES."
+                message = f"{task.name} never starts: its throttle measures {alias!r}, which is not in DATABASES."
                 yield Warning(message, hint=values.suggest(str(alias), settings.DATABASES), id="maintenance.W017")
 
 
@@ -173,10 +142,6 @@ def _requests() -> Iterator[CheckMessage]:
     if conf.get().MODE != "off" and _MIDDLEWARE not in settings.MIDDLEWARE and not compat.under_test():
         hint = f'Add "{_MIDDLEWARE}" to MIDDLEWARE, or set MODE to "off" if that is what you want.'
         yield Warning("The middleware is missing, so no request runs a task.", hint=hint, id="maintenance.W001")
-    if process.has_green_threads() and conf.mode() == "thread":
-        message = "gevent has patched threading, so a CPU-bound task would block requests."
-        start = queues.get().start_command(queues.get().default_cluster())
-        yield Warning(message, hint=f'Set MODE to "queue" and run {start}.', id="maintenance.W004")
 
 
 def _database() -> Iterator[CheckMessage]:

@@ -1,4 +1,7 @@
-"""The MAINTENANCE setting, read lazily. A wrong value is listed in `errors` and, MODE apart, keeps its default."""
+"""The MAINTENANCE setting, read lazily.
+
+A wrong value is listed in `errors`, and its key keeps the default. A wrong MODE acts as "off".
+"""
 
 import re
 from collections.abc import Mapping
@@ -23,7 +26,7 @@ _QUEUES = {"djangoq": "django_q", "djangoq2": "django_q", "djangotasks": "django
 
 
 def _mode(value: Any) -> str | None:
-    if value is None:  # but not "none", which may be meant as "off"
+    if value is None:  # The text "none" is an error, because it may be meant as "off".
         return None
     if not isinstance(value, str) or value.strip().lower() not in MODES:
         raise ValueError(f"is not a mode. {values.suggest(str(value).strip(), MODES).rstrip('.')}")
@@ -64,6 +67,13 @@ def _sentry(value: Any) -> bool:
     return chosen
 
 
+def _retention(value: Any) -> float:
+    """A number of days that is read as seconds would erase failed runs, and departed jobs' state, at once."""
+    if (seconds := values.positive_seconds(value)) < 3600:
+        raise ValueError('is less than an hour. A plain number is seconds: for days, write "30d" or timedelta(days=30)')
+    return seconds
+
+
 def _mapping(value: Any) -> Mapping[str, Any]:
     if not isinstance(value, Mapping):
         raise ValueError('must be a dict by task name, such as {"shop.expire_carts": {"probability": 0.01}}')
@@ -90,11 +100,11 @@ class Settings:
     PROBE_TOKEN: Annotated[str, _text] = ""
     SENTRY: Annotated[bool, _sentry] = False
     KEEP_RUNS: Annotated[int, values.count] = 100
-    KEEP_FAILURES: Annotated[float, values.positive_seconds] = 30 * 86400.0
+    KEEP_FAILURES: Annotated[float, _retention] = 30 * 86400.0
 
     unknown: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
-    mode_error: str = ""  # why MODE could not be read
+    mode_error: str = ""  # Why MODE could not be read.
 
 
 PARSERS = values.declared(Settings)

@@ -1,9 +1,9 @@
 """An existing management command as a task."""
 
-import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 from typing import Any, Unpack
 
 from django.apps import apps
@@ -15,9 +15,9 @@ from maintenance.contrib import shell, subprocesses
 from maintenance.contrib.console import Console, capturing
 from maintenance.contrib.defaults import declare
 from maintenance.declare import validate
+from maintenance.declare.refusals import Refusal
 from maintenance.isolation import child, host
 from maintenance.isolation.tree import how_it_ended
-from maintenance.rules import values
 from maintenance.rules.options import TaskOptions
 from maintenance.run.context import RunContext
 from maintenance.run.endings import RunFailed
@@ -28,7 +28,10 @@ _UNANSWERED = "{} asked {!r}, which nobody can answer. Pass its --no-input optio
 def run_command(command: str, *arguments: object, **options: Unpack[TaskOptions]) -> None:
     """Declare `command.<name>`, which runs `manage.py <command> <arguments>` and keeps its output."""
     try:
-        name, *words = _words(command, arguments)
+        if not isinstance(command, str) or not command.strip():
+            raise ValueError("pass the command's name, such as 'clearsessions'.")
+        line = shell.parse(command)
+        name, *words = _words(line, arguments)
         _check_options(options)
     except ValueError as error:
         raise ImproperlyConfigured(f"run_command({command!r}): {error}") from None
@@ -37,32 +40,34 @@ def run_command(command: str, *arguments: object, **options: Unpack[TaskOptions]
         printed = Console()
         try:
             # An atomic command has to use the connection that holds the transaction.
-            apart = child.is_this_process() and not run._active.task.atomic
-            code = (subprocesses.manage if apart else _call)([name, *words], printed)
+            in_subprocess = child.is_this_process() and not run._active.task.atomic
+            code = (subprocesses.manage if in_subprocess else _call)([name, *words], printed)
         finally:
             run._active.printed = printed.text
         if code and printed.last == "EOFError: EOF when reading a line":
             asked = printed.text.rpartition("Traceback (most")[0].strip().rpartition("\n")[2]
             raise RunFailed(_UNANSWERED.format(name, asked))
         if code:
-            ending = how_it_ended(code) if apart else f"exited with {code}"
+            ending = how_it_ended(code) if in_subprocess else f"exited with {code}"
             raise RunFailed(f"{name} {ending}. {printed.last}".strip())
 
     body.__doc__ = f"Runs `manage.py {shlex.join([name, *words])}`."
-    vars(body)["shell_warning"] = shell.warning(command, arguments)
+    if line.problem:
+        problem = f"No shell or cron reads its command line, and {line.problem}."
+        vars(body)["refusal"] = Refusal("maintenance.E014", problem, shell.ADVICE)
     # A new process knows only the tasks that are declared while the apps load.
     isolate = bool(host.settings_module()) and not options.get("atomic") and not apps.ready
     declare(body, f"command.{name}", {"isolate": isolate, **options}, every=86400)
 
 
 def _call(words: list[str], printed: Console) -> Any:
-    """In this process. Returns the exit code."""
+    """Run the command in this process, and return its exit code."""
     try:
         with capturing(printed):
             command = ManagementUtility().fetch_command(words[0])
             if type(command).run_from_argv is BaseCommand.run_from_argv:
                 call_command(command, *words[1:], stdout=printed, stderr=printed, no_color=True)
-            else:  # it reads its own arguments, as django-click's and django-tenants' commands do
+            else:  # The command parses its own arguments, as those of django-click and django-tenants do.
                 with _connections_kept_open():
                     command.run_from_argv(["manage.py", *words])
     except SystemExit as stop:
@@ -76,7 +81,7 @@ def _call(words: list[str], printed: Console) -> Any:
 
 @contextmanager
 def _connections_kept_open() -> Iterator[None]:
-    """run_from_argv() ends by closing them, which would break a test's transaction, or an atomic run's."""
+    """run_from_argv() closes every connection, which would break the transaction of a test or of an atomic run."""
     held = [vars(each) for each in connections.all(initialized_only=True) if each.in_atomic_block]
     for each in held:
         each["close"] = lambda: None
@@ -87,24 +92,30 @@ def _connections_kept_open() -> Iterator[None]:
             each.pop("close", None)
 
 
-def _words(command: object, arguments: tuple[object, ...]) -> list[str]:
-    if not isinstance(command, str) or not command.strip():
-        raise ValueError("pass the command's name, such as 'clearsessions'.")
+def _words(line: shell.Line, arguments: tuple[object, ...]) -> list[str]:
     if None in arguments:
         raise ValueError("one of its arguments is None. Is an environment variable unset?")
-    name, *words = [*shlex.split(command), *map(str, arguments)]
-    if name not in get_commands():
-        if any(word.endswith("manage.py") for word in (name, *words)):
-            raise ValueError("leave out everything up to and including manage.py.")
-        raise ValueError(f"there is no such command. {values.suggest(name, get_commands())}")
-    # A line pasted from a crontab would otherwise hand these to the command as arguments.
-    if found := re.search(r"[<>|&;$`]", re.sub(r"'[^']*'|\"[^\"]*\"", "", shell.without_comment(command))):
+    if not line.words or line.words[0] not in get_commands():
+        raise ValueError(_not_a_command(line))
+    if line.operator:
         raise ValueError(
-            f"there is no shell to read {found[0]!r}. Remove it, or quote it if the command should get it."
+            f"there is no shell to read {line.operator!r}. Do that part in Python, in a task of your own. "
+            "If the command itself should get this character, pass the text as a separate argument."
         )
+    name, *words = [*line.words, *map(str, arguments)]
     if any(word.partition("=")[0] in ("--settings", "--pythonpath") for word in words):
         raise ValueError("it runs with this site's settings. Remove --settings and --pythonpath.")
     return [name, *words]
+
+
+def _not_a_command(line: shell.Line) -> str:
+    """Never rewrite a pasted crontab line: its conditions, variables and redirections may all matter."""
+    rule = "the string must start with the name of a management command"
+    if any(word.endswith("manage.py") for word in line.words):
+        return f"{rule}, so it cannot hold the part up to and including manage.py. No shell reads the string."
+    if line.words and not line.operator and (near := get_close_matches(line.words[0], get_commands(), cutoff=0.8)):
+        return f"there is no such command. Did you mean {near[0]!r}?"
+    return f"there is no such command: {rule}. `manage.py help` lists them."
 
 
 def _check_options(options: TaskOptions) -> None:

@@ -12,7 +12,7 @@ _STREAMS = ("stdin", "stdout", "stderr")
 
 
 class Console(io.TextIOBase):
-    """Has nothing to read, as under cron. Keeps only the end of what is written, to bound the memory."""
+    """A stream with no input, as under cron. It keeps only the end of the output, to bound memory."""
 
     text = ""
     was_read = False
@@ -52,7 +52,7 @@ _guard = threading.Lock()
 
 @contextmanager
 def capturing(target: Console) -> Iterator[None]:
-    """Many commands use print() instead of self.stdout, and some use input()."""
+    """Redirect this thread's standard streams, since many commands use print() or input() and not self.stdout."""
     with _guard:
         if not _targets:
             for stream in _STREAMS:

@@ -1,20 +1,23 @@
 """Ready-made purges."""
 
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from importlib import import_module
 from typing import Any, Unpack
 
 from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import FieldError, ImproperlyConfigured
-from django.db.models import DateField, DateTimeField, Manager, Model, Q, QuerySet, Subquery
+from django.db.models import DateField, DateTimeField, Lookup, Manager, Model, Q, QuerySet, Subquery
+from django.db.models.sql import Query
 from django.utils import timezone
+from django.utils.tree import Node
 
 from maintenance import compat
 from maintenance.batch.sources import locking, queries
 from maintenance.contrib.defaults import declare
 from maintenance.declare.batch import Purge
+from maintenance.declare.refusals import Refusal, hidden_rows
 from maintenance.rules import values, words
 from maintenance.rules.options import TaskOptions
 from maintenance.store import clock
@@ -62,6 +65,7 @@ def delete_older_than(
 
     class DeleteOld(Purge):
         implied_manager = _implied_manager(model, meta)
+        refusal = _frozen_time(model, meta, where)
 
         def items(self) -> QuerySet[Any]:
             cutoff = clock.to_datetime(clock.now() - seconds)
@@ -95,11 +99,12 @@ def keep_newest(
 
     class KeepNewest(Purge):
         implied_manager = _implied_manager(model, meta)
+        refusal = _frozen_time(model, meta, where)
 
         def items(self) -> QuerySet[Any]:
             rows = matching().filter(**{f"{columns[0]}__isnull": False})
-            ranked = locking.unlocked(rows)  # the rows that stay are not ours to lock
-            if queries.has_joins(ranked) or ranked.query.distinct:  # a join can count a row twice
+            ranked = locking.unlocked(rows)  # The rows that are kept must not be locked.
+            if queries.has_joins(ranked) or ranked.query.distinct:  # A join can count a row twice.
                 ranked = meta.base_manager.using(compat.chosen_alias(rows)).filter(pk__in=ranked.values("pk"))
             last_kept = ranked.order_by(*(f"-{column}" for column in columns))[kept - 1 : kept]
             # Subqueries, so that each statement finds the edge anew, whatever visitors have deleted since the last.
@@ -116,8 +121,30 @@ def keep_newest(
 
 
 def _implied_manager(model: _Rows, meta: Any) -> Any:
-    """For the check that it hides no rows. None if the caller chose one."""
+    """Return the model's default manager, or None if the caller chose a manager or a QuerySet."""
     return None if isinstance(model, QuerySet | Manager) else meta.default_manager
+
+
+def _frozen_time(model: _Rows, meta: Any, where: Q | None) -> Refusal | None:
+    """Refuse a filter on timezone.now(), which would keep the time at which the process started."""
+    if not _has_clock_reading([model, where]):
+        return None
+    return Refusal(
+        "maintenance.E018",
+        f"Its filter on {meta.label} holds a time that was read from the clock at start-up, and would never move on.",
+        "Use django.db.models.functions.Now() in place of timezone.now(). If the filter comes from a manager, pass "
+        "the manager without .all(). If the time is meant to be fixed, write it without microseconds.",
+    )
+
+
+def _has_clock_reading(value: Any) -> bool:
+    """Search a filter for a datetime with microseconds, which people do not write by hand, except as time.max."""
+    if isinstance(value, datetime):
+        return value.microsecond not in (0, 999_999)
+    if isinstance(value, list | tuple):
+        return any(map(_has_clock_reading, value))
+    parts = {QuerySet: "query", Query: "where", Node: "children", Lookup: "rhs"}
+    return any(_has_clock_reading(getattr(value, part)) for kind, part in parts.items() if isinstance(value, kind))
 
 
 def _shown(model: Any) -> str:
@@ -135,7 +162,10 @@ def _source(call: str, model: Any, where: Q | None) -> tuple[Any, Callable[[], Q
     except (LookupError, ValueError, AttributeError):
         advice = values.suggest(model, [each._meta.label for each in apps.get_models()])
         raise ImproperlyConfigured(f"{call}: pass a model, its 'app.Model' label or a QuerySet. {advice}") from None
-    sample: Any = chosen._base_manager.all() if given is None else given.all()
+    try:
+        sample: Any = chosen._base_manager.all() if given is None else given.all()
+    except Exception:  # A manager that needs a tenant works only during a run.
+        sample = QuerySet(chosen)
     query = sample.query
     if query.is_sliced or query.combinator or not query.standard_ordering or not compat.yields_models(sample):
         raise ImproperlyConfigured(f"{call}: pass a QuerySet with no slice, union(), reverse() or values().")
@@ -143,4 +173,12 @@ def _source(call: str, model: Any, where: Q | None) -> tuple[Any, Callable[[], Q
         sample.filter(where or Q())
     except (FieldError, TypeError, ValueError) as error:
         raise ImproperlyConfigured(f"{call}: where must be a Q object that fits {meta.label}. {error}") from None
-    return meta, lambda: (chosen._default_manager if given is None else given).filter(where or Q())
+
+    def matching() -> QuerySet[Any]:
+        # A manager's filter can depend on the tenant or the time, so the system check alone is not enough.
+        if refusal := hidden_rows(_implied_manager(model, meta)):
+            raise ImproperlyConfigured(f"Nothing was deleted. {refusal}")
+        rows: QuerySet[Any] = (chosen._default_manager if given is None else given).filter(where or Q())
+        return rows
+
+    return meta, matching

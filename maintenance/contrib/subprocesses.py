@@ -18,14 +18,14 @@ def manage(words: list[str], printed: Console) -> int:
         try:
             _copy(process, output, printed)
         except KeyboardInterrupt:
-            process.terminate()  # if it takes too long over that, the supervisor kills it
+            process.terminate()  # The supervisor kills the command if it is slow to stop.
             _copy(process, output, printed)
             raise
     return int(process.wait())
 
 
 def _copy(process: "subprocess.Popen[bytes]", output: IO[bytes], printed: Console) -> None:
-    """Until the command ends. The pipe stays open beyond that if it has left a daemon behind."""
+    """Copy output until the command exits. The pipe may stay open longer, if the command started a daemon."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     with selectors.DefaultSelector() as selector:
         selector.register(output, selectors.EVENT_READ)

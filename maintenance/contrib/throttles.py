@@ -12,7 +12,7 @@ from maintenance.rules.options import Duration
 from maintenance.store import clock, database, facts, vendors
 from maintenance.store.facts import Kind
 
-_LONGEST_WAIT = 5.0  # for a write to reach the replica, or for an answer
+_LONGEST_WAIT = 5.0  # Seconds to wait for a write to reach the replica, or for a query's answer.
 _POLL = 0.02
 _WRITES_KEPT = 50
 
@@ -20,27 +20,27 @@ _WRITES_KEPT = 50
 def replica_lag(alias: str, seconds: Duration) -> Callable[[], str]:
     """Holds the work unless that replica has a row which was written within the last `seconds`.
 
-    The row is ours, so it needs no grant, and an idle primary looks no different from a busy one.
+    The throttle writes that row itself, so it needs no database grant, and it works when the primary is idle.
     """
     most = validate.parsed({"seconds": seconds}, {"seconds": values.positive_seconds})["seconds"]
 
     def replica_lag() -> str:
         _require(alias)
-        if database.connection().in_atomic_block:  # as in a TestCase, whose writes never reach a replica
+        if database.connection().in_atomic_block:  # In a TestCase, writes never reach a replica.
             return ""
         arrived, written = _last_arrived(alias), clock.now()
-        on_the_way = _write(alias, written, arrived)
+        pending_writes = _write(alias, written, arrived)
         # After a quiet time the replica's row is old although it may not lag, so the new one gets time to arrive.
-        give_up_at = time.monotonic() + min(most, _LONGEST_WAIT) - (written - on_the_way[0])
+        give_up_at = time.monotonic() + min(most, _LONGEST_WAIT) - (written - pending_writes[0])
         while arrived < written and clock.now() - arrived > most:
             if time.monotonic() >= give_up_at:
-                lag = clock.now() - next(at for at in on_the_way if at > arrived)
+                lag = clock.now() - next(at for at in pending_writes if at > arrived)
                 return f"The replica {alias!r} is at least {lag:.1f} s behind, and the limit is {most:g} s."
             time.sleep(_POLL)
             arrived = _last_arrived(alias)
         return ""
 
-    vars(replica_lag)["measured_database"] = alias  # for the system check
+    vars(replica_lag)["measured_database"] = alias  # A system check looks for this alias in DATABASES.
     return replica_lag
 
 
@@ -71,7 +71,7 @@ def _last_arrived(alias: str) -> float:
 
 @database.retry_on_conflict
 def _write(alias: str, now: float, arrived: float) -> list[float]:
-    """The row lists the times of our writes that the replica lacks, oldest first. Returns them."""
+    """Record a write, and return the times of the writes that the replica still lacks, oldest first."""
     known = facts.get(Kind.REPLICA, alias)
     times = [*[at for at in (known.value if known else ()) if arrived < at < now][:_WRITES_KEPT], now]
     facts.put(Kind.REPLICA, times, alias)

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import CodeType
 from typing import Any, TypeVar, Unpack, overload
@@ -23,31 +23,43 @@ def task(body: Body, /, **options: Unpack[TaskOptions]) -> Body: ...
 def task(**options: Unpack[TaskOptions]) -> Callable[[Body], Body]: ...
 def task(body: Any = None, /, **options: Unpack[TaskOptions]) -> Any:
     """Declare a function or a Batch class as a task, and return it unchanged."""
-    origin, line = _caller()
-    file = origin.co_filename
+    caller = _caller()
 
     def declare(body: Body) -> Body:
-        if not callable(body):
-            if advice := validate.queue_task_advice(body):
-                raise ImproperlyConfigured(f"@task at {file}:{line}: {advice}")
-            raise ImproperlyConfigured(f"@task at {file}:{line} takes keywords: write @task(probability={body!r}).")
-        given: dict[str, Any] = dict(options)
-        name = given.pop("name", None)
-        name = _default_name(body) if name is None else name
-        try:
-            validate.name(name)
-            validate.body(body)
-            parsed = validate.parsed(given, OPTIONS)
-            registry.add(registry.Declaration(name, body, parsed, origin, line, code_of(file)))
-        except ValueError as error:
-            raise ImproperlyConfigured(f"Task {name!r} at {file}:{line}: {error}") from None
+        register(body, options, caller=caller)
         return body
 
     return declare if body is None else declare(body)
 
 
+def register(
+    body: Any,
+    options: Mapping[str, Any],
+    *,
+    caller: tuple[CodeType, int] | None = None,
+    default_interval: float | None = None,
+) -> None:
+    """Validate a declaration and add it to the registry."""
+    origin, line = caller or _caller()
+    file = origin.co_filename
+    if not callable(body):
+        if advice := validate.queue_task_advice(body):
+            raise ImproperlyConfigured(f"@task at {file}:{line}: {advice}")
+        raise ImproperlyConfigured(f"@task at {file}:{line} takes keywords: write @task(probability={body!r}).")
+    given = dict(options)
+    name = given.pop("name", None)
+    name = _default_name(body) if name is None else name
+    try:
+        validate.name(name)
+        validate.body(body)
+        parsed = validate.parsed(given, OPTIONS)
+        registry.add(registry.Declaration(name, body, parsed, origin, line, code_of(file), default_interval))
+    except ValueError as error:
+        raise ImproperlyConfigured(f"Task {name!r} at {file}:{line}: {error}") from None
+
+
 def code_of(file: str) -> str:
-    """A short hash of a source file as the disk holds it now."""
+    """Return a short hash of the source file's present contents."""
     try:
         return hashlib.sha256(Path(file).read_bytes()).hexdigest()[:12]
     except OSError:

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import cache
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
@@ -12,7 +13,7 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 
 from maintenance import conf, queues
-from maintenance.declare import validate
+from maintenance.declare import refusals, validate
 from maintenance.rules import values
 from maintenance.rules.options import LIMITS, OPTIONS, WATCHDOG, Task
 
@@ -26,13 +27,20 @@ class Declaration:
     name: str
     body: Any
     options: Mapping[str, Any]
-    origin: CodeType  # of the code that declared it: a module that is imported again has a new one
+    origin: CodeType  # The code that declared the task. A module that is imported again has a new code object.
     line: int
     code: str
+    default_interval: float | None = None  # A ready-made task's at_least_every, unless TASKS gives it a cron.
 
     @property
     def file(self) -> str:
         return self.origin.co_filename
+
+
+class _Resolved(NamedTuple):
+    tasks: dict[str, Task]
+    override_errors: list[str]
+    refused: dict[str, list[refusals.Refusal]]
 
 
 declared: dict[str, Declaration] = {}
@@ -53,8 +61,8 @@ def add(new: Declaration) -> None:
 
 
 def tasks() -> Mapping[str, Task]:
-    """By name, with the watchdog last so that it sees what the others just did."""
-    return _resolve()[0]
+    """Return the tasks by name. The watchdog comes last, so that it sees what the others have just done."""
+    return _resolve().tasks
 
 
 def clusters() -> set[str]:
@@ -62,13 +70,28 @@ def clusters() -> set[str]:
 
 
 def errors() -> list[str]:
-    """What is wrong in TASKS. Such a task keeps its declared options."""
-    return _resolve()[1]
+    """Return everything that is wrong in the TASKS setting."""
+    unknown = [f"MAINTENANCE['TASKS'] names {name!r}, but there is no such task." for name in unknown_names()]
+    return [*override_errors(), *unknown]
+
+
+def override_errors() -> list[str]:
+    return _resolve().override_errors
+
+
+def unknown_names() -> list[str]:
+    return [name for name in conf.get().TASKS if name not in tasks()]
+
+
+def refused() -> Mapping[str, list[refusals.Refusal]]:
+    """Return the reasons why tasks may not run, by task name."""
+    return _resolve().refused
 
 
 def declared_with(body: Any) -> Task:
-    """The task whose function or class this is."""
-    found, shown = [task for task in tasks().values() if task.body == body], getattr(body, "__name__", repr(body))
+    """Return the task whose function or class this is."""
+    found = [task for task in tasks().values() if declared[task.name.lower()].body == body]
+    shown = getattr(body, "__name__", repr(body))
     if not found:
         raise UnknownTask(f"{shown} is not a task. Pass a name, or the class or function that @task declares.")
     if len(found) > 1:
@@ -77,7 +100,7 @@ def declared_with(body: Any) -> Task:
 
 
 def get(name: str) -> Task:
-    """A task, or one of its jobs by the name under which that is stored."""
+    """Return a task by its name, or one of its jobs by "<task>/<key>"."""
     if not isinstance(name, str):
         raise TypeError(f"Pass the task's name, such as 'shop.expire_carts', not {name!r}.")
     if "/" in name:
@@ -98,24 +121,48 @@ def forget(**kwargs: object) -> None:
 
 
 @cache
-def _resolve() -> tuple[dict[str, Task], list[str]]:
-    resolved, problems = {}, []
+def _resolve() -> _Resolved:
+    resolved = _Resolved({}, [], {})
     for each in sorted(declared.values(), key=lambda each: (each.name == WATCHDOG, each.name)):
         overrides = conf.get().TASKS.get(each.name, {})
         try:
             if not isinstance(overrides, Mapping):
                 raise ValueError('give a dict of options, such as {"probability": 0.01}.')
-            resolved[each.name] = _build(each, overrides)
+            task = _build(each, overrides)
         except ValueError as error:
-            problems.append(f"MAINTENANCE['TASKS'][{each.name!r}]: {error}")
-            resolved[each.name] = _build(each, {})
-    return resolved, problems
+            # The watchdog stays on, because it is what reports this error.
+            off = _may_mean_off(overrides) and each.name != WATCHDOG
+            meanwhile = "The task is switched off" if off else "The task keeps its declared options"
+            resolved.override_errors.append(
+                f"MAINTENANCE['TASKS'][{each.name!r}]: {error} {meanwhile} until this is corrected."
+            )
+            task = _build(each, {"enabled": False} if off else {})
+        if found := refusals.find(task):
+            resolved.refused[each.name] = found
+            task = refusals.failing_instead(task, found[0])
+        resolved.tasks[each.name] = task
+    return resolved
+
+
+def _may_mean_off(overrides: object) -> bool:
+    """Whether an entry of TASKS that cannot be applied may have been written to switch its task off."""
+    if not isinstance(overrides, Mapping):
+        return not overrides or isinstance(overrides, str)
+    try:
+        if "enabled" in overrides:
+            return not values.flag(overrides["enabled"])
+    except ValueError:
+        return True
+    switches = ("enabled", "disabled", "paused", "active")
+    return any(get_close_matches(str(key).lower(), switches, cutoff=0.75) for key in overrides)
 
 
 def _build(each: Declaration, overrides: Mapping[str, Any]) -> Task:
     is_batch = isinstance(each.body, type)
     parsers = OPTIONS | (LIMITS if is_batch else {})
     given = {"atomic": is_batch, **each.options, **validate.parsed(overrides, parsers)}
+    if not given.get("cron"):
+        given.setdefault("at_least_every", each.default_interval)
     given["timezone"] = given.get("timezone") or settings.TIME_ZONE or "UTC"
     given["cluster"] = given.get("cluster") or queues.get().default_cluster()
     limits = {key: given.pop(key) for key in LIMITS if key in given}

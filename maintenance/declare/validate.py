@@ -36,7 +36,7 @@ def parsed(given: Mapping[str, Any], parsers: Mapping[str, values.Parser]) -> di
 
 
 def unknown_option(key: str, value: Any, known: Iterable[str]) -> str:
-    """What to write instead."""
+    """Say what to write in place of an option that does not exist."""
     if key in LIMITS:
         return "Set it as an attribute of a Batch class."
     if key in ("disabled", "paused"):
@@ -48,7 +48,7 @@ def unknown_option(key: str, value: Any, known: Iterable[str]) -> str:
 
 def queue_task_advice(value: Any) -> str:
     """How to declare a task of django.tasks or Celery, if this is one."""
-    # By its class, because to touch a Celery task's attributes would set its app up too early.
+    # Look only at the class, because reading a Celery task's attributes would set up its app too early.
     packages = [kind.__module__ + "." for kind in type(value).__mro__]
     if any(package.startswith(("django.tasks.", "django_tasks.")) for package in packages):
         library, call, enqueue = "django.tasks", ".call()", ".enqueue()"
@@ -99,7 +99,7 @@ def together(task: Task) -> None:
 
 
 def why_unshared(task: Task) -> str:
-    """Why its pass cannot be split among workers, if it cannot."""
+    """Say why the task cannot have several workers, or return "" if it can."""
     if not task.is_batch:
         return "a function has no items to share out. Make it a Batch, or remove workers."
     if issubclass(task.body, Feed):

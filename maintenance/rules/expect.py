@@ -15,7 +15,7 @@ from maintenance.rules.signatures import call_with
 
 @dataclass(frozen=True, kw_only=True)
 class Expect:
-    """Judges each finished run or pass. With `within`, `at_least` judges that window instead."""
+    """Limits on each finished run or pass. With `within`, `at_least` applies to the total over that period."""
 
     at_least: Annotated[int | None, values.count] = None
     at_most: Annotated[int | None, values.count] = None
@@ -23,7 +23,7 @@ class Expect:
     check: Annotated[Callable[[Result], object] | Callable[[], object] | None, values.function] = None
     within: Annotated[timedelta | float | None, values.positive_seconds] = None
 
-    if TYPE_CHECKING:  # it takes text, which the fields never hold
+    if TYPE_CHECKING:  # The constructor also takes text, but the fields hold only parsed values.
 
         def __init__(
             self,

@@ -1,11 +1,18 @@
 """What a site's function takes, and how to call it."""
 
 import inspect
+import re
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import lru_cache
 from types import FunctionType
 from typing import Any
+
+# What people call a parameter that is meant for the run, or for its result.
+_USUAL_NAMES = {
+    "RunContext": ("run", "run_context", "context", "ctx", "r"),
+    "Result": ("result", "res", "run", "r"),
+}
 
 
 def accepts(function: Callable[..., object], *arguments: object, **keywords: object) -> bool:
@@ -27,6 +34,20 @@ def parameters(function: Callable[..., object]) -> list[inspect.Parameter]:
         return []
 
 
+def unrelated_parameter(function: Callable[..., object], kind: str) -> inspect.Parameter | None:
+    """Return a required parameter whose annotation or name shows that it is not meant for the class named `kind`."""
+    for each in parameters(function):
+        if each.default is not each.empty or each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+            continue
+        if each.annotation in (each.empty, Any, object, "Any", "typing.Any", "object"):
+            fits = each.name.lstrip("_") in ("", *_USUAL_NAMES[kind])
+        else:
+            fits = bool(re.search(rf"\b{kind}\b", str(each.annotation)))
+        if not fits:
+            return each
+    return None
+
+
 class _Takes(Enum):
     POSITION = auto()
     KEYWORD = auto()
@@ -35,8 +56,8 @@ class _Takes(Enum):
 
 def call_with(function: Callable[..., object], argument: object, name: str = "run") -> object:
     """Call a user's function, which may take the argument or nothing. `purge(days=30)` keeps its default."""
-    # Other callables may be unhashable, or hold one run's objects.
-    takes = (_remembered if isinstance(function, FunctionType) else _takes)(function, name)
+    # Only plain functions are cached. Other callables may be unhashable, or keep one run's objects alive.
+    takes = (_cached_takes if isinstance(function, FunctionType) else _takes)(function, name)
     if takes is _Takes.KEYWORD:
         return function(**{name: argument})
     return function(argument) if takes is _Takes.POSITION else function()
@@ -54,4 +75,4 @@ def _takes(function: Callable[..., object], name: str) -> _Takes:
     return _Takes.NOTHING if accepts(function) else _Takes.POSITION
 
 
-_remembered = lru_cache(256)(_takes)
+_cached_takes = lru_cache(256)(_takes)

@@ -1,4 +1,7 @@
-"""Parsers for options, settings and flags. Each takes text too, and its error reads on from the value's name."""
+"""Parsers for options, settings and flags.
+
+Each also takes text. Its error message is written to follow the value's name, as in "cooldown='x' must be ...".
+"""
 
 import difflib
 import math
@@ -17,7 +20,7 @@ _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false
 
 
 def _number(value: Any) -> Any:
-    """The number that a text spells, or else the value as it is. "1,000" is none: a comma may be a decimal point."""
+    """Convert text to a number, or return the value unchanged. "1,000" stays text: the comma may be decimal."""
     text = value.strip().lower() if isinstance(value, str) and len(value) < 100 else ""
     if re.fullmatch(r"[+-]?[0-9]+", text):
         return int(text)
@@ -41,7 +44,7 @@ def fraction(value: Any) -> float:
         percent = _number(value.strip()[:-1])
         if not _is_number(percent) or not 0 <= percent <= 100:
             raise ValueError('must be from 0% to 100%, such as "3%" or "0.5%"')
-        return float(Decimal(str(percent)) / 100)  # in floats, 0.7 / 100 is not 0.007
+        return float(Decimal(str(percent)) / 100)  # In floats, 0.7 / 100 is not 0.007.
     if _is_number(value := _number(value)) and 1 < value <= 100:
         raise ValueError(f'must be from 0 to 1: for {value:g}%, use {value / 100:g} or "{value:g}%"')
     if not _is_number(value) or not 0 <= value <= 1:
@@ -62,7 +65,7 @@ def seconds(value: Any) -> float:
 
 
 def age(value: Any) -> float:
-    """Seconds, from a value that has a unit. Read as seconds, a number of days would delete nearly everything."""
+    """Return seconds, and insist on a unit. A number of days that was read as seconds would delete nearly all."""
     if _is_number(number := _number(value)):
         raise ValueError(f'needs a unit: for days, write "{number}d" or timedelta(days={number})')
     return value.total_seconds() if isinstance(value, timedelta) and value >= timedelta() else seconds(value)
@@ -107,14 +110,14 @@ def patterns(value: Any) -> tuple[re.Pattern[str], ...]:
     try:
         compiled = tuple(re.compile(pattern) for pattern in listed)
         for pattern in compiled:
-            pattern.search("")  # a bytes pattern would otherwise fail on a visitor's request
+            pattern.search("")  # A bytes pattern would otherwise fail on a visitor's request.
     except (TypeError, re.error) as error:
         raise ValueError(f'must be regular expressions, such as ["^/forum/"] ({error})') from None
     return compiled
 
 
 def optional(parser: Parser) -> Parser:
-    """Also takes None, which an environment variable spells "none"."""
+    """Extend a parser to take None, and also "none", since an environment variable can only hold text."""
 
     def parse(value: Any) -> Any:
         unset = value is None or (isinstance(value, str) and value.strip().lower() == "none")

@@ -54,12 +54,10 @@ CAUSES = {
     "E006": {"MAINTENANCE": {"ALERT_CHANNELS": ["no.such_channel"]}},
     "W001": {"MAINTENANCE": {"MODE": "thread"}, "MIDDLEWARE": []},
     "W002": {"MAINTENANCE": {"LOCK_CACHE": "default"}},
-    "W003": {"MAINTENANCE": {"MODE": "thread"}},
     "W005": {"MAINTENANCE": {"ALERT_CHANNELS": []}},
     "W006": {"Q_CLUSTER": {}},
     "W007": {"Q_CLUSTER": {**CLUSTER, "sync": True}},
     "W008": {"Q_CLUSTER": {**CLUSTER, "retry": 5}},
-    "W009": {"MAINTENANCE": {"KEEP_FAILURES": 30}},
     "W010": {"Q_CLUSTER": CLUSTER},
 }
 
@@ -90,6 +88,5 @@ def test_each_check_keeps_its_id(tmp_path):
     with Process(ROOT, database, tmp_path / "log") as site:
         usual = site.check_ids({})
         found = {check: site.check_ids(cause) for check, cause in CAUSES.items()}
-        found["W004"] = site.check_ids({"MAINTENANCE": {"MODE": "thread"}}, gevent=True)
         found["W011"] = site.check_ids({"BASE_DIR": str(stray)})
     assert [check for check, ids in found.items() if f"maintenance.{check}" not in set(ids) - set(usual)] == []

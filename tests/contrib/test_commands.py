@@ -210,33 +210,3 @@ print([(run.status, run.pid == os.getpid(), run.output.split()[-2:]) for run in 
 """
     expected = [("succeeded", here, ["tidied", "a"]) for here in (False, True)]
     assert str(expected) in site.manage("shell", "-c", script)
-
-
-@pytest.mark.parametrize(
-    ("line", "written"),
-    [
-        ('chatter "$HOME/a.csv"', "run_command('chatter', os.path.expandvars('$HOME/a.csv'))"),
-        ('chatter --end="${END}"', "os.path.expandvars('--end=${END}')"),
-        ("chatter ~/a.csv", "run_command('chatter', os.path.expanduser('~/a.csv'))"),
-        ("chatter --end well  # nightly; see > wiki", "run_command('chatter', '--end', 'well')"),
-        ("chatter logs/*.csv", "*glob.glob('logs/*.csv')"),
-        ('chatter "$(date +%F)"', "worked out in Python"),
-    ],
-)
-def test_a_check_shows_what_to_write_for_what_a_shell_would_have_read(line, written):
-    run_command(line)
-    (warning,) = [each for each in run_checks(tags=["maintenance"]) if each.id == "maintenance.W014"]
-    assert "no shell reads" in warning.msg and written in warning.hint
-
-
-@pytest.mark.parametrize(
-    "given",
-    [
-        ["chatter '$HOME/a.csv' '~/a.csv' '# text' '*'"],
-        ["chatter", "$HOME/a.csv", "~/a.csv", "# text"],
-        ['chatter a#b a~b "~/a" "#" "5$" "\\$HOME" --match=*.csv "*"'],
-    ],
-)
-def test_what_is_plainly_literal_gets_no_warning(given):
-    run_command(*given)
-    assert "maintenance.W014" not in [each.id for each in run_checks(tags=["maintenance"])]

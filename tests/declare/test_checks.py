@@ -1,6 +1,3 @@
-import sys
-from types import SimpleNamespace
-
 import pytest
 from django.core.checks import run_checks
 from django.db import connections
@@ -45,7 +42,7 @@ def test_a_good_site_has_no_message():
         ({"LOCK_CACHE": "default"}, "W002", "not a Redis"),
         ({"ALERT_CHANNELS": []}, "W005", "nobody"),
         ({"TASKS": {"shop.tidy": {"heavy": True, "timeout": 600}}}, "W008", "shop.tidy has a timeout of 600"),
-        ({"KEEP_FAILURES": 30}, "W009", "timedelta(days=30)"),
+        ({"KEEP_FAILURES": 30}, "E002", "timedelta(days=30)"),
         ({"TASKS": {"shop.tidy": {"cluster": "tset"}}}, "W010", "ALT_CLUSTERS"),
     ],
 )
@@ -68,16 +65,9 @@ def test_missing_middleware_is_fine_only_when_off(settings):
     assert found() == {}
 
 
-def test_default_sqlite_options_are_risky(monkeypatch):
-    monkeypatch.setitem(connections["default"].settings_dict, "OPTIONS", {})
-    assert "IMMEDIATE" in found()["W003"]
-
-
-def test_gevent_is_pointed_to_the_queue(monkeypatch, settings):
-    monkeypatch.setitem(sys.modules, "gevent.monkey", SimpleNamespace(is_module_patched=lambda name: True))
-    assert "queue" in found()["W004"]
-    settings.MAINTENANCE = {"MODE": "queue"}
-    assert found() == {}
+def test_deferred_sqlite_transactions_are_risky(monkeypatch):
+    monkeypatch.setitem(connections["default"].settings_dict, "OPTIONS", {"transaction_mode": "DEFERRED"})
+    assert "DEFERRED" in found()["W003"]
 
 
 def test_alerts_must_reach_somebody(settings):

@@ -23,13 +23,13 @@ def run_when_due():
         return run_due()["job"]
 
 
-def warnings():
-    return [each.msg for each in run_checks(tags=["maintenance"]) if each.id == "maintenance.W012"]
+def errors():
+    return [each.msg for each in run_checks(tags=["maintenance"]) if each.id == "maintenance.E012"]
 
 
 @pytest.mark.parametrize("role", ROLES)
 @pytest.mark.parametrize(
-    ("signature", "given", "warned"),
+    ("signature", "given", "refused"),
     [
         ("{name}", True, False),
         ("{name}=None", True, False),
@@ -42,30 +42,31 @@ def warnings():
         ("_", True, False),
         ("context: {kind}", True, False),
         ("context: '{kind} | None'", True, False),
-        ("period", True, True),
-        ("period, /, days=30", True, True),
-        ("{name}: int", True, True),
+        ("r", True, False),
+        ("period", False, True),
+        ("period, /, days=30", False, True),
+        ("{name}: int", False, True),
     ],
 )
-def test_each_form_runs_and_a_doubtful_one_is_warned_of(role, signature, given, warned):
+def test_each_form_runs_and_a_doubtful_one_is_refused(role, signature, given, refused):
     name, kind = ("result", Result) if role == "check" else ("run", RunContext)
     seen = []
     scope = {"seen": seen, kind.__name__: kind}
     exec(f"def f({signature.format(name=name, kind=kind.__name__)}): seen.extend(locals().values()); return 1", scope)
     declare(role, scope["f"])
-    assert run_when_due().status == "succeeded"
-    assert (any(isinstance(each, kind) for each in seen), len(warnings())) == (given, warned)
+    assert run_when_due().status == ("failed" if refused else "succeeded")
+    assert (any(isinstance(each, kind) for each in seen), len(errors())) == (given, refused)
 
 
-def test_the_warning_names_the_task_and_the_parameter_until_it_is_bound():
+def test_the_error_names_the_task_and_the_parameter_until_it_is_bound():
     def digest(period):
         pass
 
     task(name="bound")(partial(digest, "weekly"))
     task(name="unbound")(digest)
-    assert warnings() == ["The function of unbound requires `period`, but all that it is given is a RunContext."]
+    assert errors() == ["unbound will not run. Its function requires `period`, but would be given a RunContext there."]
 
 
 def test_a_check_with_no_signature_is_given_the_result():
     declare("check", type)
-    assert (run_when_due().status, warnings()) == ("succeeded", [])
+    assert (run_when_due().status, errors()) == ("succeeded", [])

@@ -233,7 +233,7 @@ def test_one_held_job_holds_no_other():
 @pytest.mark.parametrize(
     ("throttle", "expected"),
     [
-        (database_load, {"maintenance.W012": "as in database_load(25)"}),
+        (database_load, {"maintenance.E012": "as in database_load(25)"}),
         ([lambda run: False, replica_lag("othr", 5)], {"maintenance.W017": "Did you mean 'other'?"}),
         (database_load(5, using="othr"), {"maintenance.W017": "Did you mean 'other'?"}),
         ([database_load(5), replica_lag("other", 5), lambda: False], {}),
