@@ -210,3 +210,15 @@ print([(run.status, run.pid == os.getpid(), run.output.split()[-2:]) for run in 
 """
     expected = [("succeeded", here, ["tidied", "a"]) for here in (False, True)]
     assert str(expected) in site.manage("shell", "-c", script)
+
+
+@slow
+def test_where_no_checks_run_a_refused_command_fails_and_the_site_goes_on(site):
+    declare(site, "run_command('chatter ~/out'); task(name='job', isolate=True)(lambda: 1)")
+    script = """
+import django, maintenance
+django.setup()
+print(maintenance.run_now("job").status, maintenance.run_now("command.chatter").error)
+"""
+    said = subprocess.run([sys.executable, "-c", script], env=site.environment(), capture_output=True, text=True)
+    assert said.stdout.startswith("succeeded ImproperlyConfigured: The task was not run."), said.stderr
