@@ -2,12 +2,16 @@
 
 import time
 from collections.abc import Callable, Sequence, Sized
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any
 
 from django.db import Error
 
-from maintenance.batch.sources.base import Handled, Source
+from maintenance.batch.protection.calls import TRIES, ProtectedCalls
+from maintenance.batch.protection.watch import WriteConflict
+from maintenance.batch.sources.base import Handled, Handler, ItemLeft, Source
+from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.declare.batch import Batch, defines
 from maintenance.rules.progress import Progress
 from maintenance.rules.result import Reason
@@ -23,7 +27,7 @@ Code = Callable[[], object]
 _TRY_AGAIN_FOR = 2.0
 
 
-def gave_way(error: BaseException) -> bool:
+def _met_a_lock(error: BaseException) -> bool:
     return database.fault(error) in (Fault.ROW_LOCKED, Fault.CONFLICT)
 
 
@@ -33,6 +37,10 @@ class Committer:
         self._vendor = vendors.of(source.alias)
         self._one_writer = self._vendor.one_writer or database.vendor().one_writer
         self.paged = defines(type(batch), "process_page")
+        self._protected: ProtectedCalls | None = None  # rows that are locked before the call need no protection
+        if isinstance(source, QuerySetSource) and not source.locks:
+            self._protected = ProtectedCalls(source, atomic=run.task.atomic, paged=self.paged)
+        self._has_rested = False
         self._returned = False  # whether the task's code came through the last call
         self.reconnected = False
         self.done = 0
@@ -45,6 +53,19 @@ class Committer:
     def progress(self) -> Progress:
         return self._run.claim.state.progress
 
+    def gave_way(self, error: BaseException) -> bool:
+        """Whether the item only stood back for a visitor, so that it can be tried again at no charge."""
+        if isinstance(error, WriteConflict):
+            return self._run.task.atomic or self.paged  # otherwise its outside effect has happened, and would repeat
+        return _met_a_lock(error)
+
+    def rest(self) -> None:
+        """Leave visitors their turn before the next transaction. Call it before reading the items for that one."""
+        paused_at = time.monotonic()
+        self._run.request.pace.between_transactions(one_writer=self._one_writer)
+        self.rested += time.monotonic() - paused_at
+        self._has_rested = True
+
     def save(self, progress: Progress, write: Code | None = None, *, failed: int = 0) -> None:
         """Commit this progress, with `write` to our own tables."""
         with self._transaction(lambda: progress) as pending:
@@ -56,28 +77,40 @@ class Committer:
     def handle(self, items: Sized, progress: Progress, remove_entry: Code | None = None) -> BaseException | None:
         """Pass items to the handler. If it succeeds, commit `progress`. A retry gives `remove_entry`."""
         source, atomic, handled = self._source, self._run.task.atomic, Handled(0)
+        retry, fresh, tries = remove_entry is not None, items, 1
         # A transaction that holds several rows must not wait for one, since its holder may be waiting for ours.
         gives_way = not source.waits or (len(items) > 1 and (atomic or source.locks))
+
+        def read() -> None:
+            nonlocal fresh
+            # A whole page was read a moment ago. A single item may have waited for the rest of its page.
+            if self._protected and isinstance(items, list) and len(items) == 1:
+                fresh = self._protected.read_again(items, retry=retry)
 
         def code() -> None:
             nonlocal handled
             with self._vendor.giving_way() if gives_way else nullcontext():
-                handled = source.handle(items, self._handler, retry=remove_entry is not None)
+                handled = self._pass_to(self._handler, fresh, retry=retry, last_try=tries >= TRIES)
             self._run.effects.processed += handled.done
 
         def after() -> Progress:
             return progress.succeeded() if handled.done else progress.passed_over()
 
-        error = self.call(code, after, remove_entry)
+        attempt = partial(self.call, code, after, remove_entry, before=read)
+        error = attempt()
+        # A page of several items is halved instead.
+        while isinstance(error, WriteConflict) and self.gave_way(error) and len(items) == 1 and tries < TRIES:
+            tries += 1
+            error = attempt()
         if error and atomic and not gives_way and database.fault(error) is Fault.TIMEOUT:
             # Slow, or held up by a lock? With a short lock timeout, the error's code tells.
             gives_way = True
-            error = self.call(code, after, remove_entry)
+            error = attempt()
         # A lone row that is deleted gives way for the sake of its cascade's locks, but is worth a short wait.
         until = time.monotonic() + (_TRY_AGAIN_FOR if source.deletes and len(items) == 1 else 0.0)
-        while error and gave_way(error) and time.monotonic() < until:
+        while error and _met_a_lock(error) and time.monotonic() < until:
             time.sleep(0.05)
-            error = self.call(code, after, remove_entry)
+            error = attempt()
         if error is None:
             self.done += handled.done
             self.finished += len(items)
@@ -85,18 +118,34 @@ class Committer:
             self._settle(len(items))
         return error
 
-    def call(self, code: Code, after: Callable[[], Progress], write: Code | None) -> BaseException | None:
-        """Call the task's code and commit. Returns an error that is the item's or page's own, and raises any other."""
+    def call_hook(self, hook: Handler, item: Any) -> None:
+        """Pass a failed item to one of the batch's hooks, as fresh and as protected as its handler would get it."""
+        with suppress(ItemLeft):
+            if self._protected:
+                self._pass_to(hook, self._protected.read_again([item], retry=True), retry=True, last_try=True)
+            else:
+                hook(self._source.lock([item], retry=True))
+
+    def call(
+        self, code: Code, after: Callable[[], Progress], write: Code | None, *, before: Code = bool
+    ) -> BaseException | None:
+        """Call the task's code and commit. Returns an error that is the item's or page's own, and raises any other.
+
+        `before` runs ahead of the transaction, where its reads fix no snapshot at REPEATABLE READ.
+        """
         run, source, atomic = self._run, self._source, self._run.task.atomic
 
-        def by_itself() -> None:
-            with database.writing(source.alias) if source.locks else nullcontext():
-                code()
+        def first() -> None:
+            before()
+            if not atomic:
+                with database.writing(source.alias) if source.locks else nullcontext():
+                    code()
 
         run.heartbeat.check_in(finishing=True)
         self._returned, connection = False, database.connection().connection
         try:
-            with self._transaction(after, first=None if atomic else by_itself, also=source.alias if atomic else ""):
+            also = source.alias if atomic else ""
+            with self._transaction(after, first=first, also=also, lock_late=atomic and not source.locks):
                 if atomic:
                     code()
                 self._returned = True
@@ -124,6 +173,11 @@ class Committer:
         self.reconnected = database.answers(self._run.alias, self._source.alias)
         return not self.reconnected
 
+    def _pass_to(self, handler: Handler, items: Any, *, retry: bool, last_try: bool) -> Handled:
+        if self._protected:
+            return Handled(self._protected.call(handler, items, retry=retry, last_try=last_try))
+        return self._source.handle(items, handler, retry=retry)
+
     def _handler(self, items: Sequence[Any]) -> None:
         batch = self._batch
         require_ran(batch.process_page(self._run.request.pace.page([*items])) if self.paged else batch.process(*items))
@@ -132,9 +186,9 @@ class Committer:
         def changes(totals: Effects) -> dict[str, Progress]:
             return {"progress": after().counted(totals.processed, totals.failed)}
 
-        paused_at = time.monotonic()
-        self._run.request.pace.between_transactions(one_writer=self._one_writer)
-        self.rested += time.monotonic() - paused_at
+        if not self._has_rested:
+            self.rest()
+        self._has_rested = False
         return fenced(self._run, changes, **how)
 
     def _settle(self, count: int) -> None:

@@ -2,7 +2,10 @@
 
 from functools import partial
 
+from django.db.models import Q
+
 from maintenance.batch.commit import Committer
+from maintenance.batch.protection.watch import WriteConflict
 from maintenance.batch.sources.base import GONE, Source
 from maintenance.declare.batch import defines
 from maintenance.models import FailedItem
@@ -17,7 +20,9 @@ COUNTER = "items_left"
 class Departures:
     def __init__(self, run: ActiveRun, source: Source, commits: Committer) -> None:
         self._run, self._source, self._commits = run, source, commits
-        self._rows = ledger.entries(run.task.name).exclude(model="")
+        # A quarantined conflict holds the only copy of the handler's unsaved values, wherever its row has gone.
+        conflicts = Q(retry_at=None, error__startswith=WriteConflict.__name__)
+        self._rows = ledger.entries(run.task.name).exclude(model="").exclude(conflicts)
 
     def check(self) -> None:
         """One page of the ledger in each run."""

@@ -1,13 +1,13 @@
 """What happens when an item fails: the ledger, its retries, its quarantine, and the outage breaker."""
 
 from collections.abc import Collection, Sized
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from maintenance import signals, text
-from maintenance.batch.commit import Code, Committer, gave_way
+from maintenance.batch.commit import Code, Committer
 from maintenance.batch.departures import Departures
+from maintenance.batch.protection.watch import WriteConflict
 from maintenance.batch.sources.base import GONE, ItemLeft, Source
 from maintenance.declare.batch import Batch
 from maintenance.models import FailedItem
@@ -72,8 +72,11 @@ class Retries:
             return None
         entry = ledger.new_entry(self._name, self._source.refs([position])[0])
         # Outside a transaction an attempt cannot be repeated to see whether a lock held it up, so that is assumed once.
-        if gave_way(error) or (not self._run.task.atomic and database.fault(error) is Fault.TIMEOUT):
-            self._postpone(entry, commits.progress.advanced(position))
+        if commits.gave_way(error) or (not self._run.task.atomic and database.fault(error) is Fault.TIMEOUT):
+            self._postpone(entry, error, commits.progress.advanced(position))
+            return None
+        if isinstance(error, WriteConflict):
+            self._quarantine_conflict(entry, error, commits.progress.advanced(position))
             return None
         in_a_row = (*commits.progress.breaker.failed_in_a_row, entry.digest)
         tripped = limit is not None and len(in_a_row) >= limit
@@ -86,7 +89,9 @@ class Retries:
     def try_ahead(self, item: Any) -> bool:
         """Handle an item before its turn. A failure is not recorded, since the scan has yet to come to it."""
         (ref,) = self._source.refs([self._source.position(item)])
-        self._handle([item], self._commits.progress.tried_ahead(ref.digest))
+        error = self._handle([item], self._commits.progress.tried_ahead(ref.digest))
+        if isinstance(error, WriteConflict) and not self._commits.gave_way(error):
+            self._quarantine_conflict(ledger.new_entry(self._name, ref), error, self._commits.progress)
         return not self._commits.progress.breaker.outage
 
     def set_aside(self) -> None:
@@ -116,8 +121,10 @@ class Retries:
         error = error or self._handle([item], self._commits.progress, self._entries.filter(pk=entry.pk).delete)
         if isinstance(error, ItemLeft):
             self.departures.drop([entry], self._commits.progress)
-        elif error and gave_way(error):
-            self._postpone(entry, self._commits.progress)
+        elif error and self._commits.gave_way(error):
+            self._postpone(entry, error, self._commits.progress)
+        elif isinstance(error, WriteConflict):
+            self._quarantine_conflict(entry, error, self._commits.progress)
         elif error:
             self._fail(entry, error, self._commits.progress.passed_over(entry.digest))
             self._quarantine_if_spent(entry)
@@ -162,7 +169,16 @@ class Retries:
         details = {"name": self._name, "key": entry.key, "exception": error, "quarantined": quarantined}
         signals.item_failed.send_robust(self._run.task.body, **details)
 
-    def _postpone(self, entry: FailedItem, progress: Progress) -> None:
+    def _quarantine_conflict(self, entry: FailedItem, error: WriteConflict, progress: Progress) -> None:
+        """The handler's outside effect has happened and its write has not, which only a person can settle."""
+        self._run.last_error = error
+        write = partial(ledger.record, entry, error, self._limits, self._fence, charge=True, final=True)
+        self._commits.save(progress.passed_over(entry.digest), write, failed=1)
+        self._quarantine(entry, error)
+
+    def _postpone(self, entry: FailedItem, error: BaseException, progress: Progress) -> None:
+        if isinstance(error, WriteConflict):
+            entry.traceback = text.block(error)  # it has the unsaved values
         self._commits.save(progress.passed_over(), partial(ledger.postpone, entry, self._fence))
         self._postponed += 1
         if self._postponed >= _MOST_POSTPONED:  # someone holds a whole stretch of rows, so come back later
@@ -177,16 +193,17 @@ class Retries:
 
     def _quarantine_if_spent(self, entry: FailedItem) -> None:
         error = self._errors.pop(entry.digest, None) or EarlierError(entry.error)
-        if not self._is_spent(entry, error):
-            return
+        if self._is_spent(entry, error):
+            self._quarantine(entry, error)
+
+    def _quarantine(self, entry: FailedItem, error: BaseException) -> None:
         # One transaction with the hook, which a crash after the mark would skip for good.
         mark = partial(self._entries.filter(pk=entry.pk).update, retry_at=None, fence=self._fence)
         (item,), progress = self._source.load([entry]), self._commits.progress
 
         def hook() -> None:
-            with suppress(ItemLeft):
-                for fresh in () if item is GONE else self._source.lock([item], retry=True):
-                    self._batch.on_quarantine(fresh, error)
+            if item is not GONE:
+                self._commits.call_hook(lambda fresh: self._batch.on_quarantine(fresh[0], error), item)
 
         try:
             failure = self._commits.call(hook, lambda: progress, mark)

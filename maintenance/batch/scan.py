@@ -58,6 +58,8 @@ class Scan:
             if not self._retries.may_have_entries and (span := source.span(cursor, size)):
                 self._by_page(span, span.last)
                 continue
+            if commits.paged:
+                commits.rest()
             read_at = time.monotonic()
             if not (items := source.page(cursor, size)):
                 break

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from django.db import DatabaseError, connections, transaction
@@ -11,7 +11,7 @@ from maintenance import compat, text
 from maintenance.process import log
 from maintenance.run.active import ActiveRun, Effects
 from maintenance.run.endings import RunFailed
-from maintenance.store import database
+from maintenance.store import database, write_lock
 
 _LEFT_OPEN = "The task left a transaction open, so it was rolled back. Use `with transaction.atomic():`."
 
@@ -25,12 +25,14 @@ def fenced(
     also: str = "",
     publish: bool = False,
     keep_failures: bool = False,
+    lock_late: bool = False,
 ) -> Iterator[Effects]:
     """A transaction that commits only if the run still holds its claim, and saves `changes` to the state row.
 
     What is reported meanwhile, and by `first`, which runs just before the transaction, counts once it has committed.
     With `keep_failures`, for work that is not tried again in this run, the failures count either way.
     Another database, named in `also`, commits after the fence has held and before the state does.
+    With `lock_late`, SQLite's write lock is taken at the first write instead of at the start.
     """
     run.heartbeat.guard.exit_if_forked()
     aliases = dict.fromkeys((run.alias, also or run.alias))
@@ -41,7 +43,7 @@ def fenced(
         if first:
             with unfenced(run):
                 first()
-        with database.writing(*aliases):
+        with write_lock.at_first_write(*aliases) if lock_late else nullcontext(), database.writing(*aliases):
             marks = [(each, compat.atomic_depth(each), compat.callback_count(each)) for each in involved]
             try:
                 with run.heartbeat.guard:

@@ -8,7 +8,7 @@ from django.db.models import F
 
 from maintenance import Purge, run_now, task
 from maintenance.testing import run_task
-from tests.site.shop.models import Item
+from tests.site.shop.models import Item, Part
 from tests.support.batches import count_once, declare, done, ledgered, with_both_handlers
 from tests.support.servers import wait_for
 from tests.support.shortcuts import ending, make_items, someone_waits
@@ -23,6 +23,8 @@ def touch(pk):
 def test_the_page_gives_way_and_the_visitor_never_fails(site):
     """Left to choose, PostgreSQL fails whoever waited first, and MariaDB whoever wrote less. Both are the visitor."""
     make_items(20)
+    # The page is of other rows than those it writes, so it takes their locks one by one.
+    Part.objects.bulk_create(Part(pk=key, item_id=key) for key in range(1, 21))
 
     def visit():
         with transaction.atomic():
@@ -32,13 +34,13 @@ def test_the_page_gives_way_and_the_visitor_never_fails(site):
             touch(1)
         return "served"
 
-    def handle(batch, item):
-        if item.pk == 20 and not site.journal.read("page holds the rest"):
+    def handle(batch, part):
+        if part.pk == 20 and not site.journal.read("page holds the rest"):
             site.journal.write("page holds the rest")
             wait_for(someone_waits, what="the visitor to wait")
-        count_once(batch, item)
+        count_once(batch, part.item)
 
-    declare(handle, paged=True, page_size=20)
+    declare(handle, paged=True, page_size=20, items=lambda self: Part.objects.all())
     visitor = site.fork(visit)
     site.journal.wait("visitor holds the last")
     result = run_now("job")
@@ -101,5 +103,6 @@ def test_an_item_by_itself_waits_for_its_row(site, paged):
     site.fork(visit)
     site.journal.wait("held")
     assert (ending(run_now("job")), alone, ledgered()) == ("succeeded/drained", [1, 2], {})
-    # The page of two tried once and gave way. `process` may send mail, so it is never repeated for this.
-    assert len(site.journal.read("wanted")) == (3 if paged else 2)
+    # The page of two gave way, and the page of one was done again because its row had changed. `process` may send
+    # mail, so it is never repeated for this.
+    assert len(site.journal.read("wanted")) == (4 if paged else 2)

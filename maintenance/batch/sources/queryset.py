@@ -2,7 +2,7 @@
 
 import json
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any
@@ -140,13 +140,25 @@ class QuerySetSource(Source):
     def lock(self, items: Sequence[Any], *, retry: bool) -> Sequence[Any]:
         return self._lock(items, retry)[0] if self.locks else items
 
+    def matching(self, *, retry: bool) -> list[QuerySet[Any]]:
+        """The QuerySets in which an item may be found, with items() first."""
+        return [self._given, *(self._since_long_ago if retry else ())]
+
+    def read_again(self, keys: list[list[Any]], *, retry: bool) -> list[Any]:
+        """Return fresh copies of the rows with these exact keys that still match. It takes no lock."""
+        return self._read(keys, retry, QuerySet.filter)[0] if keys else []
+
     def _lock(self, items: Sequence[Any], retry: bool) -> tuple[list[Any], QuerySet[Any]]:
-        """The locked items, and the query that they match."""
-        keys = [self.keyset.exact_key(item) for item in items]
-        for rows in [self._given, *(self._since_long_ago if retry else ())]:
-            fresh = {str(self.keyset.exact_key(row)): row for row in locking.read(rows, self.keyset.among(keys))}
-            if locked := [fresh[key] for key in map(str, keys) if key in fresh]:
-                return locked, rows
+        return self._read([self.keyset.exact_key(item) for item in items], retry, locking.read)
+
+    def _read(
+        self, keys: list[list[Any]], retry: bool, read: Callable[[QuerySet[Any], Q], Iterable[Any]]
+    ) -> tuple[list[Any], QuerySet[Any]]:
+        """Return the rows with these keys, in that order, and the query that they match."""
+        for rows in self.matching(retry=retry):
+            fresh = {str(self.keyset.exact_key(row)): row for row in read(rows, self.keyset.among(keys))}
+            if found := [fresh[key] for key in map(str, keys) if key in fresh]:
+                return found, rows
         if retry:
             raise ItemLeft
         return [], rows

@@ -107,3 +107,28 @@ class Note(models.Model):
     objects = NotTrashed()
     with_trash = SoftDeleting.as_manager()
     plain = models.Manager()
+
+
+class Bill(models.Model):
+    status = models.CharField(max_length=10, default="open")
+    label = models.CharField(max_length=10, default="")
+    note = models.CharField(max_length=20, default="")
+    charge = models.CharField(max_length=20, default="")
+    cents = models.IntegerField(default=0)
+    rate = models.DecimalField(max_digits=6, decimal_places=2, default=0)
+    data = models.JSONField(default=dict)
+    updated = models.DateTimeField(auto_now=True)
+
+    def save(self, **options):
+        self.label = self.status.upper()
+        super().save(**options)
+
+
+class BillTotal(models.Model):
+    """A view, which the test that needs it creates."""
+
+    status = models.CharField(primary_key=True, max_length=10)
+    cents = models.IntegerField()
+
+    class Meta:
+        managed = False

@@ -1,0 +1,56 @@
+"""Copies and compares the field values of a model instance."""
+
+import pickle
+from collections.abc import Collection
+from contextlib import suppress
+from copy import deepcopy
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from django.db.models import DateField, DateTimeField, F, Model
+from django.db.models.fields.files import FieldFile
+
+from maintenance.batch.sources import queries
+
+Values = dict[str, Any]  # by the field's attname
+
+_IMMUTABLE = {type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta}
+
+
+def snapshot(item: Model, names: Collection[str]) -> Values:
+    """Copy the named fields that are loaded. The copy is deep, since a handler may edit a JSON value in place."""
+    return {
+        name: value if type(value) in _IMMUTABLE else _copy(value)
+        for name, value in vars(item).items()
+        if name in names
+    }
+
+
+def same(one: Any, other: Any) -> bool:
+    with suppress(TypeError, ValueError):  # comparing two arrays gives an array, which is neither true nor false
+        if one == other:
+            return True
+    # NaN, and instances of a class that has no __eq__, are unequal even to their own copies.
+    with suppress(TypeError, AttributeError, pickle.PicklingError):
+        return type(one) is type(other) and pickle.dumps(one) == pickle.dumps(other)
+    return False
+
+
+def is_timestamp(field: Any) -> bool:
+    """Whether each save() stamps this field, by auto_now or by a pre_save() of its own as in django-model-utils."""
+    if isinstance(field, DateField) and type(field).pre_save not in (DateField.pre_save, DateTimeField.pre_save):
+        return True
+    return bool(getattr(field, "auto_now", False))
+
+
+def builds_on_stored(field: Any, value: Any) -> bool:
+    """Whether the value is an expression such as F("count") + 1, which adds to a visitor's write."""
+    return any(isinstance(part, F) and part in (F(field.name), F(field.attname)) for part in queries.parts(value))
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, FieldFile):
+        return value.name
+    return bytes(value) if isinstance(value, memoryview) else deepcopy(value)
