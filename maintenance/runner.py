@@ -1,5 +1,6 @@
 """Every run comes through `attempt`: Redis lock, admission, claim, body, record."""
 
+import time
 from contextvars import Context
 from dataclasses import replace
 from functools import partial
@@ -8,7 +9,7 @@ from maintenance import process, signals
 from maintenance.batch.loop import Loop, run_batch
 from maintenance.batch.shared import entry
 from maintenance.batch.shared.loop import SharedLoop
-from maintenance.isolation import host, parent
+from maintenance.isolation import automatic, host, parent
 from maintenance.process import log
 from maintenance.rules import admission, waits
 from maintenance.rules.admission import Ask, Trigger, Wait
@@ -37,6 +38,8 @@ _SKIPPED = {
     Wait.WINDOW: Reason.WINDOW,
 }
 
+_MOVES = Attempt(Result(Status.SKIPPED, Reason.LOCKED))  # the run may start, but not in this process
+
 # The cooldowns of tasks with lock=False, which are per process.
 local_cooldowns: process.PerProcess[dict[str, float]] = process.PerProcess(dict)
 
@@ -44,7 +47,9 @@ local_cooldowns: process.PerProcess[dict[str, float]] = process.PerProcess(dict)
 def attempt(task: Task, request: RunRequest) -> Attempt:
     """Run the task if it may run. Raises only if the database is out of reach, or on an interrupt."""
     if not host.isolates(task) or (task.is_batch and jobs.read(task.name).split):
-        return _attempt_here(task, request, Heartbeat)
+        if (done := _attempt_here(task, request, Heartbeat)) is not _MOVES:
+            return done
+        request = replace(request, moved_at=time.monotonic())
 
     def ended(done: Attempt) -> None:
         if done.state and not task.lock:
@@ -73,7 +78,7 @@ def reap(task: Task, state: State) -> State:
     if state.lapsed and state.owner:
         message = abandoned(state)
         with database.unless_busy():
-            if ended := cut_off(task, state, Reason.ABANDONED, message):
+            if ended := cut_off(task, state, Reason.ABANDONED, message, moves=automatic.note_lapsed(task, state)):
                 log.warning("%s failed (abandoned): %s", task.name, message)
                 state = ended
     return with_local_cooldown(task, state)
@@ -96,6 +101,8 @@ def _claim_and_run(task: Task, request: RunRequest, lock: NoLock, beating: type[
     state = reap(task, jobs.read(task.name))
     if refused := _refusal(task, request, state):
         return refused
+    if automatic.moves(task, request, state) or (request.moved_at and state.split):
+        return _MOVES
     asked = request
     if state.forced and not request.ask.forced:
         request = replace(request, trigger=Trigger.MANUAL, ask=Ask.FORCED)
@@ -107,9 +114,11 @@ def _claim_and_run(task: Task, request: RunRequest, lock: NoLock, beating: type[
     if claim is None:
         return Attempt(Result(Status.SKIPPED, Reason.LOCKED))
 
-    with beating(claim, lock, stops_on_pause=pausable) as heartbeat:
+    observer = automatic.observer(claim, asked)
+    with beating(claim, lock, observer, stops_on_pause=pausable) as heartbeat:
         run = ActiveRun(request, claim, heartbeat)
-        with schemas.restored(start_in_public=request.trigger is not Trigger.MANUAL or state.forced):
+        in_public = request.trigger is not Trigger.MANUAL or state.forced
+        with schemas.restored(start_in_public=in_public), observer.watching():
             ending = _perform(run)
         interrupt = ending.error if isinstance(ending.error, tuple(request.interrupts)) else None
         if heartbeat.disarm():
@@ -117,7 +126,7 @@ def _claim_and_run(task: Task, request: RunRequest, lock: NoLock, beating: type[
         outcome = run.outcome(ending)
         ended = record.save(run, outcome)
     if not task.lock:
-        local_cooldowns.get()[task.name] = clock.now() + waits.cooldown(task.cooldown, outcome.duration)
+        local_cooldowns.get()[task.name] = clock.now() + waits.cooldown(task.cooldown, outcome.cost)
     record.announce(run, ended.result, outcome.duration, ending.error)
     if interrupt:
         raise interrupt

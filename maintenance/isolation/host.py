@@ -21,8 +21,13 @@ NO_SETTINGS = "A new process cannot load this site, which has no settings module
 
 
 def isolates(task: Task) -> bool:
+    """Whether every run of the task is isolated, because it sets isolate=True."""
+    return bool(task.isolate) and can_isolate()
+
+
+def can_isolate() -> bool:
     """Never under a test runner, where a new process would reach the real database."""
-    return task.isolate and hasattr(os, "fork") and not compat.under_test()
+    return hasattr(os, "fork") and not compat.under_test()
 
 
 def settings_module() -> str | None:

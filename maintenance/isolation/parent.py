@@ -16,7 +16,7 @@ from typing import IO, Any, NoReturn
 from django.db import connections
 
 from maintenance import process, text
-from maintenance.isolation import host
+from maintenance.isolation import automatic, host
 from maintenance.isolation.child import Order, RunHere
 from maintenance.isolation.tree import how_it_ended
 from maintenance.process import log
@@ -28,7 +28,7 @@ from maintenance.run.heartbeat import Heartbeat
 from maintenance.run.pace import SharedPace
 from maintenance.run.request import RunRequest
 
-_ELSEWHERE = Attempt(Result(Status.SKIPPED, Reason.LOCKED))
+ELSEWHERE = Attempt(Result(Status.SKIPPED, Reason.LOCKED))
 _POLL = 0.2
 
 # By file, the code and release that the last child had. After a deploy they are newer than this process's.
@@ -47,14 +47,16 @@ def attempt(task: Task, request: RunRequest, run_here: RunHere, ended: Callable[
             slot = None
             if host.INSIDE not in os.environ:  # a run that starts another would wait for its own slot
                 if not (slot := _wait_for_slot(task, request)):
-                    return _ELSEWHERE
+                    return ELSEWHERE
                 stack.enter_context(slot)
+            if request.moved_at:
+                automatic.launched(task)
             launch = _Launch(task, request, run_here, slot)
     except (OSError, RunFailed) as error:
         return _record_no_start(task, request, run_here, str(error))
     if request.trigger is Trigger.REQUEST:
         launch.finish_in_background(ended)
-        return _ELSEWHERE
+        return ELSEWHERE
     ended(done := launch.wait())
     return done
 
@@ -75,6 +77,7 @@ class _Launch:
         self._task, self._request, self._run_here = task, request, run_here
         self._done: Attempt | None = None
         self._error = ""
+        self._claimed = False
         order = pickle.dumps(_order(task, request, run_here))
         self._reports, theirs = Pipe(duplex=False)
         with theirs:
@@ -127,6 +130,8 @@ class _Launch:
                         getattr(self._request, name)(*arguments)
                     case "version", version:
                         _versions.get()[self._task.file] = version
+                    case ("claimed",):
+                        self._claimed = True
                     case "error", message:
                         self._error = message
                     case "done", done:
@@ -136,6 +141,8 @@ class _Launch:
 
     def _outcome(self) -> Attempt:
         cause = self._error or f"It {how_it_ended(self._process.returncode)}."
+        if self._request.moved_at and self._claimed:  # its supervisor was killed, and the lease is left to lapse
+            return self._done or ELSEWHERE
         return self._done or _record_no_start(self._task, self._request, self._run_here, cause)
 
 
@@ -149,7 +156,10 @@ def _order(task: Task, request: RunRequest, run_here: RunHere) -> Order:
 
 
 def _record_no_start(task: Task, request: RunRequest, run_here: RunHere, cause: str) -> Attempt:
-    """As a failed run, so that it backs off and is alerted like any other."""
+    """As a failed run, so that it backs off and is alerted like any other. A task that isolated itself moves back."""
+    if request.moved_at:
+        automatic.failed_to_start(task, cause, request.ask)
+        return ELSEWHERE
     message = f"Its process failed. {cause}"
 
     class Failing(Heartbeat):

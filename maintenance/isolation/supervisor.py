@@ -17,7 +17,7 @@ from django.db import connections
 
 from maintenance import text
 from maintenance.declare import registry
-from maintenance.isolation import child, host, tree
+from maintenance.isolation import automatic, child, host, tree
 from maintenance.isolation.lease import Lease
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result, Status, status_of
@@ -38,8 +38,12 @@ def main(pipe: int, slot: int | None) -> None:
     if order.site_key != host.site_key():
         raise LookupError(f"{host.settings_module()} names another database than the one that its parent uses.")
     task = registry.get(order.name)
+    if order.request.moved_at:
+        task = replace(task, isolate=True, workers=1)  # this process supervises one claim, and no shared pass
     parent = Connection(os.dup(pipe))
     _tell(parent, "version", {"code": task.code, "release": task.release})
+    if order.request.moved_at:
+        automatic.started(task)
     lock = (order.request.lock if task.lock else NoLock)(task.name, task.lease)
     if not lock.acquire():
         _tell(parent, "done", Attempt(Result(Status.SKIPPED, Reason.LOCKED)))
@@ -161,6 +165,7 @@ class _Supervisor:
         match report:
             case "claimed", state, owner:
                 self._lease = Lease(Claim(self._task, state, owner), self._lock)
+                _tell(self._parent, "claimed")
             case "printed", printed:
                 self._printed = printed
             case "error", message:

@@ -47,6 +47,15 @@ def _workers(value: Any) -> int:
     return count
 
 
+def _isolate(value: Any) -> bool | None:
+    if value is None or (isinstance(value, str) and value.strip().lower() in ("none", "auto")):
+        return None
+    try:
+        return values.flag(value)
+    except ValueError:
+        raise ValueError("must be True or False, or None to isolate the task once it needs it") from None
+
+
 def _throttles(value: Any) -> tuple[Any, ...]:
     if value and type(value) in (str, int, float, timedelta):
         raise ValueError("must be a function that says when to hold the work. To space runs out, set cooldown")
@@ -83,7 +92,7 @@ class TaskOptions(TypedDict, total=False):
     timezone: Annotated[str | tzinfo | None, optional(calendar.zone)]
     heavy: Annotated[bool | str, values.flag]
     workers: Annotated[int | str, _workers]
-    isolate: Annotated[bool | str, values.flag]
+    isolate: Annotated[bool | str | None, _isolate]
     cluster: Annotated[str | None, optional(values.word)]
     when: Annotated[Callable[..., object] | None, optional(_predicate)]
     budget: Annotated[Duration, values.positive_seconds]
@@ -132,7 +141,7 @@ class Task:
     timezone: str = "UTC"
     heavy: bool = False
     workers: int = 1
-    isolate: bool = False
+    isolate: bool | None = None  # None: only once it is known to need it
     cluster: str = ""
     when: Callable[..., object] | None = None
     budget: float = 2.0

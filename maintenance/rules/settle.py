@@ -5,6 +5,7 @@ from typing import Any
 
 from maintenance.rules import expect, waits
 from maintenance.rules.options import Task
+from maintenance.rules.placement import CUT_OFFS_TO_MOVE
 from maintenance.rules.progress import Progress
 from maintenance.rules.result import Reason, Result, Status
 from maintenance.rules.state import RunOwner, State, Tallies
@@ -31,6 +32,13 @@ class Outcome:
     hung: bool = False  # its thread is still inside the body
     suspect: str = ""  # the digest of the item that it hung on, if that is known
     held_why: str = ""  # what a throttle said
+    moves: bool = False  # it was cut off in a web process, and the next run gets a process of its own
+    start_up: float = 0.0  # how long its process took to load
+
+    @property
+    def cost(self) -> float:
+        """The seconds that a default cooldown is a multiple of."""
+        return self.start_up + self.duration
 
     @property
     def died(self) -> bool:
@@ -98,13 +106,22 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
         new.last_success = owner.started
         if outcome.served:
             new.watermark = owner.opened
-    if owner.trigger == "request" and not (task.is_batch or task.isolate) and result.status is not Status.IDLE:
+    function_on_web = owner.trigger == "request" and not (task.is_batch or task.isolate)
+    if task.isolate:
+        new.overruns = 0
+    elif function_on_web and result.status is not Status.IDLE:
         new.overruns = state.overruns + 1 if outcome.duration > task.budget else 0
+    if outcome.duration > task.budget or result.reason in (Reason.ABANDONED, Reason.SHUTDOWN, Reason.TIMEOUT):
+        new.tallies.ran_long = True
     # A hung item does not hold up the rest, unless run after run hangs with nothing done.
     goes_on = task.is_batch and outcome.hung and (new.failures_in_a_row == 1 or result.processed > 0)
     cut_off = goes_on or result.reason in (Reason.ABANDONED, Reason.LOCK_LOST)
-    cut_off = cut_off or result.reason is Reason.THROTTLED
-    new.cooldown_until = now + waits.cooldown(task.cooldown, outcome.duration) if task.lock and not cut_off else 0.0
+    cut_off = cut_off or result.reason is Reason.THROTTLED or outcome.moves
+    # A function that stopped for its worker's exit has not done its work. It is tried again at once, but only once.
+    cut_off = cut_off or (function_on_web and result.reason is Reason.SHUTDOWN and state.last_reason != Reason.SHUTDOWN)
+    cooldown = waits.cooldown(task.cooldown, outcome.cost)
+    new.cooldown_until = now + cooldown if task.lock and not cut_off else 0.0
+    goes_on = goes_on or (outcome.moves and new.failures_in_a_row <= CUT_OFFS_TO_MOVE)
     wait = 0.0 if goes_on else _wait_after(new, outcome, jitter, once=task.once)
     new.backoff_until = now + wait if wait else 0.0
     if not outcome.only_held:

@@ -37,6 +37,7 @@ class Tallies:
     counters: dict[str, float] = field(default_factory=dict)
     fallen: list[str] = field(default_factory=list)  # the counters that a run has lowered
     versions: dict[str, dict[str, Any]] = field(default_factory=dict)  # how recent code has fared
+    ran_long: bool = False  # whether any run has outlasted the budget or been cut off
 
     def copy(self) -> "Tallies":
         """One that can be changed freely. deepcopy() would be most of the work of ending a run."""
@@ -48,6 +49,7 @@ class Tallies:
             counters=dict(self.counters),
             fallen=self.fallen[:],
             versions={version: dict(entry) for version, entry in self.versions.items()},
+            ran_long=self.ran_long,
         )
 
 

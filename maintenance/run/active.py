@@ -59,6 +59,7 @@ class ActiveRun:
             exception=cause if cause is ending.error else None,
             output=text.block(self.printed),
             counters=self.counters,
+            start_up=self.began - self.request.moved_at if self.request.moved_at else 0.0,
             served=ending.served,
             progress=ending.progress,
             held_why=self.held_why,

@@ -13,6 +13,7 @@ from maintenance.rules.signatures import call_with
 from maintenance.run.active import ActiveRun, Effects
 from maintenance.run.context import RunContext
 from maintenance.run.endings import Ending, RunFailed
+from maintenance.run.heartbeat import Heartbeat
 from maintenance.run.returns import count_in, require_ran
 from maintenance.run.transaction import fenced, unfenced
 from maintenance.store import clock
@@ -39,7 +40,7 @@ def run_function(run: ActiveRun, context: RunContext) -> Ending:
 def _call(run: ActiveRun, context: RunContext) -> Ending:
     returned = call_with(run.task.body, context)
     while inspect.isawaitable(returned):
-        returned = async_to_sync(_wait_for)(returned)
+        returned = async_to_sync(_wait_for)(returned, run.heartbeat)
     require_ran(returned)
     count, effects = count_in(returned), run.effects
     effects.processed = count or effects.processed
@@ -49,5 +50,6 @@ def _call(run: ActiveRun, context: RunContext) -> Ending:
     return Ending(reason, served=True, error_rate=run.judge(reason, effects.processed, effects.failed))
 
 
-async def _wait_for(pending: Awaitable[object]) -> object:
-    return await pending
+async def _wait_for(pending: Awaitable[object], heartbeat: Heartbeat) -> object:
+    with heartbeat.observer.watching(), heartbeat.coroutine.running():  # the event loop has a thread of its own
+        return await pending

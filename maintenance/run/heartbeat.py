@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from django.db import Error
 
@@ -11,9 +12,10 @@ from maintenance import process, text
 from maintenance.process import log
 from maintenance.rules.result import Reason
 from maintenance.rules.settle import Outcome
-from maintenance.run import hung
+from maintenance.run import exiting, hung
 from maintenance.run.endings import RunStopped
 from maintenance.run.guard import Guard, InUse
+from maintenance.run.observer import Observer
 from maintenance.run.renewal import Renewal
 from maintenance.store import database, heartbeats, jobs
 from maintenance.store.claim import Claim, LockLost
@@ -30,7 +32,8 @@ _threads = Threads("maintenance-heartbeat")
 
 
 class Heartbeat:
-    def __init__(self, claim: Claim, lock: NoLock, *, stops_on_pause: bool) -> None:
+    def __init__(self, claim: Claim, lock: NoLock, observer: Observer, *, stops_on_pause: bool) -> None:
+        self.observer = observer
         self._claim, self.task, self._lock = claim, claim.task, lock
         self._stops_on_pause = stops_on_pause
         self._period = min(self.task.lease / 3, 1.0)
@@ -45,6 +48,8 @@ class Heartbeat:
         self._hung: Outcome | None = None
         self._checked_in, self._longest_step = self._began, 0.0
         self.recorded_timeout = False
+        self.abandoned: Outcome | None = None  # set if the process exits in the middle of the task's code
+        self.coroutine = exiting.Coroutine()
         self.stopping = False  # the body has returned
         self.guard = Guard()
         self.item_in_hand: Callable[[], str] = str  # gives its digest, if a batch is handling one
@@ -66,7 +71,7 @@ class Heartbeat:
         self.guard.remove()
         if running.get().get(self._body_thread) is self:
             del running.get()[self._body_thread]
-        if not self._cancel():  # most runs end before their first beat
+        if not self.abandoned and not self._cancel():  # most runs end before their first beat
             with self._changed:
                 self._ended = True
                 self._changed.notify_all()
@@ -75,6 +80,7 @@ class Heartbeat:
         """Restart the timeout clock, or raise if the run must stop. Work that is done may outlast a pause."""
         if self.guard.forked:
             return
+        self.observer.check_in()
         now, in_doubt = time.monotonic(), self.renewal.in_doubt
         self._checked_in, self._longest_step = now, max(self._longest_step, now - self._checked_in)
         if now > self._deadline:
@@ -98,6 +104,22 @@ class Heartbeat:
         """When the run should reach its next check-in, going by its steps so far, or else end, as the last one did."""
         now, next_step = time.monotonic(), self._checked_in + self._longest_step
         return next_step if next_step > now or self.task.is_batch else self._began + self._claim.state.last_duration
+
+    def abandon(self) -> None:
+        """The process is exiting. Stop the task's code, and have the heartbeat's thread record the run."""
+        with self._changed:
+            if self.stopping or self._stop in (Reason.TIMEOUT, Reason.LOCK_LOST) or not self._beats:
+                return
+            self.abandoned = exiting.outcome(self._body_thread, time.monotonic() - self._began)
+            self._stop = Reason.ABANDONED
+            exiting.interrupt(self._body_thread)
+            self._changed.notify_all()
+        if self._cancel():  # its first beat was not due yet
+            self._cancel = _threads.start(self._beat)
+
+    def wait_until_recorded(self, timeout: float) -> None:
+        if self.abandoned and self._beating.acquire(timeout=max(timeout, 0.0)):
+            self._beating.release()
 
     def disarm(self) -> bool:
         """The body has returned. Says whether it had overrun its timeout by then."""
@@ -124,12 +146,16 @@ class Heartbeat:
                         self._give_up(began)
                     else:
                         self._keep_alive(began)
+                        self.observer.beat()
                 except Exception as error:
                     log.debug("A heartbeat of %s failed: %s", self.task.name, text.describe(error))
                     database.reset()
                 with self._changed:
                     self._last_read = began
                     self._changed.notify_all()
+            if self.abandoned:
+                began = time.monotonic()
+                self._record_exit(self.abandoned)
         finally:
             try:
                 if began is not None:
@@ -141,10 +167,10 @@ class Heartbeat:
     def _sleep(self, seconds: float) -> bool:
         with self._changed:
             until_deadline = math.inf if self._stop is Reason.TIMEOUT else self._deadline - time.monotonic()
-            self._changed.wait_for(lambda: self._ended, min(seconds, until_deadline))
+            self._changed.wait_for(lambda: self._ended or self.abandoned, min(seconds, until_deadline))
             if time.monotonic() >= self._deadline:
                 self._stop = Reason.TIMEOUT
-            return not (self._ended or self.recorded_timeout or self._stop is Reason.LOCK_LOST)
+            return not (self._ended or self.abandoned or self.recorded_timeout or self._stop is Reason.LOCK_LOST)
 
     def _keep_alive(self, now: float) -> None:
         try:
@@ -170,7 +196,7 @@ class Heartbeat:
         # A forced run passes the pause that it started under, but not a later one.
         paused = paused_at is not None and (self._stops_on_pause or paused_at > self._claim.state.paused_at)
         with self._changed:
-            if self._stop is Reason.TIMEOUT:
+            if self._stop is Reason.TIMEOUT or self.abandoned:
                 return
             if self.task.lock and fence != self._claim.fence:
                 self._stop = Reason.LOCK_LOST
@@ -178,11 +204,25 @@ class Heartbeat:
                 self.renewal.held(self.renewal.last)
                 self._stop = Reason.PAUSED if paused else None
 
+    def _record_exit(self, outcome: Outcome) -> None:
+        """Free the lock now, so that the next run need not wait for the lease to lapse."""
+        try:
+            database.avoid_pools()
+            self.guard.end(RunStopped(Reason.ABANDONED))
+            # A run with a live beat cannot be abandoned.
+            heartbeats.write(self._claim.state.name, self._claim.fence, 0.0, hung=False)
+            self._claim.finish(replace(outcome, moves=self.observer.ended(Reason.ABANDONED)), fresh=True)
+            log.warning("%s failed (abandoned): %s", self.task.name, outcome.result.error)
+        except (Exception, LockLost) as error:  # another process records it, once the lease has lapsed
+            log.debug("The end of %s was not recorded: %s", self.task.name, text.describe(error))
+        self._lock.release()
+
     def _give_up(self, now: float) -> None:
         """End the hung run's transactions, record it from here, since its own thread cannot, and free the lock."""
         self._hung = self._hung or hung.outcome(self.task, self._body_thread, now - self._began, self.item_in_hand())
         self.guard.end(RunStopped(Reason.TIMEOUT))
         self.renewal.renew(now, hung=True)
+        self.observer.ended(Reason.TIMEOUT)
         try:
             self._claim.finish(self._hung, fresh=True)
             log.warning("%s failed (timeout): %s", self.task.name, self._hung.result.error)

@@ -12,11 +12,15 @@ from maintenance.run.endings import too_long
 
 def outcome(task: Task, thread: int, duration: float, item: str) -> Outcome:
     """Its traceback shows where that thread is now."""
-    frame = sys._current_frames().get(thread)
     return Outcome(
         result=Result(Status.FAILED, Reason.TIMEOUT, error=too_long(task)),
         duration=duration,
-        traceback=text.block("".join(traceback.format_stack(frame))) if frame else "",
+        traceback=stack_of(thread),
         hung=True,
         suspect=item,
     )
+
+
+def stack_of(thread: int) -> str:
+    frame = sys._current_frames().get(thread)
+    return text.block("".join(traceback.format_stack(frame))) if frame else ""

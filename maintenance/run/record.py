@@ -47,6 +47,10 @@ def owner(task: Task, request: RunRequest, state: State) -> RunOwner:
 def save(run: ActiveRun, outcome: Outcome) -> Attempt:
     """Save the result, on a new connection if the task spoilt the old one."""
     result = outcome.result
+    if run.heartbeat.abandoned:
+        return Attempt(run.heartbeat.abandoned.result)
+    if not run.heartbeat.recorded_timeout:
+        outcome = replace(outcome, moves=run.heartbeat.observer.ended(result.reason))
     for _ in range(_RECORD_TRIES):
         try:
             if run.heartbeat.recorded_timeout:
@@ -67,7 +71,7 @@ def save(run: ActiveRun, outcome: Outcome) -> Attempt:
 
 def announce(run: ActiveRun, result: Result, duration: float, error: BaseException | None) -> None:
     name, failed = run.task.name, result.status is Status.FAILED
-    if failed and not run.heartbeat.recorded_timeout:
+    if failed and not (run.heartbeat.recorded_timeout or run.heartbeat.abandoned):
         log.warning("%s failed (%s): %s", name, result.reason, result.error)
     else:
         log.debug("%s: %s (%s), %d processed in %.3f s", name, result.status, result.reason, result.processed, duration)

@@ -16,6 +16,7 @@ class RunRequest:
     budget: float | None = None
     cluster: str = ""
     pace: Pace = field(default_factory=SharedPace)
+    moved_at: float = 0.0  # for a task that isolated itself: when its process was started, by the monotonic clock
     lock: type[NoLock] = RedisLock
     # Exceptions that come from the host, not the task: the run is recorded, then they are raised again.
     interrupts: Mapping[type[BaseException], Reason] = field(default_factory=dict)

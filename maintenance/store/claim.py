@@ -78,17 +78,18 @@ class Claim:
         jobs.update(self.task.name, {"hung": False}, {"fence": self.fence + 1} if self.task.lock else {"hung": True})
 
 
-def cut_off(task: Task, state: State, reason: Reason, message: str) -> State | None:
+def cut_off(task: Task, state: State, reason: Reason, message: str, *, moves: bool = False) -> State | None:
     """End someone else's run. None if the state has changed since it was read."""
     if state.owner is None:
         return None
-    outcome = cut_short(task, state, reason, message, clock.now())
+    outcome = replace(cut_short(task, state, reason, message, clock.now()), moves=moves)
     return _end(task, state, state.owner, outcome, short_wait=True)
 
 
 def abandoned(state: State) -> str:
     assert state.owner
-    return f"Its process ({state.owner.host}:{state.owner.pid}) was killed or frozen, and its lease lapsed."
+    where = f"{state.owner.host}:{state.owner.pid}"
+    return f"Its process ({where}) was killed or frozen, and its lease lapsed. It may have run longer than is shown."
 
 
 def credited(outcome: Outcome, state: State) -> Outcome:

@@ -11,21 +11,16 @@ from django.http import HttpRequest
 
 from maintenance import conf, process
 from maintenance.declare import registry
-from maintenance.process import log
 from maintenance.rules.admission import Ask
 from maintenance.rules.dice import LONGEST_GAP, Dice
 from maintenance.run.pace import SharedPace
 from maintenance.store import clock
-from maintenance.web import runs, schedule
+from maintenance.web import green, runs, schedule
 from maintenance.web.pace import Traffic, WebPace
 from maintenance.web.pool import REFRESH, Pool
 from maintenance.web.schedule import CachedSchedule
 
 _NONE: Iterator[None] = iter(())
-_GEVENT = (
-    "gevent has patched threading, so a CPU-bound task would block requests (maintenance.W004). "
-    'Set MODE to "queue" and start a worker of your queue.'
-)
 
 
 class Countdown:
@@ -55,9 +50,8 @@ class Dispatcher:
         self._dice = Dice({}, process.random.get())
         self._due: list[str] = []
         self._stale_at = self._review_at = 0.0
-        # A server patches after the system checks have run, if it runs them at all.
-        if self.mode == "thread" and process.has_green_threads():
-            log.warning(_GEVENT)
+        if self.mode != "off":
+            green.separate_connections()
 
     def before_view(self) -> list[str]:
         """Roll for one request. It is done first, so that slow and fast pages have the same chance."""
@@ -112,7 +106,8 @@ class Dispatcher:
         cached, now = self._cached.get(name, CachedSchedule()), clock.now()
         if (task := self._tasks.get(name)) and (cached.start_at <= now or (won and cached.win_at <= now)):
             pace = SharedPace() if self.mode == "inline" else WebPace(self._traffic)
-            cached = runs.run_or_queue(task, cached, pace, Ask.WON if won else Ask.IF_DUE)
+            with green.taking_turns(task, pace):
+                cached = runs.run_or_queue(task, cached, pace, Ask.WON if won else Ask.IF_DUE)
             with self._lock:
                 self._cached[name] = cached
 

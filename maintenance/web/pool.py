@@ -122,6 +122,9 @@ class Pool:
             threading.Thread(target=self._work, name="maintenance", daemon=True).start()
             if not self._threads:
                 atexit.register(self._stop)
+                # This is the hook of concurrent.futures. Python has no public one that precedes the wait for threads.
+                with suppress(AttributeError, RuntimeError):
+                    threading._register_atexit(self._stop_coroutines)  # type: ignore[attr-defined]
             self._threads += 1
         self._lock.notify_all()
 
@@ -199,11 +202,18 @@ class Pool:
             self._review()
             self._lock.notify_all()
 
+    def _stop_coroutines(self) -> None:
+        if os.getpid() == self._pid:
+            with self._lock:
+                shutdown.cancel_coroutines(self._lock, self._names)
+
     def _stop(self) -> None:
-        """At exit, wait for the runs that are about to stop."""
+        """At exit, wait for the runs that are about to stop, and record the rest."""
         if os.getpid() != self._pid:  # a forked child inherits exit handlers, but no threads
             return
         process.shutdown.get().set()
         self.retire()
         with self._lock:
             shutdown.wait_for_runs(self._lock, self._names)
+            left = list(self._names)
+        shutdown.abandon_functions(left)

@@ -10,6 +10,7 @@ from maintenance.run import heartbeat
 _GRACE = 0.25  # for any run, and to record one that has stopped
 _FOR_AN_ITEM = 3.0
 _FOR_A_FUNCTION = 1.0
+_TO_RECORD = 2.0
 
 
 def wait_for_runs(changed: threading.Condition, threads: Collection[int]) -> None:
@@ -21,6 +22,30 @@ def wait_for_runs(changed: threading.Condition, threads: Collection[int]) -> Non
         beat = heartbeat.running.get().get(thread)
         if beat is None or beat.stopping:  # only our own statements are left
             changed.wait_for(ended, began + _FOR_AN_ITEM - time.monotonic())
+
+
+def cancel_coroutines(changed: threading.Condition, threads: Collection[int]) -> None:
+    """Call with `changed` held. Python waits for an event loop's thread before it calls any exit handler."""
+    in_coroutines = {thread: beat for thread, beat in _heartbeats(threads).items() if beat.coroutine.is_running}
+    began = time.monotonic()
+    for thread, beat in in_coroutines.items():
+        ended = partial(lambda thread: thread not in threads, thread)
+        changed.wait_for(ended, _worth_waiting_until(thread, began) + _GRACE - time.monotonic())
+        beat.coroutine.cancel()
+
+
+def abandon_functions(threads: Collection[int]) -> None:
+    """Record the functions that are still running. A batch's own progress already says where it stood."""
+    beats, give_up_at = _heartbeats(threads).values(), time.monotonic() + _TO_RECORD
+    for beat in beats:
+        if not beat.task.is_batch:
+            beat.abandon()
+    for beat in beats:
+        beat.wait_until_recorded(give_up_at - time.monotonic())
+
+
+def _heartbeats(threads: Collection[int]) -> dict[int, heartbeat.Heartbeat]:
+    return {thread: beat for thread in threads if (beat := heartbeat.running.get().get(thread))}
 
 
 def _worth_waiting_until(thread: int, now: float) -> float:

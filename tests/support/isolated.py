@@ -7,8 +7,11 @@ import textwrap
 from contextlib import suppress
 from pathlib import Path
 
+from maintenance.models import Alert
+
 PRELUDE = """\
-import ctypes, subprocess, sys
+import asyncio, ctypes, subprocess, sys
+from django.core.cache import cache
 from maintenance.contrib import run_command
 
 def began():
@@ -17,6 +20,20 @@ def began():
 def until(event):
     while not journal.read(event):
         time.sleep(0.02)
+
+def where():
+    if "MAINTENANCE_ISOLATED" in os.environ:
+        began()
+    journal.write("ran", "own" if "MAINTENANCE_ISOLATED" in os.environ else "web")
+
+def burn(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        pass
+
+def burn_until(event):
+    while not journal.read(event):
+        burn(0.02)
 
 def hold_the_gil(seconds):
     ctypes.PyDLL(None).sleep(seconds)
@@ -31,6 +48,16 @@ def run(site, name):
     done = site.manage("maintenance", "run", name, "--json")
     assert done.stdout, done.stderr
     return json.loads(done.stdout)[0]
+
+
+def places(site, count):
+    """Send requests until that many runs have called where(), and say where each was."""
+    site.visit_until(lambda: len(site.journal.read("ran")) >= count, 60)
+    return site.journal.values("ran")[:count]
+
+
+def notices():
+    return list(Alert.objects.filter(kind="notice").order_by("id").values_list("text", flat=True))
 
 
 def alive(pid):

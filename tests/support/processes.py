@@ -141,11 +141,11 @@ class Site:
     def log(self):
         return (self.folder / "log").read_text()
 
-    def serve(self, server="gunicorn", workers=1):
+    def serve(self, server="gunicorn", workers=1, options=("--preload",)):
         self.port = free_port()
         if server == "gunicorn":
             arguments = [
-                "--preload",
+                *options,
                 "--no-control-socket",
                 "-b",
                 f"{HOST}:{self.port}",

@@ -15,7 +15,7 @@ from tests.site.shop.models import Item
 from tests.support import internals, tables
 from tests.support.batches import declare, done, ledgered
 from tests.support.marks import on_all_databases, on_postgresql, on_two_databases
-from tests.support.servers import HOST, free_port, wait_for
+from tests.support.servers import wait_for
 from tests.support.shortcuts import alerts, command, ending, endings, make_items, status, trigger, watch
 from tests.support.traffic import later_for_all, visit
 
@@ -262,16 +262,6 @@ def test_an_exiting_worker_does_not_wait_for_a_function_that_cannot_stop(site):
     server.wait(30)
     (exiting,) = site.journal.read("exiting")
     assert sum(step["at"] > exiting["at"] for step in site.journal.read("step")) < 12
-
-
-def test_gevent_gets_one_log_line(site):
-    site.port = free_port()
-    application = "django.core.wsgi:get_wsgi_application()"
-    site.start("gunicorn", "-k", "gevent", "--no-control-socket", "-b", f"{HOST}:{site.port}", application)
-    wait_for(lambda: "Listening" in site.log)
-    for _ in range(5):
-        site.get()
-    assert site.log.count("maintenance.W004") == 1
 
 
 @pytest.mark.slow

@@ -1,0 +1,90 @@
+"""Stores each task's Placement.
+
+It is a row of its own, and not part of the state row, for two reasons. A task's jobs share it, and it is written
+during a run, when a change to the state row would cost that run its claim.
+"""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from django.conf import settings
+
+from maintenance import text
+from maintenance.models import Fact
+from maintenance.rules.options import Task
+from maintenance.rules.placement import Notice, Placement, Seen, move_notice
+from maintenance.store import clock, database, facts, outbox
+
+_KIND = "placement"
+
+
+def setup(task: Task) -> str:
+    """Identifies the task's code together with the site's kinds of cache."""
+    backends = sorted(f"{alias}={each.get('BACKEND')}" for alias, each in settings.CACHES.items())
+    return text.digest(" ".join([task.code, *backends]))[:16]
+
+
+def read(task: Task) -> Placement:
+    """Also gives the notice for a run that was killed before it could give one."""
+    return change(task, lambda same: same)
+
+
+def change(task: Task, how: Callable[[Placement], Placement], notice: Notice | None = None) -> Placement:
+    """Apply a change, and give any notice that is owed. When nothing changes, this only reads."""
+    path, noted = _note_path(task), Seen()
+    with suppress(OSError, ValueError):
+        noted = Seen(*json.loads(path.read_text())) if path else noted
+
+    def with_note(old: Placement) -> Placement:
+        return how(old.saw(noted, setup(task)) if any(noted) else old)
+
+    placement = _update(task, with_note, lambda new: notice or move_notice(task, new))
+    if path and any(noted):
+        path.unlink(missing_ok=True)
+    return placement
+
+
+def note_during_run(task: Task, seen: Seen) -> None:
+    """Keep what a run has shown so far, in case it never ends. No notice is given, since it may yet use a cache.
+
+    On SQLite a write could fail the run's transaction or wait for it, so the note is a file beside the database.
+    """
+    if path := _note_path(task):
+        path.write_text(json.dumps(seen))
+    else:
+        _update(task, lambda old: old.saw(seen, setup(task)), lambda new: None)
+
+
+@database.retry_on_conflict
+def _update(task: Task, how: Callable[[Placement], Placement], owed: Callable[[Placement], Notice | None]) -> Placement:
+    identity = {"kind": _KIND, "task": task.task_name, "digest": text.digest("")}
+    row = facts.rows().filter(**identity)
+    while True:
+        stored = row.values_list("value", flat=True).first()
+        old = _decode(stored or "{}")
+        new = how(old)
+        if (notice := owed(new)) and notice.key not in new.told:
+            new = replace(new, told=(*new.told, notice.key))
+        if new == old:
+            return new
+        if stored is None:
+            facts.rows().bulk_create([Fact(**identity, value="{}", seen=clock.now())], ignore_conflicts=True)
+        # Of several processes that make the same change, only one finds the old value, so only one gives the notice.
+        with database.writing():
+            if row.filter(value=stored or "{}").update(value=json.dumps(vars(new)), seen=clock.now()):
+                if notice and new.told != old.told:
+                    outbox.add(task.task_name, "notice", notice.message)
+                return new
+
+
+def _decode(stored: str) -> Placement:
+    read = Placement(**{key: value for key, value in json.loads(stored).items() if key in Placement.__annotations__})
+    return replace(read, cut_offs=tuple(read.cut_offs), told=tuple(read.told))
+
+
+def _note_path(task: Task) -> Path | None:
+    prefix = database.vendor().heartbeat_prefix()
+    return Path(f"{prefix}-{text.digest(task.task_name)[:12]}.seen") if prefix else None
