@@ -45,7 +45,7 @@ def test_requests_are_served_from_the_first_run_and_the_lease_is_kept(site, prel
     assert places(site, 1) == [place]
     is_served_for_longer_than_the_lease(site)
     assert site.get("/nudge/job/") == "nudged"
-    assert site.manage("maintenance", "run", "job").returncode == 0 and len(site.journal.read("ran")) == 1
+    assert site.manage("maintenance", "run", "job").returncode == 75 and len(site.journal.read("ran")) == 1
     site.journal.write("go")
     assert wait_for(lambda: endings("job"))[0].startswith("succeeded")
     assert notices() == [] and "Traceback" not in site.log
