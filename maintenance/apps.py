@@ -18,6 +18,7 @@ class MaintenanceConfig(AppConfig):
 
     def ready(self) -> None:
         _protect_sqlite_visitors()
+        process.after_fork(import_module("maintenance.store.database").leave_pools_to_parent)
         import_module("maintenance.checks")
         import_module("maintenance.watch.watchdog")
         import_module("maintenance.watch.sentry")

@@ -71,6 +71,13 @@ def execute_wrappers(connection: Any) -> list[Any]:
     return connection.execute_wrappers  # type: ignore[no-any-return]
 
 
+def take_pools() -> list[Any]:
+    """Make Django forget its PostgreSQL connection pools without closing them, and return them."""
+    backend = sys.modules.get("django.db.backends.postgresql.base")
+    pools = backend.DatabaseWrapper._connection_pools if backend else {}
+    return [pools.pop(alias) for alias in list(pools)]
+
+
 def callback_count(connection: Any) -> int:
     return len(connection.run_on_commit)
 

@@ -57,6 +57,16 @@ def test_wrap_atomic_views(monkeypatch, client):
     assert seen == [True]
 
 
+@pytest.mark.parametrize("database", ["postgresql"], indirect=True)
+def test_take_pools(database):
+    pooled = connection.copy()
+    pooled.settings_dict["OPTIONS"]["pool"] = True
+    first = pooled.pool
+    assert compat.take_pools() == [first]
+    assert pooled.pool is not first
+    pooled.close_pool()
+
+
 def test_under_test():
     script = """
 from django.conf import settings

@@ -16,7 +16,8 @@ from maintenance.rules import values
 from maintenance.rules.options import Task
 
 _ENTRY_POINTS = "maintenance.queues.django_tasks_entry"
-_WORKERLESS = ("django.tasks.backends.immediate", "django.tasks.backends.dummy")
+# The backport, django_tasks, has its own copies of the two back ends that have no worker.
+_WORKERLESS = [f"{top}.backends.{name}" for top in ("django.tasks", "django_tasks") for name in ("immediate", "dummy")]
 
 current_queue: ContextVar[str] = ContextVar("current_queue")
 

@@ -14,6 +14,7 @@ from maintenance.store import vendors
 from maintenance.store.vendors.base import Fault, Vendor
 
 _RENEWED_FOR = 30.0  # so that a new address or password takes effect
+_inherited: list[object] = []  # A forked child keeps its parent's pools here, so that they are never finalized.
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -56,6 +57,15 @@ def _writing_to_all(aliases: list[str]) -> Iterator[None]:
     with ExitStack() as stack:
         for name in aliases:
             stack.enter_context(vendors.of(name).atomic())
+        yield
+
+
+@contextmanager
+def short_reads() -> Iterator[None]:
+    """Around a run, so that its slow reads keep no visitor from writing to any database."""
+    with ExitStack() as stack:
+        for name in connections:
+            stack.enter_context(vendors.of(name).short_reads())
         yield
 
 
@@ -129,6 +139,19 @@ def avoid_pools() -> None:
     for each in connections.all():
         if (options := each.settings_dict["OPTIONS"]).get("pool"):
             each.settings_dict = {**each.settings_dict, "OPTIONS": {**options, "pool": False}}
+
+
+def leave_pools_to_parent() -> None:
+    """In a child that was just forked, as each worker of qcluster and Celery is. It opens its own pools when needed.
+
+    An inherited pool has lost its threads, and to use or close one of its connections would break the parent's too.
+    """
+    _inherited.extend(compat.take_pools())
+    for each in kept():
+        if each.settings_dict["OPTIONS"].get("pool"):
+            _inherited.append(each.connection)
+            each.connection = None
+            compat.forget_transaction(each)
 
 
 def drop_dead() -> None:

@@ -10,6 +10,7 @@ from maintenance import process, queues, text
 from maintenance.declare import registry
 from maintenance.queues.base import Hooks
 from maintenance.store import clusters as stamps
+from maintenance.store import database
 
 _EVERY = 30.0
 
@@ -31,6 +32,7 @@ def keep_stamping(clusters: Callable[[], Collection[str]], busy: Callable[[], bo
 
 
 def _stamp_forever(clusters: Callable[[], Collection[str]], busy: Callable[[], bool]) -> None:
+    database.avoid_pools()  # A pool would stay open for good in a process that otherwise needs no connection.
     while True:
         time.sleep(_EVERY)
         try:

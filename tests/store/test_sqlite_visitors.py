@@ -14,7 +14,7 @@ from django.http import HttpResponse
 from django.test import AsyncClient, Client, TestCase
 from django.urls import clear_url_caches, path
 
-from maintenance.store import vendors
+from maintenance.store import database, vendors
 from tests.conftest import point
 from tests.site.shop.models import Item
 
@@ -254,6 +254,19 @@ def test_a_visitor_outwaits_a_slow_task_unless_the_site_chose_a_timeout(use, opt
     use(OPTIONS=options)
     with connection.cursor() as cursor:
         assert cursor.execute("PRAGMA busy_timeout").fetchone() == (wait,)
+
+
+@journals
+def test_a_slow_loop_over_an_iterator_keeps_nobody_from_committing(use, journal):
+    use()
+    Item.objects.bulk_create(Item(pk=number) for number in range(3, 10))
+    with database.short_reads(), another_connection() as visitor:
+        visitor.execute("PRAGMA busy_timeout = 0")
+        for item in Item.objects.iterator(chunk_size=1):
+            visitor.execute("UPDATE shop_item SET rank = 7 WHERE id = ?", [item.pk])
+        assert connection.features.can_use_chunked_reads == (journal == "WAL")
+    assert connection.features.can_use_chunked_reads
+    assert Item.objects.filter(rank=7).count() == 9
 
 
 def test_a_sites_own_tests_see_no_lock_and_no_extra_query(use):

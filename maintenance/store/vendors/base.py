@@ -48,6 +48,10 @@ class Vendor:
         """A transaction that will write."""
         return transaction.atomic(using=str(self.connection.alias))
 
+    def short_reads(self) -> AbstractContextManager[object]:
+        """Around a task's code, so that a slow loop over `iterator()` keeps no visitor from writing."""
+        return nullcontext()
+
     def short_lock_timeout(self) -> AbstractContextManager[object]:
         """Wait at most a second for a lock. A database that has `timeouts_clause` does it there."""
         return nullcontext()

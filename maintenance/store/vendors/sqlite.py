@@ -36,6 +36,18 @@ class SQLite(Vendor):
                 self.connection.transaction_mode = mode
             yield
 
+    @contextmanager
+    def short_reads(self) -> Iterator[None]:
+        # Unless the site chose WAL, nobody can commit while a cursor is open. So each result is fetched whole.
+        features, driver = self.connection.features, self.connection.connection
+        before = features.can_use_chunked_reads
+        if driver is None or not _uses_wal(driver):
+            features.can_use_chunked_reads = False
+        try:
+            yield
+        finally:
+            features.can_use_chunked_reads = before
+
     def short_lock_timeout(self) -> AbstractContextManager[object]:
         self.connection.ensure_connection()
         (before,) = self.connection.connection.execute("PRAGMA busy_timeout").fetchone()
@@ -92,3 +104,9 @@ class SQLite(Vendor):
             self.connection.rollback()
             self.connection.set_autocommit(True)
         super().close()
+
+
+def _uses_wal(driver: sqlite3.Connection) -> bool:
+    with suppress(sqlite3.Error):
+        return bool(driver.execute("PRAGMA journal_mode").fetchone()[0] == "wal")
+    return False
