@@ -63,8 +63,6 @@ TEMPLATES = [
 DATABASES: dict[str, Any] = {
     "default": dj_database_url.parse(os.environ.get("DATABASE_URL") or f"sqlite:///{DATA_DIR / 'forum.sqlite3'}")
 }
-if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
-    DATABASES["default"]["OPTIONS"] = {"transaction_mode": "IMMEDIATE", "init_command": "PRAGMA journal_mode=WAL"}
 
 Q_CLUSTER: dict[str, Any] = {"name": "forum", "workers": 4, "timeout": 60, "retry": 120, "log_level": "WARNING"}
 if _redis_url := os.environ.get("REDIS_URL"):

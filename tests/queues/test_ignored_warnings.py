@@ -19,7 +19,9 @@ CLUSTER = {"name": "test", "orm": "default", "timeout": 20, "retry": 30}
         ("W020", {"cluster": "far"}, {**CLUSTER, "scheduler": False, "ALT_CLUSTERS": {"far": {"orm": "other"}}}),
     ],
 )
-def test_a_heavy_task_is_reported_as_overdue_and_stays_due(database, client, settings, monkeypatch, check, cluster, q_cluster):
+def test_a_heavy_task_is_reported_as_overdue_and_stays_due(
+    database, client, settings, monkeypatch, check, cluster, q_cluster
+):
     settings.MAINTENANCE = {"MODE": "thread"}
     settings.Q_CLUSTER, ran = q_cluster, []
     task(name="job", heavy=True, **cluster)(lambda: ran.append(1))
