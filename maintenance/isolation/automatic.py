@@ -24,7 +24,7 @@ def moves(task: Task, request: RunRequest, state: State) -> bool:
         return False
     known = placements.read(task)
     if known.start_is_overdue(state.now):
-        failed_to_start(task, _("It did not load the site within a minute."))
+        failed_to_start(task, _("Twice, a new process did not finish loading the site. See the server's log."))
         return False
     return known.is_isolated(task, state.now, green_threads=process.has_green_threads())
 

@@ -2,7 +2,11 @@
 
 import faulthandler
 import mmap
+import os
+import pickle
 import signal
+import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -10,9 +14,11 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, NoReturn
 
 from maintenance import process, text
+from maintenance.declare import registry
+from maintenance.isolation import host
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason
 from maintenance.run.endings import Attempt
@@ -23,6 +29,8 @@ from maintenance.store.redis_lock import NoLock
 
 RunHere = Callable[[Task, RunRequest, type[Heartbeat]], Attempt]
 _DIGEST = 64  # characters
+_TIMES = 16  # bytes
+_LONGEST_START = 300.0
 
 
 class Order(NamedTuple):
@@ -34,14 +42,25 @@ class Order(NamedTuple):
     run_here: RunHere
     site_key: str
 
+    def task(self) -> Task:
+        """As this process has loaded it. One that isolated itself gets one claim, and so starts no shared pass."""
+        task = registry.get(self.name)
+        return replace(task, isolate=True, workers=1) if self.request.moved_at else task
+
 
 class Pulse:
     """Memory that the child writes and the supervisor reads, so that a check-in costs no system call."""
 
-    def __init__(self) -> None:
-        self._shared = memoryview(mmap.mmap(-1, 16)).cast("d")
-        self._item = mmap.mmap(-1, _DIGEST)
+    def __init__(self, descriptor: int) -> None:
+        """The memory is that of an open file, so that a child can keep it when it starts Python afresh."""
+        self.descriptor = descriptor
+        os.ftruncate(descriptor, _TIMES + _DIGEST)
+        memory = memoryview(mmap.mmap(descriptor, _TIMES + _DIGEST))
+        self._shared, self._item = memory[:_TIMES].cast("d"), memory[_TIMES:]
         self.beat(in_body=False)
+
+    def allow_silence(self, seconds: float) -> None:
+        self._shared[0] = time.monotonic() + seconds
 
     def beat(self, *, in_body: bool) -> None:
         self._shared[0], self._shared[1] = time.monotonic(), float(in_body)
@@ -57,7 +76,7 @@ class Pulse:
     @property
     def item(self) -> str:
         """The digest of the item that a batch is handling, if any."""
-        return self._item[:].rstrip(b"\0").decode()
+        return bytes(self._item).rstrip(b"\0").decode()
 
     @item.setter
     def item(self, digest: str) -> None:
@@ -81,6 +100,32 @@ def _send(*message: object) -> None:
     for pipe in _supervisor.get():  # none in a process that the task has forked
         with _sending:
             pipe.send(message)
+
+
+def start_afresh(order: Order, supervisor: Connection, pulse: Pulse, stacks: IO[bytes], lifeline: int) -> NoReturn:
+    """Load the site again in this process, and go on in main().
+
+    A fork has none of the threads that the site started while it loaded. Whatever the task handed to one of them,
+    such as mail or log records in a queue, would be lost without a word.
+    """
+    pulse.allow_silence(_LONGEST_START)
+    with tempfile.TemporaryFile() as file:
+        pickle.dump(order, file)
+        file.seek(0)
+        os.dup2(file.fileno(), 0)
+    pipe, files = supervisor.fileno(), {"pulse": pulse.descriptor, "stacks": stacks.fileno()}
+    for descriptor in (pipe, lifeline, *files.values()):
+        os.set_inheritable(descriptor, True)
+    command = host.command_line("maintenance", "run", order.name, pipe=pipe, role="child", **files)
+    os.execv(command[0], command)
+
+
+def main(pipe: int, pulse: int, stacks: int) -> None:
+    order: Order = pickle.loads(sys.stdin.buffer.read())
+    for descriptor in (pipe, pulse, stacks):
+        os.set_inheritable(descriptor, False)
+    with open(stacks, "wb") as file:
+        run(order.task(), order, Connection(pipe), Pulse(pulse), file)
 
 
 def run(task: Task, order: Order, supervisor: Connection, pulse: Pulse, stacks: IO[bytes]) -> None:

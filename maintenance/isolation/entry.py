@@ -51,7 +51,7 @@ def _enter(site: dict[str, Any]) -> None:
 
             django.setup()
             signal.alarm(0)
-            resolve_name("maintenance.isolation.supervisor:main")(site["pipe"], site["slot"])
+            resolve_name(f"maintenance.isolation.{site['role']}:main")(site["pipe"], **site["arguments"])
 
     management.ManagementUtility.execute = execute_once  # type: ignore[method-assign, assignment]
     if site["script"]:

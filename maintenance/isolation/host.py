@@ -34,11 +34,12 @@ def settings_module() -> str | None:
     return getattr(settings, "SETTINGS_MODULE", None)
 
 
-def command_line(*words: str, pipe: int | None = None, slot: int | None = None) -> list[str]:
-    """Like `python manage.py <words>`. With a pipe to report on, it starts a supervisor instead."""
+def command_line(*words: str, pipe: int | None = None, role: str = "supervisor", **arguments: int | None) -> list[str]:
+    """Like `python manage.py <words>`. With a pipe to report on, it calls main() in the module `role` instead."""
     site = {"path": list(map(str, sys.path)), "settings": settings_module(), "script": _manage_py()}
     entry = str(Path(__file__).with_name("entry.py"))
-    return [_python(), "-P", "-u", entry, json.dumps({**site, "pipe": pipe, "slot": slot}), *words]
+    call = {"pipe": pipe, "role": role, "arguments": arguments}
+    return [_python(), "-P", "-u", entry, json.dumps({**site, **call}), *words]
 
 
 def _python() -> str:

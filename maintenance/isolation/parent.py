@@ -141,7 +141,8 @@ class _Launch:
 
     def _outcome(self) -> Attempt:
         cause = self._error or f"It {how_it_ended(self._process.returncode)}."
-        if self._request.moved_at and self._claimed:  # its supervisor was killed, and the lease is left to lapse
+        # Neither a supervisor that is killed in mid-run nor a restart of the site shows that no process can start.
+        if self._request.moved_at and (self._claimed or self._process.returncode == -signal.SIGTERM):
             return self._done or ELSEWHERE
         return self._done or _record_no_start(self._task, self._request, self._run_here, cause)
 

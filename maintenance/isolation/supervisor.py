@@ -6,6 +6,7 @@ import pickle
 import signal
 import sys
 import tempfile
+import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -16,7 +17,6 @@ from typing import IO
 from django.db import connections
 
 from maintenance import text
-from maintenance.declare import registry
 from maintenance.isolation import automatic, child, host, tree
 from maintenance.isolation.lease import Lease
 from maintenance.rules.options import Task
@@ -37,9 +37,7 @@ def main(pipe: int, slot: int | None) -> None:
     order: child.Order = pickle.loads(sys.stdin.buffer.read())
     if order.site_key != host.site_key():
         raise LookupError(f"{host.settings_module()} names another database than the one that its parent uses.")
-    task = registry.get(order.name)
-    if order.request.moved_at:
-        task = replace(task, isolate=True, workers=1)  # this process supervises one claim, and no shared pass
+    task, site_has_threads = order.task(), threading.active_count() > 1
     parent = Connection(os.dup(pipe))
     _tell(parent, "version", {"code": task.code, "release": task.release})
     if order.request.moved_at:
@@ -50,8 +48,9 @@ def main(pipe: int, slot: int | None) -> None:
         return
     _close_connections()
     tree.adopt_orphans()
-    (from_child, to_supervisor), (lifeline, our_end), pulse = Pipe(duplex=False), os.pipe(), child.Pulse()
-    with tempfile.TemporaryFile() as stacks:
+    (from_child, to_supervisor), (lifeline, our_end) = Pipe(duplex=False), os.pipe()
+    with tempfile.TemporaryFile() as stacks, tempfile.TemporaryFile() as memory:
+        pulse = child.Pulse(memory.fileno())
         try:
             pid = os.fork()
         except OSError:
@@ -63,6 +62,8 @@ def main(pipe: int, slot: int | None) -> None:
                 ours.close()
             for descriptor in filter(None, (pipe, slot, our_end)):
                 os.close(descriptor)
+            if site_has_threads:
+                child.start_afresh(order, to_supervisor, pulse, stacks, lifeline)
             child.run(task, order, to_supervisor, pulse, stacks)
             return
         to_supervisor.close()

@@ -10,7 +10,7 @@ from maintenance.rules.words import span
 
 CUT_OFFS_TO_MOVE = 2
 RETRY_START_AFTER = 3600.0
-LONGEST_START = 60.0
+LONGEST_START = 30.0
 
 _CPU, _EXITS = "cpu", "exits"
 
@@ -30,7 +30,7 @@ class Placement:
     cut_offs: tuple[float, ...] = ()  # when each run started that was cut off, since the last one that was not
     cut_off_version: str = ""
     needs_local_cache: str = ""  # identifies the code and cache settings with which it last used one
-    launched_at: float = 0.0  # since when a new process has been awaited
+    unanswered: tuple[float, ...] = ()  # when new processes were started that have not reported back
     start_failed_at: float = 0.0
     start_failed_version: str = ""
     told: tuple[str, ...] = ()  # the notices that have been given
@@ -66,17 +66,23 @@ class Placement:
         return replace(self, cut_offs=runs, cut_off_version=version, moved_for=moved_for)
 
     def launched(self, now: float) -> "Placement":
-        return replace(self, launched_at=self.launched_at or now)
+        """Processes that start close together count as one, since the first may still be loading the site."""
+        if self.unanswered and now < self.unanswered[-1] + LONGEST_START:
+            return self
+        return replace(self, unanswered=(*self.unanswered[-1:], now))
 
     def start_is_overdue(self, now: float) -> bool:
-        """The web worker that started a process may have exited before it could see that process fail."""
-        return bool(self.launched_at) and now > self.launched_at + LONGEST_START
+        """The web worker that started a process may have exited before it could see that process fail.
+
+        One silent process proves nothing, because a restart of the whole site kills a process that is loading.
+        """
+        return len(self.unanswered) > 1 and now > self.unanswered[-1] + LONGEST_START
 
     def started(self) -> "Placement":
-        return replace(self, launched_at=0.0, start_failed_at=0.0, start_failed_version="")
+        return replace(self, unanswered=(), start_failed_at=0.0, start_failed_version="")
 
     def failed_to_start(self, task: Task, now: float) -> "Placement":
-        return replace(self, launched_at=0.0, start_failed_at=now, start_failed_version=task.version)
+        return replace(self, unanswered=(), start_failed_at=now, start_failed_version=task.version)
 
 
 class Notice(NamedTuple):

@@ -7,9 +7,11 @@ from typing import Any
 from asgiref.sync import async_to_sync
 from django.db import DEFAULT_DB_ALIAS
 
+from maintenance import process
 from maintenance.rules.result import Reason
 from maintenance.rules.settle import served
 from maintenance.rules.signatures import call_with
+from maintenance.run import green_loops
 from maintenance.run.active import ActiveRun, Effects
 from maintenance.run.context import RunContext
 from maintenance.run.endings import Ending, RunFailed
@@ -40,6 +42,8 @@ def run_function(run: ActiveRun, context: RunContext) -> Ending:
 def _call(run: ActiveRun, context: RunContext) -> Ending:
     returned = call_with(run.task.body, context)
     while inspect.isawaitable(returned):
+        if process.has_green_threads():
+            green_loops.keep_apart()
         returned = async_to_sync(_wait_for)(returned, run.heartbeat)
     require_ran(returned)
     count, effects = count_in(returned), run.effects

@@ -81,8 +81,9 @@ def _update(task: Task, how: Callable[[Placement], Placement], owed: Callable[[P
 
 
 def _decode(stored: str) -> Placement:
-    read = Placement(**{key: value for key, value in json.loads(stored).items() if key in Placement.__annotations__})
-    return replace(read, cut_offs=tuple(read.cut_offs), told=tuple(read.told))
+    known = {key: value for key, value in json.loads(stored).items() if key in Placement.__annotations__}
+    known.update({key: tuple(value) for key, value in known.items() if isinstance(value, list)})
+    return Placement(**known)
 
 
 def _note_path(task: Task) -> Path | None:

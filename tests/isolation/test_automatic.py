@@ -6,7 +6,7 @@ import pytest
 
 from maintenance.models import Run
 from tests.support import tables
-from tests.support.isolated import alive, declare, kill, notices, places
+from tests.support.isolated import alive, declare, kill, notices, places, run
 from tests.support.marks import on_two_databases
 from tests.support.servers import wait_for
 from tests.support.shortcuts import endings
@@ -140,7 +140,7 @@ def test_a_long_function_finishes_although_workers_are_recycled(site, redis, bod
     assert endings("job") == [ending, ending, "succeeded/finished"]
     assert len(notices()) == 1 and "twice in a row" in notices()[0]
     # Each cut-off run has lived through at least one sleep, and the history says so.
-    assert all(run.duration >= 0.02 for run in Run.objects.filter(task="job").exclude(status="succeeded"))
+    assert all(each.duration >= 0.02 for each in Run.objects.filter(task="job").exclude(status="succeeded"))
 
 
 def test_workers_that_are_killed_count_too(site):
@@ -180,3 +180,26 @@ def test_a_function_does_not_go_on_once_its_exiting_worker_has_freed_the_lock(si
     events = [each["event"] for each in site.journal.read()]
     assert "step" not in events[events.index("exiting") :]
     assert endings("job") == ["failed/abandoned"] and tables.state("job").lease_until is None
+
+
+def test_a_thread_that_the_site_starts_while_it_loads_works_in_an_isolated_run(site):
+    declare(
+        site,
+        """
+        import queue, threading
+
+        outbox = queue.Queue()
+        threading.Thread(target=lambda: journal.write("sent", outbox.get()), daemon=True).start()
+
+        @task(name="job", isolate=True, timeout=3)
+        def job():
+            began()
+            outbox.put("mail")
+            until("sent")
+            hold_the_gil(100)
+        """,
+    )
+    assert run(site, "job")["reason"] == "timeout"
+    assert site.journal.values("sent") == ["mail"]
+    assert "hold_the_gil" in Run.objects.get(task="job").traceback
+    assert not alive(site.journal.read("began")[0]["pid"])

@@ -58,3 +58,22 @@ def test_a_task_that_uses_the_local_cache_moves_to_the_web_process(site, use):
     site.serve(options=["-k", "gevent"])
     assert places(site, 3) == ["own", "web", "web"]
     assert len(notices()) == 1
+
+
+def test_an_async_function_in_the_web_process_fails_no_request(site):
+    declare(
+        site,
+        """
+        @task(name="job", isolate=False)
+        async def job():
+            where()
+            while not journal.read("go"):
+                await asyncio.sleep(0.02)
+        """,
+    )
+    site.serve(options=["-k", "gevent"])
+    site.get("/nudge/job/")
+    assert places(site, 1) == ["web"]
+    assert site.get("/write/") == "saved"
+    site.journal.write("go")
+    assert wait_for(lambda: endings("job")) == ["succeeded/finished"]
