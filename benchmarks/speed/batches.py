@@ -7,11 +7,12 @@ from statistics import median
 
 from django.apps import apps
 from django.core.management import call_command
-from django.db import connection, transaction
+from django.db import connection
 
+from benchmarks.speed import loops
 from benchmarks.speed.compare import alternate, report, rounds, timed
 from benchmarks.speed.maintenance_tasks import AllRows, write
-from benchmarks.speed.models import Bookmark, Row
+from benchmarks.speed.models import Row
 from maintenance import run_now, task
 from maintenance.contrib import clear_sessions
 
@@ -66,13 +67,18 @@ def peer(name, count):
     assert started.status == "succeeded", started.status
 
 
-def compare(label, count, turns, theirs, ours, peer_task, at_least):
+def compare(label, count, turns, theirs, ours, peer_task, at_least=None, protected=None):
+    """`protected` is the label, the function and the target of a second loop, which keeps visitors' writes safe."""
     actions = {"theirs": theirs, "ours": partial(run, ours, count)}
+    if protected:
+        actions["protected"] = protected[1]
     if peer_task and apps.is_installed("maintenance_tasks"):
         actions["peer"] = partial(peer, peer_task, count)
     seen = alternate(
         {name: lambda action=action: (fill(count), timed(action))[1] for name, action in actions.items()}, turns
     )
+    if protected:
+        report(protected[0], seen["protected"], seen["ours"], at_least=protected[2])
     report(label, seen["theirs"], seen["ours"], at_least=at_least, note=f"{count / median(seen['ours']):,.0f} rows/s")
     if "peer" in seen:
         report("  django-maintenance-tasks, likewise", seen["theirs"], seen["peer"])
@@ -81,24 +87,12 @@ def compare(label, count, turns, theirs, ours, peer_task, at_least):
 
 
 def writes():
-    def in_one_transaction():
-        with transaction.atomic():
-            for row in Row.objects.order_by("pk").iterator(500):
-                write(row)
-
-    def committing_row_and_cursor():
-        bookmark = Bookmark.objects.create()
-        while page := list(Row.objects.filter(pk__gt=bookmark.position).order_by("pk")[:500]):
-            for row in page:
-                with transaction.atomic():
-                    write(row)
-                    bookmark.position = row.pk
-                    bookmark.save(update_fields=["position"])
-
-    turns = rounds(9, short=5)
-    compare("process_page / a loop in one transaction", 5000, turns, in_one_transaction, "by_page", "PeerWrite", 0.9)
-    turns = rounds(31, short=11)
-    compare("process / a loop committing row and cursor", 1000, turns, committing_row_and_cursor, "by_item", None, 1.05)
+    protected = ("process_page / a loop that locks and compares each page", loops.protected_pages, 0.9)
+    label, turns = "process_page / an unprotected loop in one transaction", rounds(9, short=5)
+    compare(label, 5000, turns, loops.in_one_transaction, "by_page", "PeerWrite", protected=protected)
+    protected = ("process / a loop that reads again, locks and compares each row", loops.protected_rows, 1.05)
+    label, turns = "process / an unprotected loop committing row and cursor", rounds(31, short=11)
+    compare(label, 1000, turns, loops.committing_row_and_cursor, "by_item", None, protected=protected)
 
 
 def scan():
