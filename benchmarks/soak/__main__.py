@@ -46,7 +46,9 @@ PROOFS = {
     "fencing": ("freeze", ["written once"]),
     "renewal": ("flush_redis", ["lock kept"]),
     "the_claim": ("flush_redis", ["overlap"]),
-    "row_locks": ("flush_redis", ["none undone", "revived kept"]),  # the visitors expose it, under any fault
+    # The visitors expose these two under any fault, so they get a harmless one that every stack has.
+    "protection": ("stop_webhook", ["none undone"]),
+    "row_locks": ("stop_webhook", ["revived kept"]),
     "timeouts": ("hang_function", ["good work"]),
     "finding_items": ("hang_item", ["good work"]),
     "passing_bad_rows": ("bad_rows", ["good work"]),

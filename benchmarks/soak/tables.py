@@ -25,8 +25,9 @@ class Tables:
         rows = [(task, number) for task, size in sizes.items() for number in range(1, size + 1)]
         self.insert("soak_row (task, number)", [*((task, 0) for task in terms.BLOCKED), *rows])
         if terms.SPLIT in stack.tasks:  # the table's first rows, so their keys count from 1
-            accounts = [(terms.SPLIT, visitors[row % len(visitors)], True, 0, 0) for row in range(terms.SPLIT_SIZE)]
-            self.insert("soak_account (task, visitor, due, updates, audits)", accounts)
+            owners = [visitors[row % len(visitors)] for row in range(terms.SPLIT_SIZE)]
+            accounts = [(terms.SPLIT, owner, True, 0, 0, 0) for owner in owners]
+            self.insert("soak_account (task, visitor, due, updates, audits, balance)", accounts)
 
     def insert(self, into, rows):
         marks = ", ".join(["?" if self._kind == "sqlite" else "%s"] * len(rows[0]))

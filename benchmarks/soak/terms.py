@@ -15,19 +15,22 @@ COUNTING = ("atomic", ISOLATED)
 TENANTS = {"tenants/large": 100, "tenants/small": 10, "tenants/tiny": 5}  # jobs, and their rows
 SPLIT = "split"
 ON_CLUSTER = ("heavy", SPLIT)
-ACCOUNTS = ("accounts", "account_pages")
+NOT_ATOMIC = ("loose_accounts", "loose_pages")
+ACCOUNTS = ("accounts", "account_pages", *NOT_ATOMIC)
 SAVING = (*ACCOUNTS, SPLIT)
 PURGING = ("tokens", "carts")
 VISITED = (*SAVING, *PURGING)  # visitors write the rows of these
 TASKS = (*PLAIN, *COUNTING, "rows", "pages", "feed", *TENANTS, *VISITED, WATCHDOG)
 BLOCKED = ("hung_function", "hung_items", "bad_rows")  # these have work only when a fault plants it
 
-# What a writing visitor draws from. To withdraw a row is to take it out of items().
+# What a writing visitor draws from. An update changes a field that no task changes, and a deposit changes one that
+# the task changes too. To withdraw a row is to take it out of items().
 WRITES = [
-    *product(ACCOUNTS, ["insert", "update", "update", "withdraw", "delete"]),
+    *product(ACCOUNTS, ["insert", "insert", "update", "deposit", "withdraw", "delete"]),
     *product(PURGING, ["insert", "insert", "update", "withdraw", "withdraw", "withdraw", "delete"]),
-    *[(SPLIT, "update")] * 5,  # its rows stay, so that each pass owes every one
+    *product([SPLIT], ["update", "deposit"] * 3),  # its rows stay, so that each pass owes every one
 ]
+DEPOSIT = 100_000  # An audit adds 1 to a balance, so the balance shows how many of each it has had.
 CONNECTION_LOST = "connection lost"
 DATABASE_LOCKED = "database is locked"
 SQLITE_FILE = "soak.sqlite3"
@@ -48,6 +51,16 @@ def backfill(storm):
 def is_bad(number):
     """It fails every time, and must end in quarantine."""
     return number % 97 == 0
+
+
+def is_closed(task, number):
+    """An account that the batch deletes, where it would save any other."""
+    return task != SPLIT and number % 4 == 0
+
+
+def closing(task, number):
+    """The name of the receipt that says how many of the visitor's changes the batch had seen when it deleted a row."""
+    return f"{task} closed {number}"
 
 
 def is_flaky(number):

@@ -1,4 +1,4 @@
-"""The soak's checks on waiting and on passes, each given evidence that it must pass and evidence that it must fail."""
+"""The soak's checks on waiting, passes and writes, each given evidence that must pass and evidence that must fail."""
 
 from dataclasses import fields
 from types import SimpleNamespace
@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks.soak import terms
-from benchmarks.soak.checker import Evidence, hosting, passes, recovery, waiting
+from benchmarks.soak.checker import Evidence, hosting, passes, recovery, waiting, writes
 from benchmarks.soak.faults import Fault
 from benchmarks.soak.journal import Run
 from benchmarks.soak.load import Request
@@ -179,3 +179,42 @@ def test_a_tenant_may_wait_longer_only_for_the_clusters_message(first, fails):
     others = [run(task, CALM + 1, CALM + 2) for task in terms.TASKS if task not in terms.TENANTS]
     tenants = [run(task, CALM + 14 + n, CALM + 20, "request" if n else first) for n, task in enumerate(terms.TENANTS)]
     assert bool(recovery.check(evidence(runs=others + tenants)).violations) is fails
+
+
+def after_visits(task, number, actions, row, closed_with=None):
+    """One account, as the visitor's actions and one audit have left it. With no `row`, it is gone."""
+    made = [SimpleNamespace(task=task, row=number, action=action, seen=1) for action in ("insert", *actions)]
+    visited = {each: {} for each in terms.VISITED}
+    if row is not None:
+        visited[task][number] = SimpleNamespace(**{"due": True, "updates": 0, "audits": 1, "balance": 1} | row)
+    receipt = (task, number) if closed_with is None else (terms.closing(task, number), closed_with)
+    return evidence(writes=made, visited=visited, receipts=[receipt])
+
+
+@pytest.mark.parametrize("task", terms.SAVING)
+@pytest.mark.parametrize(
+    ("actions", "row", "fails"),
+    [
+        (["update"], {"updates": 1}, False),
+        (["update"], {}, True),
+        (["deposit"], {"balance": terms.DEPOSIT + 1}, False),
+        (["deposit"], {}, True),
+        (["deposit"], {"balance": terms.DEPOSIT}, True),
+        (["withdraw"], {"due": False}, False),
+        (["withdraw"], {}, True),
+        (["withdraw"], {"due": False, "audits": 2, "balance": 2}, True),
+        (["update", "delete"], None, False),
+        (["update", "delete"], {"updates": 1}, True),
+        ([], None, True),
+    ],
+)
+def test_a_save_may_undo_no_write_of_a_visitor(task, actions, row, fails):
+    assert bool(writes.saved(after_visits(task, 1, actions, row)).violations) is fails
+
+
+@pytest.mark.parametrize(
+    ("actions", "closed_with", "fails"),
+    [(["update", "deposit"], 2, False), (["update", "deposit"], 1, True), (["withdraw"], 0, True)],
+)
+def test_a_batch_may_delete_only_a_due_row_whose_changes_it_has_seen(actions, closed_with, fails):
+    assert bool(writes.saved(after_visits("accounts", 4, actions, None, closed_with)).violations) is fails

@@ -10,6 +10,7 @@ from benchmarks.soak.checker import Verdict
 @dataclass
 class _Expected:
     updates: int = 0
+    deposits: int = 0
     withdrawn: object = None  # the write that did so
     deleted: object = None
 
@@ -31,20 +32,30 @@ def acknowledged(evidence):
 
 
 def saved(evidence):
-    """The batches save whole rows, so a stale one would undo an update, a withdrawal or a deletion."""
-    violations, audited = [], Counter(evidence.receipts)
+    """The batches write whole rows, so a stale one would undo an update, a deposit, a withdrawal or a deletion."""
+    violations, audited, closed = [], Counter(evidence.receipts), dict(evidence.receipts)
     for task in terms.SAVING:
         violations += _differences(evidence, task)
         for number, expected in _replay(evidence, task).items():
-            row = evidence.visited[task].get(number)
-            if expected.deleted and expected.deleted.seen != expected.updates:
-                violations.append(f"{task} {number} had {expected.deleted.seen} of its {expected.updates} updates")
-            if row and expected.withdrawn and row.audits != expected.withdrawn.seen:
+            changes = expected.updates + expected.deposits
+            seen = expected.deleted.seen if expected.deleted else closed.get(terms.closing(task, number), changes)
+            if seen != changes:
+                violations.append(f"{task} {number} was deleted with {seen} of its {changes} changes")
+            if not (row := evidence.visited[task].get(number)):
+                continue
+            if row.balance != expected.deposits * terms.DEPOSIT + row.audits:
+                history = f"{expected.deposits} deposits and {row.audits} audits"
+                violations.append(f"{task} {number} has a balance of {row.balance} after {history}")
+            if expected.withdrawn and row.audits != expected.withdrawn.seen:
                 violations.append(f"{task} {number} was handled after it had left items()")
-            if row and row.audits != audited[task, number]:
+            # Without a transaction, a fault can come between a save and its receipt.
+            if task not in terms.NOT_ATOMIC and row.audits != audited[task, number]:
                 violations.append(f"{task} {number} shows {row.audits} of {audited[task, number]} saves")
     saves = ", ".join(f"{task} {len(evidence.numbers(task)):,}" for task in terms.SAVING if evidence.visited[task])
-    return Verdict(f"{_count(evidence, terms.SAVING):,} changes by visitors; saves by {saves}", violations)
+    deleted = sum(" closed " in name for name in closed)
+    refused = sum(len(evidence.numbers(f"{task} quarantine")) for task in terms.ACCOUNTS)
+    figures = f"{_count(evidence, terms.SAVING):,} changes by visitors; saves by {saves}"
+    return Verdict(f"{figures}; {deleted:,} rows deleted, {refused} quarantined", violations)
 
 
 def spared(evidence):
@@ -70,9 +81,16 @@ def complete(evidence):
         f"{task} never got to {number}"
         for task, rows in evidence.visited.items()
         for number, row in rows.items()
-        if row.due and (task in terms.PURGING or not (row.audits or (task == terms.SPLIT and terms.is_bad(number))))
+        if row.due and (task in terms.PURGING or not (row.audits or _is_set_aside(evidence, task, number)))
     ]
     return Verdict(f"{sum(write.action == 'insert' for write in evidence.writes):,} rows inserted", violations)
+
+
+def _is_set_aside(evidence, task, number):
+    """A bad row, or one that a visitor changed under a handler that cannot be repeated."""
+    if task == terms.SPLIT:
+        return terms.is_bad(number)
+    return task in terms.NOT_ATOMIC and number in evidence.numbers(f"{task} quarantine")
 
 
 def _differences(evidence, task):
@@ -83,7 +101,7 @@ def _differences(evidence, task):
         elif row is None:
             if expected.withdrawn:
                 yield f"{task} {number} was deleted after a visitor had revived it"
-            elif not expected.deleted and task not in terms.PURGING:
+            elif not expected.deleted and task not in terms.PURGING and not terms.is_closed(task, number):
                 yield f"{task} {number} is gone, and no visitor deleted it"
         elif expected.deleted:
             yield f"{task} {number} came back after a visitor had deleted it"
@@ -99,6 +117,8 @@ def _replay(evidence, task):
             match write.action:
                 case "update":
                     expected.updates += 1
+                case "deposit":
+                    expected.deposits += 1
                 case "withdraw":
                     expected.withdrawn = write
                 case "delete":

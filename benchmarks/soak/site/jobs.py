@@ -58,9 +58,6 @@ class Split(Auditing, Receipted, Batch):
         if terms.is_bad(account.pk):
             raise ValueError("a bad item")
 
-    def on_quarantine(self, account, error):
-        super().on_quarantine(account.pk, error)
-
     def on_pass_end(self):
         Receipt.objects.create(task=f"{self.name} end", number=witness.pass_end())
 

@@ -87,7 +87,7 @@ class Accounts(Auditing, Batch):
     name = "accounts"
 
     def process(self, account):
-        self.audit([account], 0.02)
+        self.audit([account], 0.04)
 
 
 @task(name="account_pages", **BRIEF)
@@ -96,7 +96,17 @@ class AccountPages(Auditing, Batch):
     page_size = 8
 
     def process_page(self, accounts):
-        self.audit(accounts, 0.05)
+        self.audit(accounts, 0.1)
+
+
+@task(name="loose_accounts", atomic=False, **BRIEF)
+class LooseAccounts(Accounts):
+    name = "loose_accounts"
+
+
+@task(name="loose_pages", atomic=False, **BRIEF)
+class LoosePages(AccountPages):
+    name = "loose_pages"
 
 
 class Purging:

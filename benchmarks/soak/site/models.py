@@ -1,5 +1,7 @@
 from django.db import models
 
+from benchmarks.soak import terms
+
 
 class Row(models.Model):
     """What a batch passes over, again and again. A task that does jobs counts them in its one row."""
@@ -36,9 +38,19 @@ class Visited(models.Model):
     class Meta:
         abstract = True
 
+    @property
+    def changes(self):
+        """How many of the visitor's changes this instance holds."""
+        return self.updates
+
 
 class Account(Visited):
     audits = models.IntegerField(default=0)  # by the batch
+    balance = models.BigIntegerField(default=0)  # both add to it
+
+    @property
+    def changes(self):
+        return self.updates + self.balance // terms.DEPOSIT
 
 
 class Token(Visited):
@@ -61,4 +73,4 @@ class Write(models.Model):
     task = models.CharField(max_length=20)
     action = models.CharField(max_length=20)
     row = models.BigIntegerField()
-    seen = models.IntegerField(null=True)  # the audits of a withdrawn account, or the updates of a deleted one
+    seen = models.IntegerField(null=True)  # the audits of a withdrawn account, or the changes to a deleted row

@@ -6,6 +6,7 @@ Each function but the first breaks one guarantee, to show that the checker notic
 import os
 import socket
 import threading
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import count
 from unittest.mock import ANY, patch
@@ -17,6 +18,7 @@ from django.test import override_settings
 from benchmarks.soak import terms
 from maintenance import signals
 from maintenance.batch.outages import Outages
+from maintenance.batch.protection import calls
 from maintenance.batch.retries import Retries
 from maintenance.isolation import host
 from maintenance.rules import admission, incidents, ranges, waits
@@ -30,6 +32,11 @@ def shorten_back_off():
     """In every soak. The lease is an option, but the back-off is not."""
     back_off = waits.back_off
     waits.back_off = lambda *arguments: back_off(*arguments) * terms.BACK_OFF_SCALE
+
+
+def protection():
+    """A handler's writes go to the database unchecked, so they undo what a visitor wrote while it ran."""
+    patch.object(calls, "protect", nullcontext).start()
 
 
 def row_locks():

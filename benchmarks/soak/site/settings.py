@@ -24,7 +24,6 @@ if _stack.lone:
     _database |= {
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": os.path.join(os.environ["SOAK_FOLDER"], terms.SQLITE_FILE),
-        "OPTIONS": {"transaction_mode": "IMMEDIATE", "timeout": 5, "init_command": "PRAGMA journal_mode=WAL"},
     }
 else:
     _database |= {"NAME": "soak", "HOST": "127.0.0.1", "PORT": os.environ["SOAK_DATABASE"]}
@@ -34,8 +33,7 @@ else:
         _database |= {"USER": "root", "OPTIONS": {"ssl_disabled": True}}
     else:
         _database |= {"USER": "test", "OPTIONS": {"sslmode": "disable", "gssencmode": "disable"}}
-    # django-q2 opens a pool and then forks, so its processes would share connections.
-    if _stack.pool and os.environ["SOAK_HOST"] != "cluster":
+    if _stack.pool:
         # So small that visitors would wait for it, if runs took their connections there.
         _database["OPTIONS"]["pool"] = {"min_size": 1, "max_size": 2, "timeout": 15}
         _database["CONN_HEALTH_CHECKS"] = True

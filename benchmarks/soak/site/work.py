@@ -4,7 +4,7 @@ import os
 import time
 
 from benchmarks.soak import terms
-from benchmarks.soak.site import witness
+from benchmarks.soak.site import aim, witness
 from benchmarks.soak.site.models import Account, Receipt, Row
 from benchmarks.soak.stacks import STACKS
 
@@ -51,16 +51,33 @@ class Receipted:
 
 
 class Auditing:
+    """A batch as a newcomer writes it: it takes no lock, and saves whole rows."""
+
     name = ""
+    retry_delay = 0.5
 
     def items(self):
-        return Account.objects.filter(task=self.name, due=True).select_for_update()
+        return Account.objects.filter(task=self.name, due=True)
 
     def audit(self, accounts, seconds):
-        """Reads, waits and saves every column, which undoes any write that came in between."""
+        """Waits and then writes every column, which would undo any write that came in between."""
         witness.step()
-        hold(seconds)
-        for account in accounts:
+        aim.point_at(self.name, accounts[0].pk)
+        time.sleep(seconds)  # Nothing is written yet, so even on SQLite no visitor should wait for this.
+        closed = [account for account in accounts if terms.is_closed(self.name, account.pk)]
+        kept = [account for account in accounts if account not in closed]
+        for account in kept:
             account.audits += 1
-            account.save()
-        Receipt.objects.bulk_create(Receipt(task=self.name, number=account.pk) for account in accounts)
+            account.balance += 1
+        Account.objects.bulk_update([each for each in kept if each.pk % 2], ["due", "updates", "audits", "balance"])
+        for account in kept:
+            if not account.pk % 2:
+                account.save()
+        for account in closed:
+            receipt = Receipt(task=terms.closing(self.name, account.pk), number=account.changes)
+            account.delete()
+            receipt.save()
+        Receipt.objects.bulk_create(Receipt(task=self.name, number=account.pk) for account in kept)
+
+    def on_quarantine(self, account, error):
+        Receipt.objects.create(task=f"{self.name} quarantine", number=account.pk)

@@ -7,9 +7,10 @@ from django.db.models import F
 from django.http import HttpResponse
 
 from benchmarks.soak import terms
+from benchmarks.soak.site import aim
 from benchmarks.soak.site.models import Account, Cart, Line, Token, Write
 
-_MODELS = {"accounts": Account, "account_pages": Account, terms.SPLIT: Account, "tokens": Token, "carts": Cart}
+_MODELS = {**dict.fromkeys(terms.SAVING, Account), "tokens": Token, "carts": Cart}
 _DUE_ROWS = 8  # of each visitor, for each task
 _MYSQL_LOST = (0, 1053, 2003, 2006, 2013)  # closed already, a shutdown, refused, gone, and lost in a query
 _THINKING = 0.015  # between a transaction's statements, so that the tasks meet uncommitted writes
@@ -18,7 +19,7 @@ _THINKING = 0.015  # between a transaction's statements, so that the tasks meet 
 def write(request, task, action, visitor, number):
     """Answers with the number of rows changed, or with 503 and the database's error."""
     model = _MODELS[task]
-    due = model.objects.filter(task=task, visitor=visitor, due=True).order_by("pk")
+    due = model.objects.filter(task=task, visitor=visitor, due=True).order_by(aim.handled_row_first(task), "pk")
     if connection.connection and not connection.is_usable():  # kept since a nudge, and broken by an earlier fault
         connection.close()
     try:
@@ -52,14 +53,18 @@ def insert(due, task, visitor):
     return dict.fromkeys(row.pk for row in rows)
 
 
-def update(due):
+def update(due, field="updates", amount=1):
     """Two rows, against the order in which a page takes them, which invites a deadlock."""
     changed = {}
-    for row in sorted((row.pk for row in due.order_by("?")[:2]), reverse=True):
-        if due.filter(pk=row).update(updates=F("updates") + 1):
+    for row in sorted({row.pk for row in (due.first(), due.order_by("?").first()) if row}, reverse=True):
+        if due.filter(pk=row).update(**{field: F(field) + amount}):
             changed[row] = None
         time.sleep(_THINKING)
     return changed
+
+
+def deposit(due):
+    return update(due, "balance", terms.DEPOSIT)
 
 
 def withdraw(due):
@@ -77,8 +82,8 @@ def withdraw(due):
 def delete(due):
     if not (row := due.first()):
         return {}
-    changed = {row.pk: row.updates}
+    changed = {row.pk: row.changes}
     return changed if row.delete()[0] else {}
 
 
-_CHANGES = {"update": update, "withdraw": withdraw, "delete": delete}
+_CHANGES = {"update": update, "deposit": deposit, "withdraw": withdraw, "delete": delete}

@@ -1,0 +1,22 @@
+"""Tells visitors which row a handler is working on, so that their writes often meet it."""
+
+import os
+from pathlib import Path
+
+from django.db.models import Case, When
+
+
+def _file(task):
+    path = Path(os.environ["SOAK_FOLDER"], f"handling-{task}")
+    path.touch()
+    return path
+
+
+def point_at(task, key):
+    """The key is stored as the file's size, which no reader can catch half written."""
+    os.truncate(_file(task), key)
+
+
+def handled_row_first(task):
+    """An ordering that puts the row which the task's handler was given last ahead of the others."""
+    return Case(When(pk=_file(task).stat().st_size, then=0), default=1)
