@@ -25,7 +25,8 @@ from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result
 from maintenance.run import inputs
 from maintenance.run.request import RunRequest
-from maintenance.store import clusters, controls, facts, jobs, turns
+from maintenance.store import clusters, controls, copies, facts, jobs, turns
+from maintenance.store.copies import adopt as adopt
 from maintenance.store.facts import Kind
 from maintenance.triggers import cluster
 from maintenance.watch import report
@@ -60,6 +61,7 @@ def request_run(task: Task) -> bool:
 
     Returns False if nothing is known that would pick it up soon.
     """
+    copies.announce()
     controls.force(task.name)
     return wake(task)
 

@@ -22,7 +22,7 @@ from maintenance.run import inputs
 from maintenance.run.pace import Pace
 from maintenance.run.request import RunRequest
 from maintenance.signals import alert_raised
-from maintenance.store import clock, jobs
+from maintenance.store import clock, copies, jobs
 from maintenance.store.redis_lock import NoLock
 from maintenance.watch import delivery
 from maintenance.web import dispatcher
@@ -55,7 +55,8 @@ def run_task(
         pace.most_items = interrupt_after
     errors: list[BaseException] = []
     request = RunRequest(Trigger.MANUAL, Ask.FORCED, pace=pace, lock=NoLock, on_error=errors.append)
-    result = operations.run_here(task, request)
+    with copies.ignored():
+        result = operations.run_here(task, request)
     if raise_errors and errors:
         raise errors[0]
     if raise_errors and result.status is Status.FAILED:  # with no exception, as when it misses its expectation
@@ -71,7 +72,8 @@ def run_due() -> dict[str, Result]:
     results: dict[str, Result] = {}
     for task in due:
         request = RunRequest(Trigger.SCHEDULE, lock=NoLock, on_result=results.__setitem__)
-        results[task.name] = operations.run_here(task, request)
+        with copies.ignored():
+            results[task.name] = operations.run_here(task, request)
         if task.has_jobs and results[task.name].reason is Reason.NOT_DUE:  # its jobs were in line, with nothing owed
             del results[task.name]
     return results
@@ -178,4 +180,5 @@ class _FixedDice(dispatcher.Dispatcher):
     def run_winners(self, **kwargs: Any) -> None:
         while self._winners:
             request = RunRequest(Trigger.REQUEST, Ask.WON, lock=NoLock)
-            self.results.append(rounds.attempt(registry.get(self._winners.pop(0)), request).result)
+            with copies.ignored():
+                self.results.append(rounds.attempt(registry.get(self._winners.pop(0)), request).result)

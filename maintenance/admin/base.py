@@ -24,10 +24,12 @@ from django.utils.translation import gettext_lazy as _
 
 from maintenance.admin import display
 from maintenance.models import TaskState
-from maintenance.store import database
+from maintenance.rules import words
+from maintenance.store import copies, database
 
 BUSY = _("The database is busy, probably with a run of this task. Try again in a moment.")
 NOT_DONE = _("Nothing was done. If you had to sign in again, repeat the action.")
+ADOPT_PERMISSION = "pause_task"  # To adopt a copy is to resume all of its tasks.
 _EXPIRED = "_not_done"
 
 
@@ -88,7 +90,7 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]  # not subscrip
         """Exempt from ATOMIC_REQUESTS: a request to a task must commit before a thread or worker looks for it."""
         patterns = [*self.own_urls(), *super().get_urls()]
         for pattern in patterns:
-            pattern.callback = self._telling_of_sign_in(pattern.callback)
+            pattern.callback = self._telling_of_sign_in(self._with_copy_banner(pattern.callback))
             for alias in connections:
                 pattern.callback = transaction.non_atomic_requests(alias)(pattern.callback)
         return patterns
@@ -99,6 +101,23 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]  # not subscrip
     def route(self, tail: str, view: Callable[..., HttpResponse]) -> URLPattern:
         name = f"maintenance_{self.opts.model_name}_{tail.partition('/')[0]}"
         return path(f"<str:object_id>/{tail}/", self.admin_site.admin_view(view), name=name)
+
+    def _with_copy_banner(self, view: Callable[..., Any]) -> Callable[..., Any]:
+        """The banner's template extends the page's own, so that Django's stock pages get the banner too."""
+
+        @wraps(view)
+        def wrapper(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+            response = view(request, *args, **kwargs)
+            if isinstance(response, TemplateResponse) and (copy := copies.current()):
+                response.context_data = (response.context_data or {}) | {
+                    "page_under_banner": response.resolve_template(response.template_name),
+                    "why_copy": display.prose(words.why_copy(copy.differences)),
+                    "may_adopt": self.may(request, "view_taskstate", ADOPT_PERMISSION),
+                }
+                response.template_name = "admin/maintenance/copy_banner.html"
+            return response
+
+        return wrapper
 
     def _telling_of_sign_in(self, view: Callable[..., Any]) -> Callable[..., Any]:
         """Signing in turns an action's POST into a GET, and a list would then look as if the action were done."""

@@ -68,6 +68,8 @@ def row(state: State, each: TaskReport | None, parent: TaskReport | None = None)
 def _next_due(each: TaskReport, parent: TaskReport | None) -> float:
     """A job is also due when its task next makes all of them so."""
     task, state = each.task, each.state
+    if each.on_copy:
+        return math.inf
     at = math.inf if state.running else admission.decide(task, state).at
     if not parent or task.once or state.running or state.left_at or admission.is_off(task, state):
         return at

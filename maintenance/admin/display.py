@@ -46,6 +46,7 @@ _WORDS = {
     "channel_failing": (_("Channel failing"), "bad"),
     "undelivered": (_("Not delivered"), "bad"),
     "misconfigured": (_("Misconfigured"), "warn"),
+    "copy": (_("Copy of production"), "bad"),
     "unverified": (_("Unverified"), "warn"),
     "recovered": (_("Recovered"), "good"),
     "changed": (_("Changed"), "plain"),

@@ -17,18 +17,21 @@ from maintenance.rules.admission import Wait
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason
 from maintenance.rules.state import State
-from maintenance.store import clock, jobs
+from maintenance.store import clock, copies, jobs
 
 
 def next_tries(items: Collection[FailedItem]) -> list[str]:
     """For each item, in one query."""
     states, found = jobs.read_named({item.task for item in items}), []
+    copy = copies.current() if items else None
     for item in items:
         task, state = _declared(item.task), states.get(item.task) or _unseen(item.task)
         if item.retry_at is None:
             found.append(display.badge("quarantined"))
         elif not task or state.left_at:
             found.append(_("never: its code is gone") if not task else _("never: its subject has left"))
+        elif copy:
+            found.append(_("once this copy is adopted, or in a forced run"))
         elif math.isinf(at := admission.decide(task, replace(state, retry_at=item.retry_at)).at):
             found.append(_("once its task is resumed") if task.enabled else _("once its task is enabled"))
         else:
@@ -40,10 +43,13 @@ def wake(names: Iterable[str]) -> dict[str, list[str]]:
     """Start the tasks whose items are now due. Returns, by the reason, those that will not run soon."""
     held: dict[str, list[str]] = {}
     picked_up: dict[str, bool] = {}
+    copy = copies.current()
     for name in sorted(names):
         task, state = _declared(name), jobs.read_named([name]).get(name) or _unseen(name)
         if not task:
             why = _("No installed app declares this task, so nothing will retry them. Rename it, or dismiss them.")
+        elif copy:
+            why = words.held_on_copy()
         elif _is_held(task, state):
             why = words.activity(task, state)
         else:

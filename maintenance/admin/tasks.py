@@ -20,6 +20,7 @@ from django.views.decorators.csrf import csrf_protect
 from maintenance.admin import charts, context, display, listing, log
 from maintenance.admin.actions import ACTIONS
 from maintenance.admin.bulk import BulkViews
+from maintenance.admin.copies import AdoptViews
 from maintenance.admin.leftovers import LeftoverViews
 from maintenance.admin.operating import ActionViews
 from maintenance.declare import registry
@@ -31,7 +32,7 @@ _JOBS_PER_PAGE = 25
 _MOST_JOBS_CHARTED = 200  # a task's charts decode the tallies of each of its jobs
 
 
-class TaskAdmin(ActionViews, BulkViews, LeftoverViews):
+class TaskAdmin(ActionViews, AdoptViews, BulkViews, LeftoverViews):
     list_filter = (listing.ByHealth, listing.ByApp)
     search_fields = ("name",)
     list_per_page = 100
@@ -52,8 +53,8 @@ class TaskAdmin(ActionViews, BulkViews, LeftoverViews):
             found: Any = self.get_changelist_instance(request)
         except IncorrectLookupParameters:
             return HttpResponseRedirect(request.path)
-        # A channel that fails is among the services.
-        problems = [each for each in found.report.site_problems if each.kind != "channel_failing"]
+        # A channel that fails is among the services, and a copy has its banner.
+        problems = [each for each in found.report.site_problems if each.kind not in ("channel_failing", "copy")]
         return self.render(
             request,
             "tasks",

@@ -14,12 +14,12 @@ from maintenance.declare.batch import Feed
 from maintenance.jobs import names
 from maintenance.rules import admission, waits
 from maintenance.rules.admission import Ask, Cause, Trigger, Wait
-from maintenance.rules.options import Task
+from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.result import Reason, Result, Status, combined, continued
 from maintenance.run.context import RunContext
 from maintenance.run.endings import Attempt
 from maintenance.run.request import RunRequest
-from maintenance.store import clock, jobs, subjects, turns
+from maintenance.store import clock, copies, jobs, subjects, turns
 
 _NOBODY = "for_each returned nothing, although it had subjects before. No job was made due, and their state is kept."
 
@@ -29,6 +29,8 @@ def attempt(task: Task, request: RunRequest) -> Attempt:
     tell, request = request.on_result, replace(request, on_result=None)
     results: dict[str, Result] = {}
     try:
+        if request.ask is not Ask.FORCED and (copy := copies.check()) and task.name != WATCHDOG:
+            return _attempt_on_copy(task, request, copy, results)
         if task.has_jobs:
             _serve(task, request, results)
             return Attempt(combined(results), jobs.read(task.name))
@@ -38,13 +40,30 @@ def attempt(task: Task, request: RunRequest) -> Attempt:
             tell(name, result)  # type: ignore[misc]
 
 
+def _attempt_on_copy(task: Task, request: RunRequest, copy: copies.Copy, results: dict[str, Result]) -> Attempt:
+    """Serve only the requests that a person has stored on the copy itself."""
+    # A disabled task starts only for a stored request, so nothing runs if another process serves that request first.
+    task, began, last = replace(task, enabled=False), time.monotonic(), None
+    requested = [] if request.ask.forced else copy.requested(task)
+    if task.has_jobs and task.name in requested:
+        results[task.name] = _run_opener(task, request)
+        requested = [name for name in copy.requested(task) if name != task.name]
+    for name in requested:
+        if (left := _time_left(request, began)) <= 0 and last:
+            break
+        job = replace(task, name=name)
+        last = _run(job, replace(request, budget=_slice(job, left)) if task.has_jobs else request, results)
+    if not results:
+        results[task.name] = Result(Status.SKIPPED, Reason.COPY)
+    return last if last and not task.has_jobs else Attempt(combined(results), jobs.read(task.name))
+
+
 def _serve(task: Task, request: RunRequest, results: dict[str, Result]) -> None:
     wait = admission.decide(task, runner.reap(task, jobs.read(task.name)), request.ask, request.trigger).wait
     if wait not in (None, Wait.RUNNING):
         results[task.name] = runner.skipped(wait)
         return
-    opener = replace(task, opens_round=True, isolate=False, atomic=False, when=None, expect=None, throttle=None)
-    opened = runner.attempt(replace(opener, body=lambda run: _open_round(task, request, run)), request).result
+    opened = _run_opener(task, request)
     if opened.status is Status.FAILED:
         results[task.name] = opened
     elif not request.ask.forced:
@@ -54,6 +73,11 @@ def _serve(task: Task, request: RunRequest, results: dict[str, Result]) -> None:
         _force([replace(task, name=name) for name in line], request, results)
     if not results:
         results[task.name] = opened
+
+
+def _run_opener(task: Task, request: RunRequest) -> Result:
+    opener = replace(task, opens_round=True, isolate=False, atomic=False, when=None, expect=None, throttle=None)
+    return runner.attempt(replace(opener, body=lambda run: _open_round(task, request, run)), request).result
 
 
 def _open_round(task: Task, request: RunRequest, run: RunContext) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 from maintenance import conf, text
 from maintenance.management.terminal import Exit, Terminal
 from maintenance.models import Alert
-from maintenance.store import clock
+from maintenance.store import clock, copies
 from maintenance.watch import calls, delivery, http
 
 
@@ -20,7 +20,11 @@ def test_alert(terminal: Terminal, options: dict[str, Any]) -> Exit:
         for path in delivery.channels()
     ]
     if url := conf.get().PING_URL:
-        rows.append(_ping(url))
+        if copies.current():
+            unused[delivery.PING] = why = "this site is a copy, and its ping would hide production's silence"
+            rows.append({"channel": delivery.PING, "sent": False, "error": why, "answer": ""})
+        else:
+            rows.append(_ping(url))
     terminal.data(rows)
     for row in rows:
         outcome = "sent" if row["sent"] else f"{'skipped' if row['channel'] in unused else 'failed'}: {row['error']}"

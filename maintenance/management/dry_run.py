@@ -15,10 +15,15 @@ from maintenance.store import jobs
 _OBSTACLES: dict[Wait | None, str] = {Wait.DISABLED: "disabled", Wait.PAUSED: "paused", Wait.RUNNING: "locked"}
 
 
-def dry_run(terminal: Terminal, asked: list[tuple[Task, Ask]], params: dict[str, list[str]] | None) -> Exit:
-    """One line for each job. It stores none."""
+def dry_run(
+    terminal: Terminal, asked: list[tuple[Task, Ask]], params: dict[str, list[str]] | None, held: set[str]
+) -> Exit:
+    """One line for each job. It stores none. `held` names the tasks that wait because the site is a copy."""
     rows = []
     for task, ask in asked:
+        if task.name in held:
+            rows.append(_tell(terminal, task, "this site is a copy", Preview(), ""))
+            continue
         try:
             found = _jobs(task, ask, params)
         except names.CannotList as error:

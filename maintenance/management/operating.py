@@ -106,6 +106,13 @@ def sync(terminal: Terminal, options: dict[str, Any]) -> Exit:
     return Exit.FINE
 
 
+def adopt(terminal: Terminal, options: dict[str, Any]) -> Exit:
+    adopted = operations.adopt()
+    terminal.data({"changed": adopted})
+    terminal.say("This is now the real site. Its tasks run by themselves." if adopted else "This site is not a copy.")
+    return Exit.FINE
+
+
 def _tell(terminal: Terminal, changed: dict[str, bool], yes: str, no: str) -> Exit:
     terminal.data([{"name": name, "changed": did} for name, did in changed.items()])
     for name, did in changed.items():

@@ -20,12 +20,12 @@ from maintenance.declare.batch import defines
 from maintenance.jobs import names
 from maintenance.management.dry_run import dry_run
 from maintenance.management.terminal import Exit, Terminal, chosen, usage
-from maintenance.rules import admission, values
+from maintenance.rules import admission, values, words
 from maintenance.rules.admission import Ask, Trigger
-from maintenance.rules.options import Task
+from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.result import Reason, Result, Status
 from maintenance.run.request import RunRequest
-from maintenance.store import controls, jobs
+from maintenance.store import controls, copies, jobs
 from maintenance.triggers import cluster
 
 _REPEAT_AFTER = 30.0
@@ -40,10 +40,17 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
     ask = Ask.IF_DUE if only_due else Ask.FORCED if named else Ask.FORCED_UNLESS_PAUSED
     if options["queue"] and named and not dry:
         _require_queue(chosen(options, "--all or --due", names.get))  # before `find` stores a job
-    asked = _asked(chosen(options, "--all or --due", find), ask, reap=not dry)
+    tasks = chosen(options, "--all or --due", find)
+    copy = copies.current() if dry else copies.announce()
+    asked = _asked(tasks, ask, reap=not (dry or copy))
+    held = {task.name for task, ask in asked if copy and _is_held(task, ask, copy)}
+    # A crontab line on a copy must not print each minute.
+    if copy and held and (terminal.chatty or not only_due):
+        terminal.warn(words.why_copy(copy.differences))
     if dry:
-        return dry_run(terminal, asked, params)
+        return dry_run(terminal, asked, params, held)
     if options["queue"]:
+        asked = [(task, ask) for task, ask in asked if task.name not in held]
         return _queue(terminal, asked, named=named)
 
     results: dict[str, Result] = {}
@@ -61,6 +68,10 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
     # For a crontab line, a task that someone else is running is being taken care of.
     locked = not only_due and any(result.reason is Reason.LOCKED for result in results.values())
     return Exit.LOCKED if locked else Exit.FINE
+
+
+def _is_held(task: Task, ask: Ask, copy: copies.Copy) -> bool:
+    return ask is not Ask.FORCED and task.name != WATCHDOG and (ask.forced or copy.holds(task))
 
 
 def _params(options: dict[str, Any]) -> dict[str, list[str]] | None:

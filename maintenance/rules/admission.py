@@ -60,6 +60,11 @@ def is_off(task: Task, state: State) -> bool:
     return state.paused or not task.enabled
 
 
+def requested_since(state: State, moment: float) -> bool:
+    """Whether a stored request for a forced run stands, and was made at that moment or later."""
+    return state.forced and state.forced_at >= moment
+
+
 def decide(task: Task, state: State, ask: Ask = Ask.IF_DUE, trigger: Trigger | None = None) -> Decision:
     now, found = state.now, causes(task, state)
     # Only a person's request for this very task passes. `run --all` leaves a stored one to the triggers that serve it.

@@ -42,17 +42,22 @@ class HealthContext:
     stale: str = ""  # a process that runs old code
     retrying: int = 0  # items that were let out of quarantine and have yet to succeed
     served_at: float = 0.0  # for a task with jobs: when their line last moved
+    copy_noticed_at: float | None = None  # on a copy of production: a request from before this came with the data
+
+    def held_on_copy(self, state: State) -> bool:
+        return self.copy_noticed_at is not None and not admission.requested_since(state, self.copy_noticed_at)
 
 
 def problems(task: Task, state: State, around: HealthContext) -> dict[Health, str]:
     """Every problem that holds, in order of precedence, each with its sentence."""
     if not task.enabled:
         return {}
+    held = around.held_on_copy(state)  # The site problem `copy` already says why nothing gets done.
     found = {
         Health.STUCK: _stuck(task, state),
         Health.FAILING: _failing(task, state),
-        Health.OVERDUE: _overdue(task, state, around),
-        Health.NO_OUTPUT: _no_output(task, state),
+        Health.OVERDUE: "" if held else _overdue(task, state, around),
+        Health.NO_OUTPUT: "" if held else _no_output(task, state),
         Health.QUARANTINED: _quarantined(task, state) or _retrying(around.retrying),
         Health.STALE_CODE: around.stale,
     }

@@ -37,6 +37,7 @@ class Reason(StrEnum):
     LOCKED = "locked"
     NOT_DUE = "not_due"
     DISABLED = "disabled"
+    COPY = "copy"
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """Durations, triggers and what a task is doing, in plain words."""
 
 import math
+from collections.abc import Iterable
 
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from maintenance.rules import admission
 from maintenance.rules.admission import Ask, Trigger, Wait
+from maintenance.rules.copies import Difference
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason
 from maintenance.rules.state import RunOwner, State
@@ -54,12 +56,31 @@ def triggers(task: Task) -> str:
     return ", ".join([*parts, _("on a worker")] if task.heavy else parts)
 
 
-def activity(task: Task, state: State, *, no_worker: str = "", web_off: bool = False) -> str:
+def why_copy(differences: Iterable[Difference]) -> str:
+    sentences = {
+        Difference.KEY: _("Its SECRET_KEY is different."),
+        Difference.HOSTS: _("Its ALLOWED_HOSTS have no host in common with the original's."),
+        Difference.DEBUG: _("It has DEBUG on, and the original had it off."),
+    }
+    message = _(
+        "This site looks like a copy of another, so no task runs by itself. Its data came from another database. "
+        "%(differences)s If it is meant to do the original's work, run `manage.py maintenance adopt`."
+    )
+    return message % {"differences": " ".join(sentences[each] for each in differences)}
+
+
+def held_on_copy() -> str:
+    return _("Held, because this site is a copy. Until the site is adopted, it runs only when forced by name.")
+
+
+def activity(task: Task, state: State, *, no_worker: str = "", web_off: bool = False, on_copy: bool = False) -> str:
     """Why the task is or isn't running. `no_worker` says why one that needs a cluster has none."""
     if (count := sum(each.running for each in state.workers)) > 1:
         return _("Running on %(n)d workers, which share its pass.") % {"n": count}
     if state.running and state.owner:
         return _holder(task, state, state.owner)
+    if on_copy:
+        return f"{held_on_copy()} {_('It is also paused.')}" if state.paused else held_on_copy()
     if state.lapsed:
         return _("Its last run died. The next trigger records that and takes over.")
     waiting = _waiting(task, state, no_worker, web_off=web_off)

@@ -24,6 +24,8 @@ class Kind(StrEnum):
     REPLICA = "replica"  # value: the times of our writes that a replica was last seen to lack
     FORGOTTEN = "forgotten"  # value: a task, and the totals of its jobs that left and were forgotten
     CHECK_IN = "check_in"  # value: a task's last cron slot, and the status that Sentry has for it
+    SITE = "site"  # value: who the real site is
+    COPY = "copy"  # value: which copy of that site this is, and when it was found out
 
 
 class Known(NamedTuple):
@@ -46,6 +48,19 @@ def put(kind: Kind, value: Any, key: str = "", task: str = "") -> None:
     content = {"value": json.dumps(value), "seen": clock.now()}
     if not rows().filter(**identity).update(**content):
         rows().bulk_create([Fact(**identity, **content)], ignore_conflicts=True)
+
+
+def replace(kind: Kind, stored: str | None, value: Any) -> bool:
+    """Write the site's one fact of this kind if its JSON is still `stored`, or if there is none and `stored` is None.
+
+    Returns whether the fact now has this value.
+    """
+    identity = {"kind": kind.value, "task": "", "digest": digest("")}
+    content = {"value": json.dumps(value), "seen": clock.now()}
+    if stored is not None:
+        return bool(rows().filter(**identity, value=stored).update(**content))
+    rows().bulk_create([Fact(**identity, **content)], ignore_conflicts=True)
+    return rows().filter(**identity, value=content["value"]).exists()
 
 
 def of_kinds(*kinds: Kind) -> dict[Kind, list[Known]]:

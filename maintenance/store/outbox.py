@@ -17,7 +17,8 @@ def alerts() -> QuerySet[Alert]:
     return database.rows(Alert)
 
 
-def add(task: str, kind: str, message: str) -> None:
+def add(task: str, kind: str, message: str) -> int:
+    """Returns the new alert's id."""
     alert = Alert(task=task, kind=kind, text=text.block(message, 2000), raised=clock.now())
     if kind in ("failing", "stuck"):
         failed = database.rows(Run).filter(turns.with_jobs(task), status="failed")
@@ -27,6 +28,7 @@ def add(task: str, kind: str, message: str) -> None:
         alert.item_id = held.order_by("-last_failed").values_list("pk", flat=True).first()
     charsets.save(alert, "text")
     transaction.on_commit(partial(signals.alert_raised.send_robust, Alert, alert=alert), using=database.alias())
+    return alert.pk
 
 
 def observe(task: str, key: str, state: str) -> None:
@@ -48,8 +50,9 @@ def undelivered() -> QuerySet[Alert]:
     return alerts().filter(delivered__isnull=True)
 
 
-def waiting_for(channel: str) -> list[int]:
-    return list(undelivered().exclude(sent_to__contains=f" {channel} ").order_by("id").values_list("id", flat=True))
+def waiting_for(channel: str, from_id: int = 0) -> list[int]:
+    waiting = undelivered().filter(id__gte=from_id).exclude(sent_to__contains=f" {channel} ")
+    return list(waiting.order_by("id").values_list("id", flat=True))
 
 
 def mark_sent(sent: Sequence[Alert], channel: str) -> None:

@@ -16,7 +16,7 @@ from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.result import Reason, Status
 from maintenance.rules.state import State
 from maintenance.run.request import RunRequest
-from maintenance.store import clusters, controls, database, jobs, shares
+from maintenance.store import clusters, controls, copies, database, jobs, shares
 from maintenance.store.clusters import Standing
 from maintenance.watch import report, staleness
 
@@ -28,9 +28,11 @@ def sweep(cluster: str) -> None:
     clusters.stamp(cluster)
     staleness.check_self()
     queues.get().swept(cluster)
-    tasks = registry.tasks()
+    tasks, copy = registry.tasks(), copies.check(reread=True)
     known = jobs.read_all(create=tasks)
     for name, task in tasks.items():
+        if copy and copy.holds(task):
+            continue
         state = runner.reap(task, known[name])
         ours = (task.cluster == cluster and not conf.get().mode_error) or name == WATCHDOG
         if ours and admission.decide(task, state, trigger=Trigger.SCHEDULE).starts:
@@ -92,6 +94,8 @@ def request_sweeps() -> None:
 
 def _enqueue(task: Task, state: State, cluster: str) -> bool:
     """One message, or one for each free place in a pass that workers share. Each has a mark of its own."""
+    if copies.holds(task):
+        return False
     if task.workers == 1 or not entry.is_shared(task, state):
         return _send(task, state, cluster)
     shares.add_rows(task.name, names := [f"{task.name}{jobs.WORKERS}{number}" for number in range(1, task.workers)])

@@ -63,12 +63,12 @@ def ping(failing: dict[str, Failure]) -> None:
             facts.put(Kind.CHANNELS, {path: failure for path, failure in failing.items() if path != PING})
 
 
-def deliver(failing: dict[str, Failure], *, forced: bool, check_in: Callable[[], None]) -> int:
-    """Send what is waiting, and bring `failing` up to date. Returns how many deliveries were made."""
+def deliver(failing: dict[str, Failure], *, forced: bool, check_in: Callable[[], None], from_id: int = 0) -> int:
+    """Send the waiting alerts from that id on, and bring `failing` up to date. Returns the number of deliveries."""
     if not failing.keys() - {PING} and not outbox.undelivered().exists():
         return 0
     before, delivered = deepcopy(failing), 0
-    rounds = {path: _Round(path, failing.pop(path, {}), forced) for path in channels()}
+    rounds = {path: _Round(path, failing.pop(path, {}), forced, from_id) for path in channels()}
     for path, sent, error in calls.send({path: each.messages for path, each in rounds.items()}):
         if error is None:
             rounds[path].taken(sent)
@@ -105,10 +105,10 @@ def dismiss_refused() -> list[tuple[str, Alert]]:
 class _Round:
     """What one run sends to one channel."""
 
-    def __init__(self, path: str, failure: Failure, forced: bool) -> None:
+    def __init__(self, path: str, failure: Failure, forced: bool, from_id: int) -> None:
         self.path, self.failure = path, failure
         self._in_a_row = self._failed_retries = 0
-        ids, now = outbox.waiting_for(path), clock.now()
+        ids, now = outbox.waiting_for(path, from_id), clock.now()
         self.waiting = set(ids)
         self._refused = {pk: entry for pk, entry in failure.get("refused", {}).items() if int(pk) in self.waiting}
         self._new = set([pk for pk in ids if str(pk) not in self._refused][:_PER_RUN])

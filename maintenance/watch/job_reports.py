@@ -128,14 +128,15 @@ def of(
         ordered = {health: sentences[health] for health in Health if health in sentences}
         rolled = _rolled_up(task, state, summary, some)
         details = (summary, unwell, running, around, retried, totals)
-        found[name] = JobsReport(task, rolled, ordered, around.no_worker, *details)
+        found[name] = JobsReport(task, rolled, ordered, around.no_worker, *details, on_copy=around.held_on_copy(state))
     return found
 
 
 def _job(task: Task, state: State, around: HealthContext, retried: Mapping[str, list[int]]) -> TaskReport:
     job = replace(task, name=state.name)
     judged = replace(job, expect=None) if task.form else job  # values that were run once need not keep producing
-    return TaskReport(job, state, problems(judged, state, replace(around, stale=""), retried), around.no_worker)
+    found = problems(judged, state, replace(around, stale=""), retried)
+    return TaskReport(job, state, found, around.no_worker, on_copy=around.held_on_copy(state))
 
 
 def _worst_first(reports: list[TaskReport]) -> list[TaskReport]:

@@ -1,6 +1,6 @@
 """The health of every task and of the site, from a few queries. Every reader starts here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -11,7 +11,7 @@ from maintenance.rules import words
 from maintenance.rules.health import GRACE, Health, HealthContext
 from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.state import State
-from maintenance.store import access, clock, clusters, facts, jobs, outbox, redis_lock
+from maintenance.store import access, clock, clusters, copies, facts, jobs, outbox, redis_lock
 from maintenance.store.facts import Kind
 from maintenance.watch import delivery, job_reports, staleness, task_report
 from maintenance.watch.channel_health import ChannelReport
@@ -78,24 +78,26 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
         by_cluster[name] = ClusterReport(name, configured, stamps.get(name), live, busy)
     stale = staleness.by_task(found[Kind.STALE], now)
     retried = {fact.value["task"]: fact.value["ids"] for fact in found[Kind.RELEASED]}
-    own = {}
+    own, copy = {}, copies.current()
     for name, task in declared.items():
         no_worker = why_no_worker(by_cluster[task.cluster]) if needs_worker(task) else ""
         around = HealthContext(chance_at=chance_at, no_worker=no_worker, stale=stale.get(name) or stale.get("", ""))
+        if copy and name != WATCHDOG:
+            around = replace(around, copy_noticed_at=copy.noticed_at)
         own[name] = task, known.get(name) or State(name=name, first_seen=now, now=now), around
     forgotten = {fact.value["task"]: fact.value for fact in found[Kind.FORGOTTEN]}
     summed = job_reports.of({name: own[name] for name in with_jobs}, held, retried, forgotten, now) if with_jobs else {}
-    tasks = {
-        name: summed.get(name)
-        or TaskReport(task, state, task_report.problems(task, state, around, retried), around.no_worker)
-        for name, (task, state, around) in own.items()
-    }
+    tasks = {name: summed.get(name) or _plain_report(*each, retried) for name, each in own.items()}
     redis = redis_lock.is_reachable()
     # The watchdog can run on any live cluster, so its own may be down if no other task needs it.
     spare = any(each.live for each in by_cluster.values())
     needed = {task.cluster for task in declared.values() if task.enabled and (task.name != WATCHDOG or not spare)}
     site_problems = _site_problems(redis, [by_cluster[name] for name in sorted(needed)], now)
-    delivers = tasks[WATCHDOG].health not in (Health.DISABLED, Health.PAUSED)
+    if copy:
+        # The sweeps that a copy has on record were production's, so their age says nothing about its own workers.
+        others = [problem for problem in site_problems if problem.kind != "cluster_down"]
+        site_problems = [SiteProblem("/copy", "copy", words.why_copy(copy.differences), alerts=False), *others]
+    delivers = not copy and tasks[WATCHDOG].health not in (Health.DISABLED, Health.PAUSED)
     if probe and delivers and outbox.undelivered().filter(raised__lt=now - GRACE).exists():
         why = _("Alerts have waited over 10 minutes for delivery. Run `manage.py maintenance test-alert`.")
         site_problems.append(SiteProblem("/alerts", "undelivered", why))
@@ -112,6 +114,11 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
     ]
     removed = [state for name, state in sorted(known.items()) if name not in declared]
     return Report(now, tasks, removed, list(by_cluster.values()), redis, memory, site_problems, channels, failing, held)
+
+
+def _plain_report(task: Task, state: State, around: HealthContext, retried: dict[str, list[int]]) -> TaskReport:
+    problems = task_report.problems(task, state, around, retried)
+    return TaskReport(task, state, problems, around.no_worker, on_copy=around.held_on_copy(state))
 
 
 def find(snapshot: Report, task: Task) -> TaskReport | None:

@@ -9,11 +9,11 @@ from maintenance import conf, signals, text
 from maintenance.declare import registry
 from maintenance.rules.health import GRACE
 from maintenance.rules.options import Task
-from maintenance.rules.result import Result, Status
+from maintenance.rules.result import Reason, Result, Status
 from maintenance.rules.settle import Outcome
 from maintenance.rules.state import RunOwner
 from maintenance.run.record import NOT_RECORDED
-from maintenance.store import facts, history, jobs, ledger
+from maintenance.store import copies, facts, history, jobs, ledger
 from maintenance.store.facts import Kind
 
 _FRAME = re.compile(r'^[ |]*File "(.+)", line (\d+), in (.+)$', re.MULTILINE)
@@ -32,6 +32,8 @@ def _run_ended(task: Task, owner: RunOwner, outcome: Outcome, **kwargs: Any) -> 
     if not conf.get().SENTRY:
         return
     result = outcome.result
+    if result.reason is Reason.ABANDONED and copies.current():
+        return  # The run was under way in production when the data was copied.
     failed = result.status is Status.FAILED
     if failed:
         tags = {"task": task.name, "reason": result.reason.value, "trigger": owner.trigger}
@@ -79,6 +81,8 @@ def _check_in(task: Task, slot: float, status: str) -> None:
     import sentry_sdk
     from sentry_sdk.crons import capture_checkin
 
+    if copies.current():
+        return  # A copy's check-in would hide a slot that production has missed.
     known = facts.get(Kind.CHECK_IN, task=task.name)
     if known and known.value[0] == slot and (known.value[1] != "in_progress" or status == "in_progress"):
         return

@@ -1,7 +1,7 @@
 """The health of one task or job."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from django.utils.translation import gettext as _
 
@@ -20,11 +20,13 @@ class TaskReport:
     state: State
     problems: Mapping[Health, str]
     no_worker: str  # why a task that needs a cluster has none
+    on_copy: bool = field(default=False, kw_only=True)  # whether it is held because the site is a copy
 
     @property
     def activity(self) -> str:
         """Why it is or isn't running."""
-        return words.activity(self.task, self.state, no_worker=self.no_worker, web_off=conf.get().MODE == "off")
+        web_off = conf.get().MODE == "off"
+        return words.activity(self.task, self.state, no_worker=self.no_worker, web_off=web_off, on_copy=self.on_copy)
 
     @property
     def advice(self) -> str:

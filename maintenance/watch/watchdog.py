@@ -15,7 +15,7 @@ from maintenance.rules.options import WATCHDOG
 from maintenance.run.active import ActiveRun
 from maintenance.run.context import RunContext
 from maintenance.run.transaction import fenced
-from maintenance.store import controls, database, facts, jobs, outbox, prune
+from maintenance.store import controls, copies, database, facts, jobs, outbox, prune
 from maintenance.store.facts import Kind
 from maintenance.watch import delivery, report
 from maintenance.watch.job_reports import JobsReport
@@ -30,6 +30,8 @@ _PRUNE_FOR = 5.0
 def watchdog(run: RunContext) -> int:
     """Raises one alert when a problem begins and one when it ends, delivers them, and prunes the history."""
     active = run._active
+    if copy := copies.announce():
+        return _deliver_own_alerts(run, copy)
     snapshot = report.build(create=True)
     held = [*(each.state for each in snapshot.tasks.values()), *snapshot.held_jobs]
     if lapsed := {state.name for state in held if state.lapsed}:
@@ -46,6 +48,14 @@ def watchdog(run: RunContext) -> int:
         delivery.ping(snapshot.failing)
     _prune(run)
     return done
+
+
+def _deliver_own_alerts(run: RunContext, copy: copies.Copy) -> int:
+    """A copy's problems and older alerts are production's, and its ping would hide production's silence."""
+    if not copy.alert_id:
+        return 0
+    forced, failing = run._active.request.ask.forced, report.build().failing
+    return delivery.deliver(failing, forced=forced, check_in=run.check_in, from_id=copy.alert_id)
 
 
 def _raise_alerts(active: ActiveRun, snapshot: Report) -> int:

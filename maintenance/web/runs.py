@@ -12,7 +12,7 @@ from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.result import Reason
 from maintenance.run.pace import Pace
 from maintenance.run.request import RunRequest
-from maintenance.store import clock, controls, database, jobs
+from maintenance.store import clock, controls, copies, database, jobs
 from maintenance.triggers import cluster
 from maintenance.watch import report, staleness
 from maintenance.web import schedule
@@ -23,17 +23,19 @@ _logged: process.PerProcess[set[str]] = process.PerProcess(set)
 
 
 def refresh_schedule() -> dict[str, CachedSchedule]:
-    """For all tasks, from one query."""
+    """For all tasks. One query reads their state, and one the record that tells the real site from a copy."""
     tasks = registry.tasks()
     try:
+        copy = copies.check(reread=True)
         known = jobs.read_all(create=tasks)
+        held = {name for name, task in tasks.items() if copy and copy.holds(task)}
         staleness.check_self()
         cluster.request_sweeps()
     except BaseException as error:
         _log_once("", error)
         return dict.fromkeys(tasks, schedule.until_refresh(clock.now()))
     _logged.get().discard("")
-    return {name: schedule.of(task, known[name]) for name, task in tasks.items()}
+    return {name: schedule.NEVER if name in held else schedule.of(task, known[name]) for name, task in tasks.items()}
 
 
 def run_or_queue(task: Task, cached: CachedSchedule, pace: Pace, ask: Ask) -> CachedSchedule:
@@ -48,6 +50,8 @@ def run_or_queue(task: Task, cached: CachedSchedule, pace: Pace, ask: Ask) -> Ca
 
 
 def _run_or_queue(task: Task, cached: CachedSchedule, pace: Pace, ask: Ask) -> CachedSchedule:
+    if copies.holds(task):
+        return schedule.NEVER
     if report.needs_worker(task) or conf.mode() == "queue":
         state = runner.reap(task, jobs.read(task.name))
         if not admission.decide(task, state, ask).starts:

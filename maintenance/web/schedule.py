@@ -39,6 +39,9 @@ class CachedSchedule(NamedTuple):
         return CachedSchedule(max(self.win_at, now + 2 * GOOD_FOR), self.start_at, left_to_others=True)
 
 
+NEVER = CachedSchedule(math.inf, math.inf)
+
+
 class Outlook(NamedTuple):
     chances: dict[str, float]  # of the tasks that may win now
     due: list[str]

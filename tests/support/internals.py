@@ -12,7 +12,7 @@ from maintenance.jobs import rounds
 from maintenance.rules import options
 from maintenance.rules.admission import Ask, Trigger
 from maintenance.run.request import RunRequest
-from maintenance.store import clock, clusters
+from maintenance.store import clock, clusters, copies
 from maintenance.watch import calls, staleness
 from maintenance.web import dispatcher, pool, runs
 
@@ -61,6 +61,7 @@ def temporary_tasks():
 
 def forget_process_memory():
     clock._skew = 0.0
+    copies.confirmed.reset()
     for memory in (runner.local_cooldowns, process.shutdown, runs._logged, staleness._watch, calls.threads):
         memory.reset()
 

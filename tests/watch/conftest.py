@@ -2,14 +2,17 @@ import json
 import socket
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import django
 import pytest
 
+from tests.conftest import point
+from tests.support import internals
+from tests.support.copying import Copier
 from tests.support.mail import Mailbox
-from tests.support.servers import HOST
+from tests.support.servers import HOST, wait_for
 
 
 class Receiver(ThreadingHTTPServer):
@@ -87,3 +90,14 @@ def mailbox(settings):
         settings.EMAIL_BACKEND, settings.EMAIL_HOST, settings.EMAIL_PORT = backend, HOST, box.port
     yield box
     box.stop()
+
+
+@pytest.fixture
+def copier(database, databases, settings, tmp_path):
+    with ExitStack() as stack:
+        found = Copier(database, databases.servers.get(database), settings, tmp_path, stack)
+        found.use()
+        yield found
+        internals.dismiss_background_threads()
+        wait_for(lambda: not internals.background_threads())
+        point("default", found.original)

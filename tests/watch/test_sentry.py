@@ -147,3 +147,13 @@ def test_a_cron_task_checks_in_once_for_each_slot(sentry):
 def test_the_sdk_is_not_imported_unless_chosen():
     code = "import django, sys; django.setup(); sys.exit('sentry_sdk' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+def test_a_copy_of_production_sends_no_check_in(sentry, copier):
+    task(name="job", cron="@hourly")(lambda: None)
+    trigger("job")
+    later(3600)
+    copier.use(copier.dump(), SECRET_KEY="staging")
+    assert run_now("job").status == "succeeded" and sentry.check_ins == []
+    copier.use(copier.original)
+    assert run_now("job").status == "succeeded" and len(sentry.check_ins) == 2

@@ -32,6 +32,7 @@ VERBS: dict[str, tuple[Callable[[Terminal, dict[str, Any]], Exit], str]] = {
     "retry": (operating.retry, "Release quarantined items."),
     "forget": (operating.forget, "Delete the state of tasks whose code is gone."),
     "rename": (operating.rename, "Carry a task's state over to its new name."),
+    "adopt": (operating.adopt, "Make a copy of production the real site, so that its tasks run by themselves."),
     "sync": (operating.sync, "Bring state rows and the queue's schedules in step with the code."),
     "test-alert": (alerts.test_alert, "Send one alert through every channel."),
     "dismiss-alerts": (alerts.dismiss_alerts, "Print the alerts that a channel refuses, and stop retrying them."),
