@@ -27,7 +27,7 @@ from maintenance.store import clock, controls, database, facts, identity, jobs, 
 from maintenance.store.facts import Kind
 
 _REREAD_AFTER = 5.0
-_IDENTIFY_AFTER = 60.0
+IDENTIFY_AFTER = 60.0
 _SELECT = f"SELECT kind, value FROM {Fact._meta.db_table} WHERE kind IN ('{Kind.SITE}', '{Kind.COPY}') ORDER BY id"
 
 Rows = list[tuple[str, str]]
@@ -74,17 +74,18 @@ def current() -> Copy | None:
     return _judge(rows, identity.read_database()) if rows and not _still_confirmed(rows) else None
 
 
-def check(*, reread: bool = False) -> Copy | None:
+def check(*, good_for: float | None = None) -> Copy | None:
     """As `current`, before automatic work. The real site is recorded, and a copy is announced.
 
-    Unless `reread` is set, an answer from the last few seconds is used again, so that a run pays no query for it.
+    The real site uses a record that it read in the last `good_for` seconds again, so that runs do not each pay a query.
     """
     if _is_ignored():
         return None
+    if good_for is None:
+        # An SQLite file can be replaced in an instant, and reading it takes no round trip.
+        good_for = 0.0 if database.vendor().one_writer else _REREAD_AFTER
     last, now = confirmed.get().get("last"), clock.now()
-    # An SQLite file can be replaced in an instant, and reading it takes no round trip.
-    recent = last and not reread and abs(now - last.read_at) < _REREAD_AFTER and not database.vendor().one_writer
-    if last and recent and _still_confirmed(last.rows):
+    if last and abs(now - last.read_at) < good_for and _still_confirmed(last.rows):
         return None
     rows = _read()
     if last and _still_confirmed(rows):
@@ -118,7 +119,7 @@ def announce() -> Copy | None:
 def adopt() -> bool:
     """Make this copy the real site. Returns False if it is not a copy."""
     if not current():
-        check(reread=True)
+        check(good_for=0)
         return False
     record = _new_record(identity.read_database())
     with database.writing():
@@ -155,7 +156,7 @@ def _values(rows: Rows, wanted: Kind) -> list[str]:
 
 def _still_confirmed(rows: Rows) -> bool:
     last = confirmed.get().get("last")
-    if not last or abs(clock.now() - last.identified_at) >= _IDENTIFY_AFTER:
+    if not last or abs(clock.now() - last.identified_at) >= IDENTIFY_AFTER:
         return False
     return (last.rows, last.configuration) == (rows, identity.configuration())
 

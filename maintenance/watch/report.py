@@ -47,6 +47,7 @@ class Report:
     channels: list[ChannelReport]
     failing: dict[str, delivery.Failure]  # what is stored of them
     held_jobs: list[State]
+    copy: copies.Copy | None  # None on the real site
 
     @property
     def well(self) -> bool:
@@ -113,7 +114,7 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
         if each.unwell
     ]
     removed = [state for name, state in sorted(known.items()) if name not in declared]
-    return Report(now, tasks, removed, list(by_cluster.values()), redis, memory, site_problems, channels, failing, held)
+    return Report(now, tasks, removed, list(by_cluster.values()), redis, memory, site_problems, channels, failing, held, copy)
 
 
 def _plain_report(task: Task, state: State, around: HealthContext, retried: dict[str, list[int]]) -> TaskReport:

@@ -30,9 +30,9 @@ _PRUNE_FOR = 5.0
 def watchdog(run: RunContext) -> int:
     """Raises one alert when a problem begins and one when it ends, delivers them, and prunes the history."""
     active = run._active
-    if copy := copies.announce():
-        return _deliver_own_alerts(run, copy)
     snapshot = report.build(create=True)
+    if snapshot.copy:
+        return _deliver_own_alerts(run, snapshot)
     held = [*(each.state for each in snapshot.tasks.values()), *snapshot.held_jobs]
     if lapsed := {state.name for state in held if state.lapsed}:
         for name, state in jobs.read_named(lapsed).items():
@@ -50,12 +50,12 @@ def watchdog(run: RunContext) -> int:
     return done
 
 
-def _deliver_own_alerts(run: RunContext, copy: copies.Copy) -> int:
+def _deliver_own_alerts(run: RunContext, snapshot: Report) -> int:
     """A copy's problems and older alerts are production's, and its ping would hide production's silence."""
-    if not copy.alert_id:
+    if not ((copy := copies.check()) and copy.alert_id):
         return 0
-    forced, failing = run._active.request.ask.forced, report.build().failing
-    return delivery.deliver(failing, forced=forced, check_in=run.check_in, from_id=copy.alert_id)
+    forced = run._active.request.ask.forced
+    return delivery.deliver(snapshot.failing, forced=forced, check_in=run.check_in, from_id=copy.alert_id)
 
 
 def _raise_alerts(active: ActiveRun, snapshot: Report) -> int:

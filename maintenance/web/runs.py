@@ -23,10 +23,10 @@ _logged: process.PerProcess[set[str]] = process.PerProcess(set)
 
 
 def refresh_schedule() -> dict[str, CachedSchedule]:
-    """For all tasks. One query reads their state, and one the record that tells the real site from a copy."""
+    """For all tasks, from one query."""
     tasks = registry.tasks()
     try:
-        copy = copies.check(reread=True)
+        copy = copies.check(good_for=copies.IDENTIFY_AFTER)  # Each attempt to run checks again.
         known = jobs.read_all(create=tasks)
         held = {name for name, task in tasks.items() if copy and copy.holds(task)}
         staleness.check_self()

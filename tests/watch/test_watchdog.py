@@ -204,7 +204,8 @@ def test_with_nothing_to_report_the_queries_do_not_grow_with_the_tasks(client, s
         with statements() as probe:
             assert client.get("/probes/health/", headers={"Authorization": "Bearer token"}).status_code == 200
         counts.append((len(run), len(probe)))
-    assert counts[0] == counts[1] and counts[0][0] <= 17 and counts[0][1] == 4
+    # Up to 11 of the run's queries are the check, once a minute, that the site is not a copy.
+    assert counts[0] == counts[1] and counts[0][0] <= 17 + 11 and counts[0][1] == 5
 
 
 @pytest.mark.slow
