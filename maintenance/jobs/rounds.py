@@ -29,8 +29,12 @@ def attempt(task: Task, request: RunRequest) -> Attempt:
     tell, request = request.on_result, replace(request, on_result=None)
     results: dict[str, Result] = {}
     try:
-        if request.ask is not Ask.FORCED and (copy := copies.check()) and task.name != WATCHDOG:
-            return _attempt_on_copy(task, request, copy, results)
+        if request.ask is not Ask.FORCED and not copies.is_known_real():
+            if _is_locked(task, request):
+                results[task.name] = runner.skipped(Wait.RUNNING)
+                return Attempt(results[task.name])
+            if (copy := copies.check()) and task.name != WATCHDOG:
+                return _attempt_on_copy(task, request, copy, results)
         if task.has_jobs:
             _serve(task, request, results)
             return Attempt(combined(results), jobs.read(task.name))
@@ -38,6 +42,16 @@ def attempt(task: Task, request: RunRequest) -> Attempt:
     finally:
         for name, result in results.items() if tell else ():
             tell(name, result)  # type: ignore[misc]
+
+
+def _is_locked(task: Task, request: RunRequest) -> bool:
+    """Ask Redis before the site's record is read, so that a contender which Redis turns away makes no query."""
+    if not task.lock or task.workers > 1 or task.has_jobs or task.isolate:
+        return False
+    lock = request.lock(task.name, task.lease)
+    if free := lock.acquire():
+        lock.release()
+    return not free
 
 
 def _attempt_on_copy(task: Task, request: RunRequest, copy: copies.Copy, results: dict[str, Result]) -> Attempt:

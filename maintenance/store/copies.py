@@ -79,15 +79,9 @@ def check(*, good_for: float | None = None) -> Copy | None:
 
     The real site uses a record that it read in the last `good_for` seconds again, so that runs do not each pay a query.
     """
-    if _is_ignored():
+    if is_known_real(good_for):
         return None
-    if good_for is None:
-        # An SQLite file can be replaced in an instant, and reading it takes no round trip.
-        good_for = 0.0 if database.vendor().one_writer else _REREAD_AFTER
-    last, now = confirmed.get().get("last"), clock.now()
-    if last and abs(now - last.read_at) < good_for and _still_confirmed(last.rows):
-        return None
-    rows = _read()
+    last, now, rows = confirmed.get().get("last"), clock.now(), _read()
     if last and _still_confirmed(rows):
         confirmed.get()["last"] = last._replace(read_at=now)
         return None
@@ -105,6 +99,15 @@ def check(*, good_for: float | None = None) -> Copy | None:
                 return None
         confirmed.get()["last"] = _Confirmed(identity.configuration(), rows, now, now)
     return None
+
+
+def is_known_real(good_for: float | None = None) -> bool:
+    """Whether `check` can answer with no query."""
+    if good_for is None:
+        # An SQLite file can be replaced in an instant, and reading it takes no round trip.
+        good_for = 0.0 if database.vendor().one_writer else _REREAD_AFTER
+    last = confirmed.get().get("last")
+    return _is_ignored() or bool(last and abs(clock.now() - last.read_at) < good_for and _still_confirmed(last.rows))
 
 
 def holds(task: Task) -> bool:

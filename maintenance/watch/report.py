@@ -114,7 +114,9 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
         if each.unwell
     ]
     removed = [state for name, state in sorted(known.items()) if name not in declared]
-    return Report(now, tasks, removed, list(by_cluster.values()), redis, memory, site_problems, channels, failing, held, copy)
+    return Report(
+        now, tasks, removed, list(by_cluster.values()), redis, memory, site_problems, channels, failing, held, copy
+    )
 
 
 def _plain_report(task: Task, state: State, around: HealthContext, retried: dict[str, list[int]]) -> TaskReport:

@@ -50,9 +50,9 @@ def run_or_queue(task: Task, cached: CachedSchedule, pace: Pace, ask: Ask) -> Ca
 
 
 def _run_or_queue(task: Task, cached: CachedSchedule, pace: Pace, ask: Ask) -> CachedSchedule:
-    if copies.holds(task):
-        return schedule.NEVER
     if report.needs_worker(task) or conf.mode() == "queue":
+        if copies.holds(task):
+            return schedule.NEVER
         state = runner.reap(task, jobs.read(task.name))
         if not admission.decide(task, state, ask).starts:
             return schedule.of(task, state)
@@ -63,6 +63,8 @@ def _run_or_queue(task: Task, cached: CachedSchedule, pace: Pace, ask: Ask) -> C
         if not neglected and (cluster.offer(task, state) or task.name != WATCHDOG):
             return schedule.until_refresh(clock.now())
     result, after = rounds.attempt(task, RunRequest(Trigger.REQUEST, ask, budget=task.budget, pace=pace))
+    if result.reason is Reason.COPY:
+        return schedule.NEVER
     if after is None or result.reason is Reason.LOCKED:
         return cached.after_locked(clock.now())
     if result.reason is Reason.BUDGET:

@@ -157,7 +157,8 @@ def test_status_and_the_probes_say_so_before_any_trigger(copier, ran, client, se
     settings.MAINTENANCE = {"PROBE_TOKEN": "t" * 32}
     later(7200)
     health = client.get("/probes/health/", headers={"Authorization": f"Bearer {'t' * 32}"})
-    assert (health.status_code, health.json()) == (503, {"healthy": False, "tasks": {}, "site": ["copy"]})
+    assert (health.status_code, health.json()["site"]) == (503, ["copy"])
+    assert set(health.json()["tasks"]) <= {"maintenance.watchdog"}, "a held task is not overdue"
     assert command("check").code == 1 and "maintenance adopt" in command("status").out
     assert all(HELD in status(name)["why"] for name in ("job", "each", "each/a"))
 
