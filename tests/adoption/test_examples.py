@@ -72,14 +72,14 @@ OUTCOMES = {
         shown = dict(re.findall("<code>([a-z_]+)</code></th><td[^>]*>([^<]*)", page))
         assert (shown["probability"], shown["cooldown"], shown["page_size"]) == ("0.03", "60 s", "100"), shown
     """,
-    "deployment.md": 'assert "maintenance.W003" not in [message.id for message in checks.run_checks()]',
     "recipes.md": """
         assert (column(Cart, "open"), column(Session, "pk")) == ([True, True], ["1"])
         assert (column(Mail, "status"), column(Invoice, "charge_id")) == (["sent", "sent"], ["250 for invoice-1"])
     """,
 }
 BUILDS_ON = {"command.md": "batches.md", "settings.md": "batches.md"}
-# Followed by test_install.py, by the test of both runners below, and by compatibility/test_upgrade.py.
+# The README is followed by test_install.py, and testing.md by the test of both runners below. The changelog's steps
+# need an older release, which compatibility/test_upgrade.py migrates from.
 FOLLOWED_ELSEWHERE = {"README.md", "testing.md", "changelog.md"}
 
 

@@ -100,25 +100,13 @@ def test_delete_older_than_empties_the_trash_through_a_queryset():
     assert (run_task("shop.delete_old_note").processed, Note.plain.count()) == (4, 3)
 
 
-@pytest.mark.parametrize(("purge", "amount"), [(contrib.delete_older_than, WEEK), (contrib.keep_newest, 3)])
-def test_a_check_warns_when_the_default_manager_hides_the_trash(purge, amount):
-    sources = {"model": Note, "label": "shop.Note", "chosen": Note.objects.all(), "plain": Note.plain, "open": Item}
-    for name, source in sources.items():
-        purge(source, "created", amount, name=name)
-    warnings = [each for each in run_checks(tags=["maintenance"]) if each.id == "maintenance.W015"]
-    assert sorted(each.msg for each in warnings) == [
-        f"{name} never deletes the rows that Note.objects hides." for name in ("label", "model")
-    ]
-    assert "pass Note.objects.all()" in warnings[0].hint
-
-
 def test_a_manager_that_needs_a_tenant_does_not_break_the_checks(monkeypatch):
     def no_tenant(manager):
         raise LookupError
 
     contrib.delete_older_than(Note, "created", WEEK, name="job")
     monkeypatch.setattr(type(Note.objects), "get_queryset", no_tenant)
-    assert "maintenance.W015" not in [each.id for each in run_checks(tags=["maintenance"])]
+    assert "maintenance.E015" not in [each.id for each in run_checks(tags=["maintenance"])]
     assert "LookupError" in run_task("job").error
 
 

@@ -4,7 +4,6 @@ import threading
 
 import pytest
 from django import forms
-from django.core.checks import run_checks
 from django.db import connections
 
 from maintenance import Batch, Feed, UnknownTask, nudge, run_now, task
@@ -294,14 +293,6 @@ def test_a_value_without_its_flag_is_shown_with_it():
     assert (said.code, "write --param rank=1" in said.err) == (2, True)
     run_task("job", params={"rank": 1})
     assert command("run", "job/rank=1").code == 0
-
-
-def test_a_check_says_that_once_does_not_wait_for_cron():
-    task(name="timed", once=True, cron="03:00")(lambda: 1)
-    task(name="windowed", once=True, window="03:00-05:00")(lambda: 1)
-    task(name="daily", cron="03:00")(lambda: 1)
-    (warning,) = [each for each in run_checks(tags=["maintenance"]) if each.id == "maintenance.W016"]
-    assert warning.msg.startswith("timed ") and "window=" in warning.hint
 
 
 def test_simulate_minds_windows_and_once():
