@@ -88,6 +88,11 @@ def with_local_cooldown(task: Task, state: State) -> State:
     return state if task.lock else replace(state, cooldown_until=local_cooldowns.get().get(task.name, 0.0))
 
 
+def left_to_own_process(result: Result | None) -> bool:
+    """Whether a request has started the run in a new process, or has found no place for one on this host."""
+    return result is parent.ELSEWHERE.result
+
+
 def skipped(wait: Wait) -> Result:
     return Result(Status.SKIPPED, _SKIPPED.get(wait, Reason.NOT_DUE))
 
