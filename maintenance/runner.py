@@ -123,7 +123,7 @@ def _claim_and_run(task: Task, request: RunRequest, lock: NoLock, beating: type[
     with beating(claim, lock, observer, stops_on_pause=pausable) as heartbeat:
         run = ActiveRun(request, claim, heartbeat)
         in_public = request.trigger is not Trigger.MANUAL or state.forced
-        with schemas.restored(start_in_public=in_public), observer.watching():
+        with schemas.restored(start_in_public=in_public), observer.watching(), database.short_reads():
             ending = _perform(run)
         interrupt = ending.error if isinstance(ending.error, tuple(request.interrupts)) else None
         if heartbeat.disarm():

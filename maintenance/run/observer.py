@@ -13,6 +13,8 @@ from maintenance.run.cpu import CpuMeter
 from maintenance.store import clock, database, placements
 from maintenance.store.claim import Claim
 
+_CUT_OFF = (Reason.SHUTDOWN, Reason.ABANDONED)
+
 # The tasks whose use of a local cache this process has stored, so that a light task need not store it each time.
 _known_cache_users: process.PerProcess[set[str]] = process.PerProcess(set)
 
@@ -45,6 +47,7 @@ class PlacementObserver(Observer):
         self._in_own_process, self._has_placement = in_own_process, has_placement
         # A green thread has no CPU clock, and moves whatever it uses.
         self._measured = not (in_own_process or self._task.is_batch or process.has_green_threads())
+        self._follows_cut_off = claim.state.last_reason in _CUT_OFF
         self._cpu = CpuMeter()
         self._used_cache = False
         self._noted = Seen()
@@ -70,14 +73,17 @@ class PlacementObserver(Observer):
 
     def ended(self, reason: Reason) -> bool:
         task, seen = self._task, self._seen()
-        cut_off = self._measured and reason in (Reason.SHUTDOWN, Reason.ABANDONED)
+        cut_off = self._measured and reason in _CUT_OFF
         may_change = self._has_placement and not self._in_own_process
         if not (may_change or cut_off or seen.burnt_cpu or self._cache_use_is_news()):
             return False
 
         def learn(known: Placement) -> Placement:
             setup = placements.setup(task)
-            known = known.cut_off(self._owner.started, task.version) if cut_off else known.not_cut_off()
+            if cut_off:
+                known = known.cut_off(self._owner.started, task.version)
+            elif self._follows_cut_off or not task.is_job:  # a short job's success says nothing about a long one
+                known = known.not_cut_off()
             finished = reason in (Reason.FINISHED, Reason.DRAINED)
             return (known.finished(setup) if finished else known).saw(seen, setup)
 

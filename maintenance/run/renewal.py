@@ -11,11 +11,16 @@ class Renewal:
     def __init__(self, claim: Claim, lock: NoLock, period: float) -> None:
         self._task, self._claim, self._lock, self._period = claim.task, claim, lock, period
         self.last = time.monotonic() - (clock.now() - claim.owner.started)  # it may have been frozen since it claimed
+        self._began = self.last
         self.sure_until = self.last + self._task.lease  # nobody can take over before then
 
     def renew(self, now: float, *, hung: bool) -> None:
-        """Called at each beat. It writes every third of the lease, or at once for a hung run."""
-        if self._task.lock and (hung or now - self.last > self._task.lease / 3 - self._period / 2):
+        """Called at each beat. It writes every third of the lease, or at once for a hung run.
+
+        A young run writes more often, because a run that is killed is known to have lasted only until its last write.
+        """
+        interval = min(self._task.lease / 3, self.last - self._began)
+        if self._task.lock and (hung or now - self.last > interval - self._period / 2):
             try:
                 heartbeats.write(self._claim.state.name, self._claim.fence, self._task.lease, hung=hung)
                 self.last = now

@@ -4,12 +4,13 @@ import signal
 
 import pytest
 
-from maintenance.models import Run
+from maintenance.models import Control, Run
 from tests.support import tables
+from tests.support.clock import later
 from tests.support.isolated import alive, declare, kill, notices, places, run
-from tests.support.marks import on_two_databases
+from tests.support.marks import on_postgresql, on_two_databases
 from tests.support.servers import wait_for
-from tests.support.shortcuts import endings
+from tests.support.shortcuts import endings, watch
 
 pytestmark = pytest.mark.slow
 OFTEN = "name='job', probability=1, cooldown=0.1, budget=0.1"
@@ -141,6 +142,19 @@ def test_a_long_function_finishes_although_workers_are_recycled(site, redis, bod
     assert len(notices()) == 1 and "twice in a row" in notices()[0]
     # Each cut-off run has lived through at least one sleep, and the history says so.
     assert all(each.duration >= 0.02 for each in Run.objects.filter(task="job").exclude(status="succeeded"))
+
+
+@on_postgresql
+def test_a_run_that_is_killed_early_in_its_lease_is_not_shown_as_instant(site):
+    declare(site, "task(name='job', lease=600)(lambda: where() or until('go'))")
+    site.serve()
+    site.get("/nudge/job/")
+    places(site, 1)
+    wait_for(lambda: Control.objects.get(name="job").beat_until)
+    kill(site.journal.read("ran")[0]["pid"])
+    later(700)
+    watch()
+    assert Run.objects.get(task="job").duration > 0.5
 
 
 def test_workers_that_are_killed_count_too(site):
