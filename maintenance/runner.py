@@ -26,7 +26,7 @@ from maintenance.run.heartbeat import Heartbeat
 from maintenance.run.holds import Holds
 from maintenance.run.request import RunRequest
 from maintenance.run.transaction import unfenced
-from maintenance.store import clock, database, jobs, schemas, subjects
+from maintenance.store import clock, copies, database, jobs, schemas, subjects
 from maintenance.store.claim import Claim, abandoned, cut_off
 from maintenance.store.redis_lock import NoLock
 from maintenance.store.shares import Share
@@ -98,6 +98,8 @@ def skipped(wait: Wait) -> Result:
 
 
 def _refusal(task: Task, request: RunRequest, state: State) -> Attempt | None:
+    if copies.stops(task, state, request.ask):
+        return Attempt(Result(Status.SKIPPED, Reason.COPY), state)
     wait = admission.decide(task, state, request.ask, request.trigger).wait
     return Attempt(skipped(wait), state) if wait else None
 

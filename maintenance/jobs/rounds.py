@@ -14,7 +14,7 @@ from maintenance.declare.batch import Feed
 from maintenance.jobs import names
 from maintenance.rules import admission, waits
 from maintenance.rules.admission import Ask, Cause, Trigger, Wait
-from maintenance.rules.options import WATCHDOG, Task
+from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result, Status, combined, continued
 from maintenance.run.context import RunContext
 from maintenance.run.endings import Attempt
@@ -29,12 +29,8 @@ def attempt(task: Task, request: RunRequest) -> Attempt:
     tell, request = request.on_result, replace(request, on_result=None)
     results: dict[str, Result] = {}
     try:
-        if request.ask is not Ask.FORCED and not copies.is_known_real():
-            if _is_locked(task, request):
-                results[task.name] = runner.skipped(Wait.RUNNING)
-                return Attempt(results[task.name])
-            if (copy := copies.check()) and task.name != WATCHDOG:
-                return _attempt_on_copy(task, request, copy, results)
+        if task.has_jobs and request.ask is not Ask.FORCED and (copy := copies.check()):
+            return _attempt_on_copy(task, request, copy, results)
         if task.has_jobs:
             _serve(task, request, results)
             return Attempt(combined(results), jobs.read(task.name))
@@ -44,32 +40,21 @@ def attempt(task: Task, request: RunRequest) -> Attempt:
             tell(name, result)  # type: ignore[misc]
 
 
-def _is_locked(task: Task, request: RunRequest) -> bool:
-    """Ask Redis before the site's record is read, so that a contender which Redis turns away makes no query."""
-    if not task.lock or task.workers > 1 or task.has_jobs or task.isolate:
-        return False
-    lock = request.lock(task.name, task.lease)
-    if free := lock.acquire():
-        lock.release()
-    return not free
-
-
 def _attempt_on_copy(task: Task, request: RunRequest, copy: copies.Copy, results: dict[str, Result]) -> Attempt:
-    """Serve only the requests that a person has stored on the copy itself."""
-    # A disabled task starts only for a stored request, so nothing runs if another process serves that request first.
-    task, began, last = replace(task, enabled=False), time.monotonic(), None
+    """Serve only the jobs' requests that a person has stored on the copy itself."""
+    began, last = time.monotonic(), None
     requested = [] if request.ask.forced else copy.requested(task)
-    if task.has_jobs and task.name in requested:
+    if task.name in requested:
         results[task.name] = _run_opener(task, request)
         requested = [name for name in copy.requested(task) if name != task.name]
     for name in requested:
         if (left := _time_left(request, began)) <= 0 and last:
             break
         job = replace(task, name=name)
-        last = _run(job, replace(request, budget=_slice(job, left)) if task.has_jobs else request, results)
+        last = _run(job, replace(request, budget=_slice(job, left)), results)
     if not results:
         results[task.name] = Result(Status.SKIPPED, Reason.COPY)
-    return last if last and not task.has_jobs else Attempt(combined(results), jobs.read(task.name))
+    return Attempt(combined(results), jobs.read(task.name))
 
 
 def _serve(task: Task, request: RunRequest, results: dict[str, Result]) -> None:

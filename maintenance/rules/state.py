@@ -112,6 +112,7 @@ class State(Record):
     left_at: float | None = None  # of a job: since when for_each has not returned its subject
     ready_at: float | None = None  # of a job: its place in line. Of its task: when requests may next serve any
     jobs_at: float | None = None  # of a task: the earliest `ready_at` of its jobs
+    site_recorded_at: float | None = None  # when the record of the real site was last written
     workers: tuple["State", ...] = ()  # of a task whose pass is split: the row of each worker that is on it
 
     @property

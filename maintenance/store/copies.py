@@ -23,14 +23,16 @@ from maintenance.rules import admission, words
 from maintenance.rules import copies as rules
 from maintenance.rules.copies import Database, Difference, Member, Record, Settings
 from maintenance.rules.options import WATCHDOG, Task
+from maintenance.rules.state import State
 from maintenance.store import clock, controls, database, facts, identity, jobs, outbox
 from maintenance.store.facts import Kind
 
-_REREAD_AFTER = 5.0
-IDENTIFY_AFTER = 60.0
-_SELECT = f"SELECT kind, value FROM {Fact._meta.db_table} WHERE kind IN ('{Kind.SITE}', '{Kind.COPY}') ORDER BY id"
+_IDENTIFY_AFTER = 60.0
+_SELECT = (
+    f"SELECT kind, value, seen FROM {Fact._meta.db_table} WHERE kind IN ('{Kind.SITE}', '{Kind.COPY}') ORDER BY id"
+)
 
-Rows = list[tuple[str, str]]
+Rows = list[tuple[str, str, float]]
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,6 @@ class _Confirmed(NamedTuple):
     configuration: object
     rows: Rows
     identified_at: float
-    read_at: float
 
 
 confirmed: process.PerProcess[dict[str, _Confirmed]] = process.PerProcess(dict)
@@ -74,16 +75,13 @@ def current() -> Copy | None:
     return _judge(rows, identity.read_database()) if rows and not _still_confirmed(rows) else None
 
 
-def check(*, good_for: float | None = None) -> Copy | None:
+def check(*, reread: bool = False) -> Copy | None:
     """As `current`, before automatic work. The real site is recorded, and a copy is announced.
 
-    The real site uses a record that it read in the last `good_for` seconds again, so that runs do not each pay a query.
+    Unless `reread` is set, the real site keeps its answer for a minute. `stops` notices a restore in that minute.
     """
-    if is_known_real(good_for):
-        return None
-    last, now, rows = confirmed.get().get("last"), clock.now(), _read()
-    if last and _still_confirmed(rows):
-        confirmed.get()["last"] = last._replace(read_at=now)
+    last, now = confirmed.get().get("last"), clock.now()
+    if _is_ignored() or (last and not reread and _still_confirmed(last.rows)) or _still_confirmed(rows := _read()):
         return None
     confirmed.reset()
     found = identity.read_database()
@@ -97,17 +95,19 @@ def check(*, good_for: float | None = None) -> Copy | None:
                 return copy
             if _followed(rows, found):
                 return None
-        confirmed.get()["last"] = _Confirmed(identity.configuration(), rows, now, now)
+        confirmed.get()["last"] = _Confirmed(identity.configuration(), rows, now)
     return None
 
 
-def is_known_real(good_for: float | None = None) -> bool:
-    """Whether `check` can answer with no query."""
-    if good_for is None:
-        # An SQLite file can be replaced in an instant, and reading it takes no round trip.
-        good_for = 0.0 if database.vendor().one_writer else _REREAD_AFTER
+def stops(task: Task, state: State, ask: admission.Ask) -> bool:
+    """Whether this run must not start. The state shows if the record has changed, so an ordinary run pays no query."""
+    if ask is admission.Ask.FORCED:
+        return False
     last = confirmed.get().get("last")
-    return _is_ignored() or bool(last and abs(clock.now() - last.read_at) < good_for and _still_confirmed(last.rows))
+    copy = check(reread=not last or all(seen != state.site_recorded_at for _kind, _value, seen in last.rows))
+    if not copy or task.name == WATCHDOG:
+        return False
+    return ask.forced or not admission.requested_since(state, copy.noticed_at)
 
 
 def holds(task: Task) -> bool:
@@ -116,13 +116,13 @@ def holds(task: Task) -> bool:
 
 def announce() -> Copy | None:
     """Call this before a person's request is stored, so that a copy can tell it from those that it inherited."""
-    return current() and check()
+    return current() and check(reread=True)
 
 
 def adopt() -> bool:
     """Make this copy the real site. Returns False if it is not a copy."""
     if not current():
-        check(good_for=0)
+        check(reread=True)
         return False
     record = _new_record(identity.read_database())
     with database.writing():
@@ -154,12 +154,12 @@ def _read() -> Rows:
 
 
 def _values(rows: Rows, wanted: Kind) -> list[str]:
-    return [value for kind, value in rows if kind == wanted]
+    return [value for kind, value, _seen in rows if kind == wanted]
 
 
 def _still_confirmed(rows: Rows) -> bool:
     last = confirmed.get().get("last")
-    if not last or abs(clock.now() - last.identified_at) >= IDENTIFY_AFTER:
+    if not last or abs(clock.now() - last.identified_at) >= _IDENTIFY_AFTER:
         return False
     return (last.rows, last.configuration) == (rows, identity.configuration())
 

@@ -8,10 +8,11 @@ import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from maintenance.models import Control, FailedItem, TaskState
+from maintenance.models import Control, Fact, FailedItem, TaskState
 from maintenance.rules import sharing
 from maintenance.rules.state import State
 from maintenance.store import clock, codec, database, heartbeats, history
+from maintenance.store.facts import Kind
 
 _STATES, _CONTROLS, _LEDGER = (model._meta.db_table for model in (TaskState, Control, FailedItem))
 _SELECTED = {
@@ -19,6 +20,7 @@ _SELECTED = {
     **{name: f"c.{name}" for name in ("paused", "resumed_at", "nudges", "nudged_at", "forced_at", "queued_until")},
     **{name: f"c.{name}" for name in ("subject", "round_slot", "left_at", "ready_at")},
     "jobs_at": f"(SELECT MIN(j.ready_at) FROM {_CONTROLS} j WHERE j.parent = s.name)",
+    "site_recorded_at": f"(SELECT MAX(seen) FROM {Fact._meta.db_table} WHERE kind = '{Kind.SITE}')",
     "beat_until": "CASE WHEN c.beat_fence = s.fence THEN c.beat_until ELSE 0 END",
     "beat_hung": "(c.beat_fence = s.fence AND c.beat_hung)",
     "retry_at": f"(SELECT MIN(retry_at) FROM {_LEDGER} WHERE task = s.name)",

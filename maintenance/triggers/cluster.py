@@ -28,7 +28,7 @@ def sweep(cluster: str) -> None:
     clusters.stamp(cluster)
     staleness.check_self()
     queues.get().swept(cluster)
-    tasks, copy = registry.tasks(), copies.check(good_for=copies.IDENTIFY_AFTER)
+    tasks, copy = registry.tasks(), copies.check()
     known = jobs.read_all(create=tasks)
     for name, task in tasks.items():
         if copy and copy.holds(task):

@@ -26,7 +26,7 @@ def refresh_schedule() -> dict[str, CachedSchedule]:
     """For all tasks, from one query."""
     tasks = registry.tasks()
     try:
-        copy = copies.check(good_for=copies.IDENTIFY_AFTER)  # Each attempt to run checks again.
+        copy = copies.check()
         known = jobs.read_all(create=tasks)
         held = {name for name, task in tasks.items() if copy and copy.holds(task)}
         staleness.check_self()

@@ -172,6 +172,7 @@ def test_an_idle_run_takes_at_most_four_statements():
             fail()
 
     command("sync")
+    trigger("maintenance.watchdog")  # The first automatic attempt also records who the site is.
     for name in ("function", "unwanted", "unlocked", "batch"):
         with statements() as sql:
             assert trigger(name, won=True).status == "idle"

@@ -137,7 +137,6 @@ def test_a_restore_over_a_running_staging_site_is_noticed(copier):
     copier.use(staging := copier.dump(), **STAGING)
     assert command("adopt", "--json").json == {"changed": True} and runs()
     copier.restore(copier.original, staging)
-    later(0 if copier.kind == "sqlite" else 5)
     assert not runs() and alerts() == [("", "copy")]
 
 
@@ -305,5 +304,4 @@ def test_an_automatic_run_pays_no_query_for_the_check(copier):
     with CaptureQueriesContext(connection) as queries:
         for _ in range(10):
             assert runs()
-    assert sum("maintenance_fact" in query["sql"] for query in queries) <= 1
-    assert len(queries) <= 31
+    assert len(queries) == 30
