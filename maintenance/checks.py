@@ -21,7 +21,7 @@ from maintenance.declare import refusals, registry, validate
 from maintenance.isolation import host
 from maintenance.rules import values
 from maintenance.rules.signatures import accepts
-from maintenance.store import database, schemas
+from maintenance.store import database, schemas, vendors
 from maintenance.watch import delivery, report
 
 _MIDDLEWARE = "maintenance.middleware.MaintenanceMiddleware"
@@ -148,8 +148,11 @@ def _database() -> Iterator[CheckMessage]:
     if fault := schemas.misplaced():
         hint = 'List "maintenance" in SHARED_APPS alone, and run `manage.py migrate_schemas --shared`.'
         yield Error(f"With django-tenants, this app {fault}.", hint=hint, id="maintenance.E010")
-    if conf.mode() != "off" and not compat.under_test() and (found := database.vendor().settings_warning()):
-        yield Warning(found[0], hint=found[1], id="maintenance.W003")
+    if conf.mode() != "off" and not compat.under_test():
+        for message, hint in sorted(
+            {*filter(None, (vendors.of(alias).settings_warning() for alias in settings.DATABASES))}
+        ):
+            yield Warning(message, hint=hint, id="maintenance.W003")
 
 
 def _channels() -> Iterator[CheckMessage]:

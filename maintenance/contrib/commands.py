@@ -57,7 +57,7 @@ def run_command(command: str, *arguments: object, **options: Unpack[TaskOptions]
         vars(body)["refusal"] = Refusal("maintenance.E014", problem, shell.ADVICE)
     # A new process knows only the tasks that are declared while the apps load.
     isolate = bool(host.settings_module()) and not options.get("atomic") and not apps.ready
-    declare(body, f"command.{name}", {"isolate": isolate, **options}, every=86400)
+    declare(body, f"command.{name}", {"isolate": isolate or None, **options}, every=86400)
 
 
 def _call(words: list[str], printed: Console) -> Any:

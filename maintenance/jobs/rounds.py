@@ -117,7 +117,11 @@ def _take_turns(task: Task, request: RunRequest, results: dict[str, Result]) -> 
             if _time_left(request, began) <= 0:
                 break
         # An isolated job that a request has started runs elsewhere, and a host runs only a few.
-        if (again and not unfinished) or (result and result.reason is Reason.LOCKED and task.isolate):
+        # It costs this process nothing, so the other jobs need not wait for the task's cooldown.
+        if runner.left_to_own_process(result):
+            turns.rest(task.name, clock.now() + admission.RECHECK_RUNNING)
+            return
+        if again and not unfinished:
             break
     if results and request.trigger is Trigger.REQUEST:
         turns.rest(task.name, clock.now() + waits.cooldown(task.cooldown, time.monotonic() - began))

@@ -23,6 +23,7 @@ class Kind(StrEnum):
     RELEASED = "released"  # value: a task, and the ids of its items that were let out of quarantine
     REPLICA = "replica"  # value: the times of our writes that a replica was last seen to lack
     FORGOTTEN = "forgotten"  # value: a task, and the totals of its jobs that left and were forgotten
+    PLACEMENT = "placement"  # value: where a task with isolate=None runs
     CHECK_IN = "check_in"  # value: a task's last cron slot, and the status that Sentry has for it
     SITE = "site"  # value: who the real site is
     COPY = "copy"  # value: which copy of that site this is, and when it was found out

@@ -18,8 +18,6 @@ from maintenance.rules.options import Task
 from maintenance.rules.placement import Notice, Placement, Seen, move_notice
 from maintenance.store import clock, database, facts, outbox
 
-_KIND = "placement"
-
 
 def setup(task: Task) -> str:
     """Identifies the task's code together with the site's kinds of cache."""
@@ -60,7 +58,7 @@ def note_during_run(task: Task, seen: Seen) -> None:
 
 @database.retry_on_conflict
 def _update(task: Task, how: Callable[[Placement], Placement], owed: Callable[[Placement], Notice | None]) -> Placement:
-    identity = {"kind": _KIND, "task": task.task_name, "digest": text.digest("")}
+    identity = {"kind": facts.Kind.PLACEMENT.value, "task": task.task_name, "digest": text.digest("")}
     row = facts.rows().filter(**identity)
     while True:
         stored = row.values_list("value", flat=True).first()

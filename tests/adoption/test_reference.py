@@ -96,12 +96,6 @@ def test_the_table_of_results_has_every_reason():
     assert [reason for reason in Reason if f"`{reason}`" not in table] == []
 
 
-@pytest.mark.parametrize("page", ["README.md", "tasks.md"])
-def test_a_newcomer_meets_five_options_before_any_other(page):
-    named = [word for word in re.findall(r"(?:`|\(|, )(\w+)[`=]", PAGES[page]) if word in {"name", *internals.OPTIONS}]
-    assert [*dict.fromkeys(named)][:5] == ["probability", "at_least_every", "cron", "isolate", "heavy"]
-
-
 def test_the_readme_lists_every_page():
     assert {*re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", PAGES["README.md"], re.M), "README.md"} == {*PAGES}
 

@@ -77,3 +77,10 @@ def test_an_async_function_in_the_web_process_fails_no_request(site):
     assert site.get("/write/") == "saved"
     site.journal.write("go")
     assert wait_for(lambda: endings("job")) == ["succeeded/finished"]
+
+
+def test_every_job_gets_its_turn_whatever_the_cooldown(site):
+    declare(site, "task(name='job', for_each=lambda: list('abcdef'), cooldown=600)(lambda: where())")
+    site.serve(options=["-k", "gevent"])
+    site.get("/nudge/job/")
+    assert places(site, 6) == ["own"] * 6

@@ -14,6 +14,7 @@ from django.http import HttpResponse
 from django.test import AsyncClient, Client, TestCase
 from django.urls import clear_url_caches, path
 
+from maintenance import run_now, task
 from maintenance.store import database, vendors
 from tests.conftest import point
 from tests.site.shop.models import Item
@@ -296,3 +297,17 @@ def test_a_sites_own_tests_see_no_lock_and_no_extra_query(use):
 def test_only_a_choice_that_fails_visitors_is_warned_about(use, options, warned):
     use(OPTIONS=options)
     assert bool(vendors.of("default").settings_warning()) == warned
+
+
+def test_a_task_that_loops_over_an_iterator_keeps_nobody_from_committing(use):
+    use()
+    Item.objects.bulk_create(Item(pk=number) for number in range(3, 10))
+
+    @task(name="job")
+    def job():
+        with another_connection() as visitor:
+            visitor.execute("PRAGMA busy_timeout = 0")
+            for item in Item.objects.iterator(chunk_size=1):
+                visitor.execute("UPDATE shop_item SET rank = 7 WHERE id = ?", [item.pk])
+
+    assert (run_now("job").error, Item.objects.filter(rank=7).count()) == ("", 9)
