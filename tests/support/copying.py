@@ -1,6 +1,7 @@
 """Real copies of the test's database, made with each database's own tools, and the settings of other sites."""
 
 import shutil
+import signal
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -14,6 +15,8 @@ PRODUCTION = {"SECRET_KEY": "production", "SECRET_KEY_FALLBACKS": [], "ALLOWED_H
 STAGING = {"SECRET_KEY": "staging", "ALLOWED_HOSTS": ["staging.example"]}
 LAPTOP = {"SECRET_KEY": "laptop", "ALLOWED_HOSTS": [], "DEBUG": True}
 WORKER = {"SECRET_KEY": "worker", "ALLOWED_HOSTS": []}
+# The tests' servers do not flush at each commit, so a killed one would lose its last writes.
+CLEANLY = {"postgresql": signal.SIGINT, "mariadb": signal.SIGTERM}
 
 
 class Copier:
@@ -76,7 +79,7 @@ class Copier:
             return self.config | {"NAME": str(shutil.copy(self.config["NAME"], self.folder / "snapshot.sqlite3"))}
         source, clone = self.servers[self.config["PORT"]], self.new_server()
         for server in (source, clone):
-            server.stop()
+            server.stop(CLEANLY[self.kind])
         shutil.rmtree(clone.folder / "data")
         subprocess.run(["cp", "-a", source.folder / "data", clone.folder / "data"], check=True)
         for server in (source, clone):
@@ -86,7 +89,7 @@ class Copier:
     def restart(self):
         connections.close_all()
         if server := self.servers.get(self.config["PORT"]):
-            server.stop()
+            server.stop(CLEANLY[self.kind])
             server.start()
 
     def other_address(self):
