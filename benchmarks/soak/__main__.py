@@ -46,9 +46,9 @@ PROOFS = {
     "fencing": ("freeze", ["written once"]),
     "renewal": ("flush_redis", ["lock kept"]),
     "the_claim": ("flush_redis", ["overlap"]),
-    # The visitors expose these two under any fault, so they get a harmless one that every stack has.
+    # The visitors expose these two under any fault. SQLite has no row locks to take out, and no flush_redis either.
     "protection": ("stop_webhook", ["none undone"]),
-    "row_locks": ("stop_webhook", ["revived kept"]),
+    "row_locks": ("flush_redis", ["revived kept"]),
     "timeouts": ("hang_function", ["good work"]),
     "finding_items": ("hang_item", ["good work"]),
     "passing_bad_rows": ("bad_rows", ["good work"]),

@@ -27,7 +27,7 @@ BLOCKED = ("hung_function", "hung_items", "bad_rows")  # these have work only wh
 # the task changes too. To withdraw a row is to take it out of items().
 WRITES = [
     *product(ACCOUNTS, ["insert", "insert", "update", "deposit", "withdraw", "delete"]),
-    *product(PURGING, ["insert", "insert", "update", "withdraw", "withdraw", "withdraw", "delete"]),
+    *product(PURGING, ["insert", "insert", "update", "withdraw", "withdraw", "withdraw", "delete"] * 2),
     *product([SPLIT], ["update", "deposit"] * 3),  # its rows stay, so that each pass owes every one
 ]
 DEPOSIT = 100_000  # An audit adds 1 to a balance, so the balance shows how many of each it has had.
