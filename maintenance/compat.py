@@ -12,6 +12,9 @@ from typing import Any
 
 from django.core.handlers.base import BaseHandler
 
+# The method with which save() updates one table, and what it may return to say that the row was there.
+SAVE_UPDATE, SAVE_UPDATED = "_do_update", [()]
+
 
 def under_test() -> bool:
     """Whether setup_test_environment() is in force, as under Django's runner and pytest-django."""
@@ -114,3 +117,14 @@ def from_command_line(command: Any) -> bool:
 def raw_stream(output: Any) -> Any:
     """The stream inside a command's stdout, which adds no line ends."""
     return output._out
+
+
+def savepoints(connection: Any) -> list[str]:
+    return [name for name in connection.savepoint_ids if name]
+
+
+def write_alias(rows: Any) -> str:
+    """The database that a QuerySet's update() would use."""
+    writing = rows.all()
+    writing._for_write = True
+    return str(writing.db)

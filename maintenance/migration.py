@@ -47,7 +47,7 @@ class RequireFinished(Operation):
         # Before our tables are read: while a test runner creates one database, another alias is still the real one.
         if self._has_nothing_to_fill(app_label, schema_editor.connection, from_state):
             return
-        name = subjects.stored_name(self.name) if "/" in self.name else self.name
+        name = subjects.stored_id(self.name).name
         run = f"python manage.py maintenance run {shlex.quote(name)}"
         try:
             left = finished.unfinished(name)

@@ -20,14 +20,15 @@ from maintenance.jobs.steering import cancel as cancel
 from maintenance.jobs.steering import rewind as rewind
 from maintenance.jobs.steering import unlock as unlock
 from maintenance.process import log
-from maintenance.rules.admission import Ask, Trigger
+from maintenance.rules.admission import RunMode, Trigger
+from maintenance.rules.job_id import JobId
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result
 from maintenance.run import inputs
 from maintenance.run.request import RunRequest
-from maintenance.store import clusters, controls, copies, facts, jobs, turns
+from maintenance.store import clusters, controls, copies, jobs, key_values, turns, verdicts
 from maintenance.store.copies import adopt as adopt
-from maintenance.store.facts import Kind
+from maintenance.store.key_values import Kind
 from maintenance.triggers import cluster
 from maintenance.watch import report
 from maintenance.web import dispatcher
@@ -43,7 +44,7 @@ def run_here(task: Task, request: RunRequest) -> Result:
 
 
 def run_now(name: str, params: Mapping[str, Any] | None = None) -> Result:
-    return run_here(names.to_run(name, params), RunRequest(Trigger.MANUAL, Ask.FORCED))
+    return run_here(names.to_run(name, params), RunRequest(Trigger.MANUAL, RunMode.FORCED))
 
 
 def nudge(name: str, using: str | None = None) -> None:
@@ -79,7 +80,10 @@ def sync() -> list[str]:
     """Bring state rows, the release and the queue's schedules in step with the code. Returns the clusters."""
     jobs.read_all(create=registry.tasks())
     turns.reconsider_all()
-    facts.put(Kind.RELEASE, conf.get().RELEASE)
+    for task in registry.tasks().values():
+        if task.has_jobs:
+            verdicts.renew(task)
+    key_values.put(Kind.RELEASE, conf.get().RELEASE)
     return queues.sync(registry.clusters())
 
 
@@ -88,7 +92,7 @@ def _nudge(task: Task, given: str) -> None:
         if task.form and not jobs.read_named([task.name]):
             raise RuntimeError("There is no such job. Start one with run_now(name, params=...).")
         if task.name != given and not task.form:  # the stored name does not hold the whole key
-            jobs.add([task.name], {task.name: inputs.stored_key(given.partition("/")[2])})
+            jobs.add([task.id], {task.id: inputs.stored_key(JobId.parse(given).key)})
         controls.nudge(task.name)
         if here := dispatcher.current.peek():
             here.ask(task.task_name, forced=False)

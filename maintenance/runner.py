@@ -12,7 +12,7 @@ from maintenance.batch.shared.loop import SharedLoop
 from maintenance.isolation import automatic, host, parent
 from maintenance.process import log
 from maintenance.rules import admission, waits
-from maintenance.rules.admission import Ask, Trigger, Wait
+from maintenance.rules.admission import RunMode, Trigger, Wait
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result, Status
 from maintenance.rules.signatures import call_with
@@ -23,9 +23,9 @@ from maintenance.run.context import RunContext
 from maintenance.run.endings import Attempt, Ending, RunFailed, reason_for, too_long
 from maintenance.run.function import run_function
 from maintenance.run.heartbeat import Heartbeat
-from maintenance.run.holds import Holds
 from maintenance.run.request import RunRequest
 from maintenance.run.transaction import unfenced
+from maintenance.run.window_and_throttle import WindowAndThrottle
 from maintenance.store import clock, copies, database, jobs, schemas, subjects
 from maintenance.store.claim import Claim, abandoned, cut_off
 from maintenance.store.redis_lock import NoLock
@@ -98,9 +98,9 @@ def skipped(wait: Wait) -> Result:
 
 
 def _refusal(task: Task, request: RunRequest, state: State) -> Attempt | None:
-    if copies.stops(task, state, request.ask):
+    if copies.stops(task, state, request.mode):
         return Attempt(Result(Status.SKIPPED, Reason.COPY), state)
-    wait = admission.decide(task, state, request.ask, request.trigger).wait
+    wait = admission.decide(task, state, request.mode, request.trigger).wait
     return Attempt(skipped(wait), state) if wait else None
 
 
@@ -111,9 +111,9 @@ def _claim_and_run(task: Task, request: RunRequest, lock: NoLock, beating: type[
     if automatic.moves(task, request, state) or (request.moved_at and state.split):
         return _MOVES
     asked = request
-    if state.forced and not request.ask.forced:
-        request = replace(request, trigger=Trigger.MANUAL, ask=Ask.FORCED)
-    pausable = request.ask is not Ask.FORCED
+    if state.forced and not request.mode.forced:
+        request = replace(request, trigger=Trigger.MANUAL, mode=RunMode.FORCED)
+    pausable = request.mode is not RunMode.FORCED
     if entry.is_shared(task, state, request):
         claim: Claim | None = entry.join(task, asked, partial(record.owner, task, request))
     else:
@@ -156,11 +156,11 @@ def _perform(run: ActiveRun) -> Ending:
         if not task.opens_round:
             signals.run_started.send_robust(task.body, name=task.name, trigger=request.trigger.value)
         with unfenced(run):
-            wanted = request.ask.forced or task.when is None or call_with(task.when, context)
+            wanted = request.mode.forced or task.when is None or call_with(task.when, context)
         if not wanted:
             # An open pass keeps its slot and its nudges for when it goes on.
             return Ending(Reason.CONDITION, served=not (task.is_batch and run.claim.state.progress.open))
-        if held := (holds := Holds(context)).reason():
+        if held := (holds := WindowAndThrottle(context)).reason():
             return Ending(held)
         loop = SharedLoop if isinstance(run.claim, Share) else Loop
         return run_batch(run, context, holds, loop) if task.is_batch else run_function(run, context)

@@ -16,7 +16,8 @@ from maintenance.declare import registry
 from maintenance.jobs import names, rounds
 from maintenance.models import Alert
 from maintenance.rules import admission, values
-from maintenance.rules.admission import Ask, Trigger
+from maintenance.rules.admission import RunMode, Trigger
+from maintenance.rules.job_id import JobId
 from maintenance.rules.result import Reason, Result, Status
 from maintenance.run import inputs
 from maintenance.run.pace import Pace
@@ -45,16 +46,16 @@ def run_task(
     """
     name = name if isinstance(name, str) else registry.declared_with(name).name
     if subject is not None:
-        if "/" in name or not registry.get(name).for_each:
+        if not ((task := registry.get(name)).for_each and task.has_jobs):
             raise ValueError(f"subject= needs a task with for_each, which {name} is not. Leave it out.")
-        name = f"{name}/{inputs.key_of(subject)}"
+        name = JobId.of_job(name, inputs.key_of(subject)).name
     task, pace = names.to_run(name, params), Pace()
     if interrupt_after is not None:
         if not task.is_batch:
             raise ValueError(f"{task.name} is a function, which has no items. Leave interrupt_after out.")
         pace.most_items = interrupt_after
     errors: list[BaseException] = []
-    request = RunRequest(Trigger.MANUAL, Ask.FORCED, pace=pace, lock=NoLock, on_error=errors.append)
+    request = RunRequest(Trigger.MANUAL, RunMode.FORCED, pace=pace, lock=NoLock, on_error=errors.append)
     with copies.ignored():
         result = operations.run_here(task, request)
     if raise_errors and errors:
@@ -179,6 +180,6 @@ class _FixedDice(dispatcher.Dispatcher):
 
     def run_winners(self, **kwargs: Any) -> None:
         while self._winners:
-            request = RunRequest(Trigger.REQUEST, Ask.WON, lock=NoLock)
+            request = RunRequest(Trigger.REQUEST, RunMode.WON, lock=NoLock)
             with copies.ignored():
                 self.results.append(rounds.attempt(registry.get(self._winners.pop(0)), request).result)

@@ -43,7 +43,7 @@ def _probe(view: View) -> View:
 @_probe
 def _health(request: HttpRequest) -> HttpResponse:
     snapshot = report.build(probe=True)
-    tasks = {name: each.health for name, each in snapshot.tasks.items() if each.unwell}
+    tasks = {name: next(iter(each.site_faults)) for name, each in snapshot.tasks.items() if each.site_faults}
     body = {"healthy": snapshot.well, "tasks": tasks, "site": [problem.kind for problem in snapshot.site_problems]}
     return JsonResponse(body, status=200 if snapshot.well else 503)
 

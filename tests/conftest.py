@@ -18,6 +18,8 @@ from django.db.utils import ConnectionHandler
 from tests.support import clock, internals, servers
 from tests.support.processes import Site
 
+STARTS_PROCESSES = {"site", "redis_server", "chromium"}
+
 
 def pytest_addoption(parser):
     parser.addoption("--mysql", action="store_true", help="run only the tests on MariaDB, with MySQL in its place")
@@ -25,14 +27,17 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)  # before -m reads the marks
 def pytest_collection_modifyitems(config, items):
-    on_mariadb = [
-        item for item in items if hasattr(item, "callspec") and item.callspec.params.get("database") == "mariadb"
-    ]
+    """A test is slow if it starts a real process: a server, a browser or a copy of the site."""
     if config.getoption("mysql"):
-        items[:] = on_mariadb
-    else:
-        for item in on_mariadb:
+        items[:] = [item for item in items if _database_of(item) == "mariadb"]
+        return
+    for item in items:
+        if _database_of(item) != "sqlite" or STARTS_PROCESSES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+
+
+def _database_of(item):
+    return item.callspec.params.get("database", "sqlite") if hasattr(item, "callspec") else "sqlite"
 
 
 def skip_or_fail(missing):

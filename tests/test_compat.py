@@ -210,3 +210,19 @@ def test_seconds_obsolete(monkeypatch):
     with pytest.raises(OperationalError):
         connection.cursor().execute("SELECT * FROM no_such_table")
     assert compat.seconds_obsolete(connection) == math.inf
+
+
+def test_savepoints(database):
+    with transaction.atomic(), transaction.atomic(savepoint=False):
+        assert compat.savepoints(connection) == []
+        with transaction.atomic():
+            assert len(compat.savepoints(connection)) == 1
+
+
+def test_write_alias(settings):
+    class Replicated:
+        def db_for_read(self, model, **hints):
+            return "other"
+
+    settings.DATABASE_ROUTERS = [Replicated()]
+    assert (Item.objects.all().db, compat.write_alias(Item.objects.all())) == ("other", "default")

@@ -46,7 +46,7 @@ def play():
     with ExitStack() as old, ExitStack() as new:
         port = old.enter_context(gunicorn("backfill, release 1", 2))
         while not (state := tables.state("backfill")).finished_at:
-            done = tables.place("backfill").get("done", 0)
+            done = tables.progress("backfill").get("done", 0)
             for _ in range(10):
                 with suppress(OSError, AssertionError):  # its worker has just been killed
                     get(port)
@@ -55,7 +55,7 @@ def play():
                 time.sleep(0.02)
             if progress := shown_progress():
                 looks.append((time.time(), progress["done"], progress["seconds_left"]))
-            if faults and done >= faults[0][0] * ROWS and (holder := tables.state("backfill").holder):
+            if faults and done >= faults[0][0] * ROWS and (holder := tables.state("backfill").owner):
                 if faults.pop(0)[1] == "kill":
                     os.kill(json.loads(holder)["pid"], signal.SIGKILL)
                 else:

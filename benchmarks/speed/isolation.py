@@ -50,4 +50,4 @@ def latency():
 def owner():
     """The process that holds the task."""
     row = TaskState.objects.filter(name="isolated", lease_until__isnull=False).first()
-    return row and json.loads(row.holder)["pid"]
+    return row and json.loads(row.owner)["pid"]

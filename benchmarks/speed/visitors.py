@@ -64,10 +64,10 @@ def latency():
     for handler in ("process_page", "process"):
         TaskState.objects.filter(name="burn").delete()
         with gunicorn(handler, 1) as busy, gunicorn("", 1) as idle:
-            wait_for(lambda: tables.place("burn").get("done", 0) > 500, what="the batch")
-            began, before = time.monotonic(), tables.place("burn").get("done", 0)
+            wait_for(lambda: tables.progress("burn").get("done", 0) > 500, what="the batch")
+            began, before = time.monotonic(), tables.progress("burn").get("done", 0)
             played = [ask_in_turn(busy, idle) for _ in range(rounds(9, short=5))]
-            state, done = tables.state("burn"), tables.place("burn")["done"]
+            state, done = tables.state("burn"), tables.progress("burn")["done"]
             assert (state.lease_until or 0) > time.time() and not state.runs, "the batch must have run throughout"
             rate = (done - before) / (time.monotonic() - began)
         for label, pick, limit in (

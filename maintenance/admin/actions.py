@@ -72,6 +72,8 @@ def _resume(task: Task, shown: str | None) -> Message:
         return WARNING, _("The task was not paused.")
     if not task.enabled:
         return WARNING, _("The task was resumed, but it has enabled=False, so it still does not run by itself.")
+    if jobs.read(task.name).paused:
+        return WARNING, _("The job was resumed, but it waits until its task is resumed too.")
     return SUCCESS, _("The task was resumed.")
 
 
@@ -129,7 +131,7 @@ def _cancel(task: Task, shown: str | None) -> Message:
 
 
 def _can_cancel(each: TaskReport) -> object:
-    return each.outlook or each.state.forced or each.state.held_since or (each.task.form and each.unwell)
+    return each.outlook or each.state.forced or each.state.throttled_since or (each.task.form and each.problems)
 
 
 def _cancel_warning(each: TaskReport) -> str:
@@ -153,9 +155,11 @@ ACTIONS = {
         gettext_lazy("Pause"),
         "pause_task",
         _pause,
-        lambda each: not each.state.paused or each.state.running or each.state.forced or each.state.jobs_at is not None,
+        lambda each: (
+            not each.state.own_pause or each.state.running or each.state.forced or each.state.jobs_at is not None
+        ),
     ),
-    "resume": Action(gettext_lazy("Resume"), "pause_task", _resume, lambda each: each.state.paused),
+    "resume": Action(gettext_lazy("Resume"), "pause_task", _resume, lambda each: each.state.own_pause),
     "unlock": Action(
         gettext_lazy("Unlock"),
         "unlock_task",

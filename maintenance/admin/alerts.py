@@ -14,8 +14,8 @@ from maintenance.admin import context, display, filters
 from maintenance.admin.base import ReadOnlyAdmin, column
 from maintenance.models import Alert, FailedItem
 from maintenance.rules.health import Health
-from maintenance.store import clock, database, facts, history
-from maintenance.store.facts import Kind
+from maintenance.store import clock, database, history, key_values
+from maintenance.store.key_values import Kind
 from maintenance.watch.channel_health import ChannelReport
 from maintenance.watch.delivery import PING, watched
 
@@ -97,6 +97,6 @@ def _run_of(alert: Alert) -> Any:
 
 
 def _channels() -> list[ChannelReport]:
-    stored = facts.get(Kind.CHANNELS)
+    stored = key_values.get(Kind.CHANNELS)
     failing = stored.value if stored else {}
     return [ChannelReport.of(name, failing.get(name, {}), clock.now()) for name in watched()]

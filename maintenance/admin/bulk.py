@@ -58,13 +58,13 @@ class BulkViews(ReadOnlyAdmin):
         return self.tell(request, messages.INFO, "", back)
 
     def _one(self, request: HttpRequest, verb: str, name: str) -> tuple[int, str]:
-        task, state = registry.tasks().get(name.partition("/")[0]), jobs.read_named([name]).get(name)
-        if not task or (name != task.name and not (task.has_jobs and state and not state.left_at)):
+        task, state = registry.find(name), jobs.read_named([name]).get(name)
+        if not task or (task.is_job and (not state or state.left_at)):
             return messages.WARNING, _("Left out: no longer declared.")
         if verb == "run" and state and state.running:
             return messages.WARNING, _("Left out: already running.")
         try:
-            answer = ACTIONS[verb].perform(registry.get(name), None)
+            answer = ACTIONS[verb].perform(task, None)
         except operations.Refused as refusal:
             return messages.WARNING, str(refusal)
         except OperationalError:

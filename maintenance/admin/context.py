@@ -12,14 +12,14 @@ from django.utils.translation import gettext as _
 from maintenance import conf
 from maintenance.admin import charts, display, filters, retries
 from maintenance.declare import validate
-from maintenance.models import FailedItem
-from maintenance.rules import admission, words
+from maintenance.models import FailedItem, Run
+from maintenance.rules import activity, admission, words
 from maintenance.rules.expect import Expect
 from maintenance.rules.options import OPTIONS, WATCHDOG, Task
 from maintenance.rules.state import State
 from maintenance.rules.time_left import Outlook
 from maintenance.rules.window import Window
-from maintenance.store import database, history, ledger, prune
+from maintenance.store import database, history, prune
 from maintenance.watch.channel_health import ChannelReport
 from maintenance.watch.job_reports import JobsReport
 from maintenance.watch.report import Report
@@ -36,7 +36,7 @@ def row(state: State, each: TaskReport | None, parent: TaskReport | None = None)
     found = {
         "state": state,
         "report": each,
-        "label": state.name.partition("/")[2] or state.name,
+        "label": state.key or state.name,
         "badge": display.badge("removed" if not each else "left" if state.left_at else each.health),
         "last_run": display.relative(state.last_run),
         "last_status": _("when was false") if state.last_reason == "condition" else display.label(state.last_status),
@@ -52,12 +52,13 @@ def row(state: State, each: TaskReport | None, parent: TaskReport | None = None)
         wait = next_due - state.now
         outlook = outlook._replace(seconds_left=None if math.isinf(wait) else max(outlook.seconds_left, wait))
     return found | {
-        "why": display.prose(each.problems[each.health]) if each.unwell else "",
+        "problem_badge": display.badge(each.worst_problem) if each.worst_problem and not each.unwell else "",
+        "why": display.prose(each.all_problems[each.worst_problem]) if each.worst_problem else "",
         "activity": display.prose(each.activity),
         "triggers": words.triggers(each.task),
-        "silent": words.is_silent(each.task, state),
+        "silent": activity.is_silent(each.task, state),
         "next_due": display.due(next_due),
-        "jobs": each.summary.present if isinstance(each, JobsReport) else None,
+        "jobs": each.census.present if isinstance(each, JobsReport) else None,
         "outlook": outlook,
         "settled": outlook and outlook.done + state.progress.counts.failed,
         "workers": sum(worker.running for worker in state.workers),
@@ -131,7 +132,7 @@ def options(task: Task) -> list[tuple[str, str]]:
 
 
 def runs(name: str) -> dict[str, Any]:
-    own = history.runs().filter(filters.of_task(name))
+    own = history.runs().filter(filters.of_task(name, Run))
     failed = own.filter(status="failed").order_by("-id")
     causes: dict[tuple[str, str], dict[str, Any]] = {}
     for run in failed.values("pk", "reason", "error", "started")[: prune.MOST_FAILURES]:
@@ -151,19 +152,16 @@ def runs(name: str) -> dict[str, Any]:
     }
 
 
-def items(name: str, *, of_jobs: bool) -> dict[str, Any]:
+def items(name: str) -> dict[str, Any]:
     latest = list(_entries(name).order_by("-last_failed")[:_SHOWN])
-    count = ledger.entries(name).count()
-    if of_jobs:  # to test the start of each name takes half the time of a join
-        count += database.rows(FailedItem).filter(task__startswith=f"{name}/").count()
-    return {"count": count, "latest": list(zip(latest, retries.next_tries(latest), strict=True))}
+    return {"count": _entries(name).count(), "latest": list(zip(latest, retries.next_tries(latest), strict=True))}
 
 
 def last_traceback(name: str, *, of_runs: bool, of_items: bool) -> dict[str, str] | None:
     """A run's or an item's, whichever is newer."""
     found: list[tuple[float, str]] = []
     if of_runs:
-        failed = history.runs().filter(filters.of_task(name), status="failed").exclude(traceback="")
+        failed = history.runs().filter(filters.of_task(name, Run), status="failed").exclude(traceback="")
         found += failed.order_by("-id").values_list("started", "traceback")[:1]
     if of_items:
         found += _entries(name).order_by("-last_failed").values_list("last_failed", "traceback")[:1]
@@ -172,7 +170,7 @@ def last_traceback(name: str, *, of_runs: bool, of_items: bool) -> dict[str, str
 
 
 def _entries(name: str) -> QuerySet[FailedItem]:
-    return database.rows(FailedItem).filter(filters.of_task(name))
+    return database.rows(FailedItem).filter(filters.of_task(name, FailedItem))
 
 
 def _plain(value: Any) -> str:

@@ -19,6 +19,7 @@ _WORDS = {
     "overdue": (_("Overdue"), "warn"),
     "no_output": (_("No output"), "warn"),
     "quarantined": (_("Quarantined"), "warn"),
+    "behind": (_("Behind"), "warn"),
     "stale_code": (_("Stale code"), "warn"),
     "disabled": (_("Disabled"), "plain"),
     "paused": (_("Paused"), "plain"),

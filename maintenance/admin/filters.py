@@ -17,7 +17,8 @@ from django.utils.translation import gettext_lazy as _
 
 from maintenance.admin import display
 from maintenance.declare import registry
-from maintenance.models import Control
+from maintenance.models import Run, TaskState
+from maintenance.rules.job_id import Kind
 from maintenance.store import database, history, turns
 
 SLICE = Q(status="partial", reason__in=("budget", "throttled"), items_failed=0)
@@ -64,15 +65,18 @@ class ByTask(SimpleListFilter):
     title, parameter_name = _("task"), "task"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        stored = database.rows(Control).filter(parent=None).values_list("name", flat=True)
+        stored = database.rows(TaskState).filter(kind=Kind.TASK.value).values_list("name", flat=True)
         return [(name, name) for name in sorted(filter(None, {*stored, *registry.tasks(), self.value()}))]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return queryset.filter(of_task(name)) if (name := self.value()) else queryset
+        return queryset.filter(of_task(name, queryset.model)) if (name := self.value()) else queryset
 
 
-def of_task(name: str) -> Q:
-    return turns.with_jobs(name) if turns.of(name).exists() else Q(task=name)
+def of_task(name: str, model: Any) -> Q:
+    """Picks the rows of a task and its jobs. A task with no jobs gets the simplest condition, which has an index."""
+    if not turns.of(name).exists():
+        return Q(task=name)
+    return Q(task=name) | Q(parent=name) if model is Run else turns.with_jobs(name)
 
 
 class Slices(SimpleListFilter):

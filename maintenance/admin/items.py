@@ -88,7 +88,7 @@ class FailedItemAdmin(ReadOnlyAdmin):
         if "confirmed" not in request.POST or not (ticked or "shown" in request.POST):
             return self._ask_to_dismiss(request, chosen, ticked=ticked)
         parts = self._still_as_shown(request, chosen) if "shown" in request.POST else [chosen]
-        if (count := self._apply(request, parts, lambda rows: rows.delete()[0], DELETION, "Dismiss")) is not None:
+        if (count := self._apply(request, parts, ledger.dismiss, DELETION, "Dismiss")) is not None:
             self.message_user(request, _DISMISSED % count, messages.SUCCESS if count else messages.WARNING)
         return HttpResponseRedirect(self.back(request))
 

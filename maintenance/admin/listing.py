@@ -1,17 +1,19 @@
-"""The task list as one of Django's change lists, with its search, filters and pages, but over the health report."""
+"""What the task list shows for each stored task, and its filters. A task's health comes from the report."""
 
 from typing import Any, NamedTuple
 
 from django.apps import apps
 from django.contrib.admin import SimpleListFilter
-from django.contrib.admin.views.main import ChangeList
+from django.db import Error
+from django.db.models import Case, QuerySet, When
 from django.http import HttpRequest
-from django.utils.text import smart_split
 from django.utils.translation import gettext_lazy as _
 
 from maintenance.admin import display
 from maintenance.declare import registry
 from maintenance.rules.health import Health
+from maintenance.rules.job_id import JobId, Kind
+from maintenance.rules.options import WATCHDOG
 from maintenance.rules.state import State
 from maintenance.store import jobs
 from maintenance.watch import report
@@ -23,12 +25,41 @@ _ORDER = [*Health, "removed"]
 
 class Entry(NamedTuple):
     state: State
-    report: TaskReport | None  # None: its code is gone
-    parent: TaskReport | None = None  # of a job
+    report: TaskReport | None  # None if its code is gone
+    parent: TaskReport | None = None  # the report of a job's task
 
     @property
-    def health(self) -> str:
-        return "removed" if not self.report else "left" if self.state.left_at else self.report.health
+    def healths(self) -> list[str]:
+        """The values by which it is sorted and filtered. A problem comes first, even while the task is paused."""
+        if not self.report:
+            return ["removed"]
+        return [*filter(None, [self.report.worst_problem]), self.report.health]
+
+
+class Listing(NamedTuple):
+    report: report.Report
+    entries: dict[str, Entry]  # by the name of each stored row
+
+    def ordered(self, rows: QuerySet[Any]) -> QuerySet[Any]:
+        """Problems come first, with the worst on top, and tasks whose code is gone come last."""
+        by_health: dict[str, list[str]] = {}
+        for name, entry in self.entries.items():
+            by_health.setdefault(entry.healths[0], []).append(name)
+        rank = Case(*(When(name__in=names, then=_ORDER.index(health)) for health, names in by_health.items()))
+        return rows.filter(name__in=self.entries).order_by(rank, Case(When(name=WATCHDOG, then=1), default=0), "name")
+
+
+def of(request: HttpRequest) -> Listing:
+    """Built once for each request, since the list, each filter and the page all need it."""
+    if "maintenance_listing" not in vars(request):
+        try:
+            built = report.build(create=True)  # A task that was declared just now needs a row to be listed.
+        except Error:
+            built = report.build()  # A database that is read-only or busy still shows the tasks that it has.
+        entries = {state.name: Entry(state, None) for state in built.removed}
+        entries |= {each.state.name: Entry(each.state, each) for each in built.tasks.values()}
+        vars(request)["maintenance_listing"] = Listing(built, entries)
+    return vars(request)["maintenance_listing"]  # type: ignore[no-any-return]
 
 
 class ByHealth(SimpleListFilter):
@@ -37,10 +68,11 @@ class ByHealth(SimpleListFilter):
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
         return [("unwell", _("Any problem")), *((str(value), display.label(value)) for value in _ORDER)]
 
-    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
-        if self.value() == "unwell":
-            return [each for each in queryset if each.report and each.report.unwell]
-        return [each for each in queryset if self.value() in (None, each.health)]
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if not self.value():
+            return queryset
+        wanted = {health for health in Health if health.is_problem} if self.value() == "unwell" else {self.value()}
+        return queryset.filter(name__in=[name for name, it in of(request).entries.items() if wanted & {*it.healths}])
 
 
 class ByApp(SimpleListFilter):
@@ -49,48 +81,24 @@ class ByApp(SimpleListFilter):
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
         return [(app, app) for app in sorted({_app(name) for name in registry.tasks()} - {""})]
 
-    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
-        return [each for each in queryset if self.value() in (None, _app(each.state.name))]
-
-
-class TaskList(ChangeList):
-    def get_queryset(self, request: HttpRequest, exclude_parameters: Any = None) -> Any:
-        """Problems first, worst on top, and tasks whose code is gone last."""
-        self.report = report.build()
-        self.filter_specs, self.has_filters, others, _duplicates, self.has_active_filters = self.get_filters(request)
-        self.clear_all_filters_qs = self.get_query_string(others, remove=self.get_filters_params())
-        found: Any = [Entry(each.state, each) for each in self.report.tasks.values()]
-        found += [Entry(state, None) for state in self.report.removed]
-        self.full_result_count = len(found)
-        for spec in self.filter_specs:
-            found = spec.queryset(request, found)
-        terms = [term.strip("\"'").casefold() for term in smart_split(self.query)]
-        found = [each for each in found if all(term in each.state.name.casefold() for term in terms)]
-        return sorted(found, key=lambda each: _ORDER.index(each.health))
-
-    def get_results(self, request: HttpRequest) -> None:
-        self.paginator = self.model_admin.get_paginator(request, self.queryset, self.list_per_page)
-        page = self.paginator.get_page(self.page_num)
-        self.page_num, self.result_list, self.result_count = page.number, page.object_list, self.paginator.count
-        self.multi_page, self.can_show_all = page.has_other_pages(), False
-        self.show_admin_actions = self.show_full_result_count = True
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        names = [name for name in of(request).entries if _app(name) == self.value()]
+        return queryset.filter(name__in=names) if self.value() else queryset
 
 
 def find(name: str) -> Entry | None:
-    """A task or a job, declared or only stored."""
-    snapshot, task_name = report.build(), name.partition("/")[0]
-    parent = snapshot.tasks.get(task_name)
-    if parent and name == task_name:
+    """Find a task or a job, whether it is declared or only stored."""
+    wanted = JobId.parse(name)
+    parent = report.build().tasks.get(wanted.task)
+    if parent and not wanted.is_job:
         return Entry(parent.state, parent)
-    if isinstance(parent, JobsReport) and (found := parent.jobs([name])):
-        return Entry(found[0].state, found[0], parent)
-    state = jobs.read_named([name]).get(name)
-    of_a_worker = state and "/#" in name and state.subject is None  # a split pass keeps a row for each
-    return Entry(state, None) if state and not of_a_worker else None
+    if not (state := jobs.read_named([name]).get(name)) or state.kind is Kind.WORKER:
+        return None
+    return Entry(state, parent.census.report(state), parent) if isinstance(parent, JobsReport) else Entry(state, None)
 
 
 def _app(name: str) -> str:
-    """A default name starts with its app's label. For one without a dot, the task's module tells."""
+    """A default name starts with its app's label. For a name without a dot, the task's module tells."""
     if "." in name or name not in registry.tasks():
         return name.rpartition(".")[0].partition(".")[0]
     config = apps.get_containing_app_config(getattr(registry.get(name).body, "__module__", None) or "")

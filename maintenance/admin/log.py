@@ -7,12 +7,13 @@ from django.contrib.admin.models import LogEntry
 from django.db.models import Q, QuerySet
 
 from maintenance.models import FailedItem, TaskState
+from maintenance.rules.job_id import JobId
 
 
 def entries(name: str) -> QuerySet[LogEntry]:
     """A dismissed item's row is gone, so its task is read from the entry, which has "<task>: <key>"."""
     of_task, of_items = Q(object_id=name), Q(object_repr__startswith=f"{name}: ")
-    if "/" not in name:
+    if not JobId.parse(name).is_job:
         of_task, of_items = (each | Q(object_repr__startswith=f"{name}/") for each in (of_task, of_items))
     of_task &= Q(content_type__model=TaskState._meta.model_name)
     of_items &= Q(content_type__model=FailedItem._meta.model_name)

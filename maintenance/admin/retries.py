@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from dataclasses import replace
 
 from django.utils.translation import gettext as _
@@ -10,10 +9,11 @@ from django.utils.translation import gettext as _
 from maintenance import operations
 from maintenance.admin import display
 from maintenance.declare import registry
-from maintenance.declare.registry import UnknownTask
 from maintenance.models import FailedItem
-from maintenance.rules import admission, words
+from maintenance.rules import activity, admission
 from maintenance.rules.admission import Wait
+from maintenance.rules.health import HealthContext
+from maintenance.rules.job_id import JobId
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason
 from maintenance.rules.state import State
@@ -25,7 +25,7 @@ def next_tries(items: Collection[FailedItem]) -> list[str]:
     states, found = jobs.read_named({item.task for item in items}), []
     copy = copies.current() if items else None
     for item in items:
-        task, state = _declared(item.task), states.get(item.task) or _unseen(item.task)
+        task, state = registry.find(item.task), states.get(item.task) or _unseen(item.task)
         if item.retry_at is None:
             found.append(display.badge("quarantined"))
         elif not task or state.left_at:
@@ -45,13 +45,13 @@ def wake(names: Iterable[str]) -> dict[str, list[str]]:
     picked_up: dict[str, bool] = {}
     copy = copies.current()
     for name in sorted(names):
-        task, state = _declared(name), jobs.read_named([name]).get(name) or _unseen(name)
+        task, state = registry.find(name), jobs.read_named([name]).get(name) or _unseen(name)
         if not task:
             why = _("No installed app declares this task, so nothing will retry them. Rename it, or dismiss them.")
         elif copy:
-            why = words.held_on_copy()
+            why = activity.held_on_copy()
         elif _is_held(task, state):
-            why = words.activity(task, state)
+            why = activity.describe(task, state, HealthContext())
         else:
             if task.task_name not in picked_up:
                 picked_up[task.task_name] = operations.wake(task)
@@ -62,16 +62,10 @@ def wake(names: Iterable[str]) -> dict[str, list[str]]:
 
 
 def _is_held(task: Task, state: State) -> bool:
-    if state.left_at or state.held_since or state.last_reason == Reason.CONDITION:
+    if state.left_at or state.throttled_since or state.last_reason == Reason.CONDITION:
         return True
     return admission.decide(task, state).wait not in (None, Wait.RUNNING)
 
 
-def _declared(name: str) -> Task | None:
-    with suppress(UnknownTask):
-        return registry.get(name) if name.partition("/")[0] in registry.tasks() else None
-    return None
-
-
 def _unseen(name: str) -> State:
-    return State(name=name, first_seen=clock.now(), now=clock.now(), retry_at=clock.now())
+    return replace(State.unseen(JobId.parse(name), clock.now()), retry_at=clock.now())

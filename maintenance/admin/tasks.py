@@ -1,17 +1,15 @@
-"""The task list, and the page and action log of a task or a job.
-
-Tasks are declared in code and may have no row yet, so these pages show the health report and not a queryset.
-"""
+"""The task list, and the page and action log of a task or a job."""
 
 import json
 from typing import Any
 
-from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.utils import unquote
 from django.contrib.admin.views.main import PAGE_VAR, SEARCH_VAR
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.db.models import QuerySet
+from django.http import Http404, HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
 from django.utils.decorators import method_decorator
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
@@ -36,12 +34,14 @@ class TaskAdmin(ActionViews, AdoptViews, BulkViews, LeftoverViews):
     list_filter = (listing.ByHealth, listing.ByApp)
     search_fields = ("name",)
     list_per_page = 100
+    change_list_template = "admin/maintenance/tasks.html"
+    ordering = ()  # get_queryset() puts the problems first.
 
-    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> Any:
-        return listing.TaskList
+    def get_queryset(self, request: HttpRequest) -> QuerySet[TaskState]:
+        return listing.of(request).ordered(super().get_queryset(request))
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
-        stored = super().get_object(request, object_id)
+        stored = super().get_queryset(request).filter(name=object_id).first()
         return stored or (TaskState(name=object_id) if object_id in registry.tasks() else None)
 
     @method_decorator(csrf_protect)
@@ -49,23 +49,19 @@ class TaskAdmin(ActionViews, AdoptViews, BulkViews, LeftoverViews):
         self.require(request)
         if request.method == "POST":
             return self.bulk_view(request)
-        try:
-            found: Any = self.get_changelist_instance(request)
-        except IncorrectLookupParameters:
-            return HttpResponseRedirect(request.path)
-        # A channel that fails is among the services, and a copy has its banner.
-        problems = [each for each in found.report.site_problems if each.kind not in ("channel_failing", "copy")]
-        return self.render(
-            request,
-            "tasks",
-            title=capfirst(self.opts.verbose_name_plural),
-            cl=found,
-            rows=[context.row(*entry) for entry in found.result_list],
-            services=context.services(found.report),
-            site_problems=[display.prose(each.why) for each in problems],
-            listed=json.dumps([entry.state.name for entry in found.queryset]),
-            **self.action_bar(request, len(found.result_list), found.result_count),
-        )
+        response = super().changelist_view(request, {"title": capfirst(self.opts.verbose_name_plural)})
+        if isinstance(response, TemplateResponse) and (page := response.context_data) and (found := page.get("cl")):
+            report, entries = listing.of(request)
+            # A channel that fails is among the services, and a copy has its banner.
+            problems = [each for each in report.site_problems if each.kind not in ("channel_failing", "copy")]
+            page |= {
+                "rows": [context.row(*entries[row.name]) for row in found.result_list],
+                "services": context.services(report),
+                "site_problems": [display.prose(each.why) for each in problems],
+                "listed": json.dumps(list(found.queryset.values_list("name", flat=True))),
+                **self.action_bar(request, len(found.result_list), found.result_count),
+            }
+        return response
 
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
@@ -77,22 +73,22 @@ class TaskAdmin(ActionViews, AdoptViews, BulkViews, LeftoverViews):
             raise Http404
         state, each = entry.state, entry.report
         name, of_runs, of_items = state.name, self.may(request, "view_run"), self.may(request, "view_faileditem")
-        many = isinstance(each, JobsReport) and len(each.job_names()) > _MOST_JOBS_CHARTED
+        many = isinstance(each, JobsReport) and len(each.census) > _MOST_JOBS_CHARTED
         tallies = Tallies() if many else each.tallies if each else state.tallies
         page: dict[str, Any] = {
             "row": context.row(*entry),
-            "parent": name.partition("/")[0] if "/" in name else "",
+            "parent": state.task if state.id.is_job else "",
             "hourly": None if many else charts.by_hour(tallies, state.now),
             "by_trigger": [(display.label(trigger), runs) for trigger, runs in sorted(tallies.triggers.items())],
             "counters": sorted(tallies.counters.items()),
             "runs": context.runs(name) if of_runs else None,
-            "failed": context.items(name, of_jobs=isinstance(each, JobsReport)) if of_items else None,
+            "failed": context.items(name) if of_items else None,
             "traceback": context.last_traceback(name, of_runs=of_runs, of_items=of_items),
             "leftover": (not each or state.left_at) and self.may_tidy(request),
         }
         if each:
             page["doc"], page["options"] = each.task.body.__doc__, context.options(each.task)
-            page["problems"] = [display.prose(why) for why in each.problems.values()]
+            page["problems"] = [display.prose(why) for why in each.all_problems.values()]
             page["activity"] = display.prose(f"{each.activity} {each.advice}")
             page["starts_from_form"] = each.task.form and not each.task.is_job and self.may(request, "run_task")
             page["buttons"] = [
@@ -114,7 +110,7 @@ class TaskAdmin(ActionViews, AdoptViews, BulkViews, LeftoverViews):
         return self.render(request, "log", title=title, original=_("Action log"), name=task.name, rows=rows, **page)
 
     def _jobs(self, request: HttpRequest, parent: JobsReport) -> dict[str, Any]:
-        query, names = request.GET.get(SEARCH_VAR, "").strip(), parent.job_names()
+        query, names = request.GET.get(SEARCH_VAR, "").strip(), parent.census
         page = self._page(request, names.matching(query) if query else names, _JOBS_PER_PAGE)
         rows = [context.row(each.state, each, parent) for each in parent.jobs(list(page["page"]))]
         return page | {"query": query, "rows": rows, "verbs": self.bulk_verbs(request)}

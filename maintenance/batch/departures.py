@@ -5,7 +5,6 @@ from functools import partial
 from django.db.models import Q
 
 from maintenance.batch.commit import Committer
-from maintenance.batch.protection.watch import WriteConflict
 from maintenance.batch.sources.base import GONE, Source
 from maintenance.declare.batch import defines
 from maintenance.models import FailedItem
@@ -15,13 +14,14 @@ from maintenance.run.active import ActiveRun
 from maintenance.store import jobs, ledger
 
 COUNTER = "items_left"
+_POSTPONED = FailedItem.Cause.POSTPONED
 
 
 class Departures:
     def __init__(self, run: ActiveRun, source: Source, commits: Committer) -> None:
         self._run, self._source, self._commits = run, source, commits
         # A quarantined conflict holds the only copy of the handler's unsaved values, wherever its row has gone.
-        conflicts = Q(retry_at=None, error__startswith=WriteConflict.__name__)
+        conflicts = Q(retry_at=None, cause=FailedItem.Cause.CONFLICT)
         self._rows = ledger.entries(run.task.name).exclude(model="").exclude(conflicts)
 
     def check(self) -> None:
@@ -40,8 +40,8 @@ class Departures:
     def drop(self, gone: list[FailedItem], progress: Progress) -> None:
         """If one of these still had retries to come, find all such, so that one notice tells of them."""
         run, last = self._run, 0
-        left = {each.pk: each.key for each in gone if each.model and each.retry_at and each.error != ledger.POSTPONED}
-        waiting = self._rows.filter(retry_at__isnull=False).exclude(error=ledger.POSTPONED)
+        left = {each.pk: each.key for each in gone if each.model and each.retry_at and each.cause != _POSTPONED}
+        waiting = self._rows.filter(retry_at__isnull=False).exclude(cause=_POSTPONED)
         while left and (page := ledger.page(waiting, last)):
             run.heartbeat.check_in(finishing=True)
             left |= {entry.pk: entry.key for entry in self._gone(page)}

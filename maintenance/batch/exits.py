@@ -9,14 +9,20 @@ from maintenance.declare.batch import defines
 from maintenance.rules.options import Limits
 from maintenance.rules.result import Reason
 from maintenance.run.active import ActiveRun
-from maintenance.run.holds import Holds
+from maintenance.run.window_and_throttle import WindowAndThrottle
 
 
 class Exits:
     """`share` is the part of the run's budget and of max_items that may be spent so far."""
 
     def __init__(
-        self, run: ActiveRun, holds: Holds, limits: Limits, commits: Committer, outages: Outages, budget: float | None
+        self,
+        run: ActiveRun,
+        holds: WindowAndThrottle,
+        limits: Limits,
+        commits: Committer,
+        outages: Outages,
+        budget: float | None,
     ) -> None:
         self._run, self._holds, self._limits = run, holds, limits
         self._commits, self._outages, self._budget = commits, outages, budget

@@ -9,16 +9,17 @@ from maintenance.batch.retries import Retries
 from maintenance.batch.scan import Scan
 from maintenance.declare import validate
 from maintenance.declare.batch import Batch
-from maintenance.rules import admission
-from maintenance.rules.admission import Ask
+from maintenance.rules import admission, backlog
+from maintenance.rules.admission import RunMode
 from maintenance.rules.progress import can_resume
 from maintenance.rules.result import Reason
+from maintenance.rules.state import PutOffBy
 from maintenance.run.active import ActiveRun
 from maintenance.run.context import RunContext
 from maintenance.run.endings import Ending, RunFailed, reason_for
-from maintenance.run.holds import Holds
 from maintenance.run.transaction import fenced, unfenced
-from maintenance.store import clock
+from maintenance.run.window_and_throttle import WindowAndThrottle
+from maintenance.store import clock, ledger
 
 # A feed may grow as fast as it is handled, so neither its run nor its pass waits for an empty page for ever.
 _FEED_BUDGET, _LONGEST_FEED_PASS = 30.0, 3600.0
@@ -28,12 +29,12 @@ _STAYED = (
 )
 
 
-def run_batch(run: ActiveRun, context: RunContext, holds: Holds, kind: "type[Loop]") -> Ending:
+def run_batch(run: ActiveRun, context: RunContext, holds: WindowAndThrottle, kind: "type[Loop]") -> Ending:
     batch: Batch = run.task.body()
     batch.run = context
     run.outputs.mid_pass = run.claim.state.progress.open and validate.limits(batch, run.task.limits).resume
     # A forced run or a win opens a pass whether or not one is due.
-    scan = run.request.ask is not Ask.IF_DUE or not admission.only_retries(run.task, run.claim.state)
+    scan = run.request.mode is not RunMode.IF_DUE or not admission.only_retries(run.task, run.claim.state)
     failure = None
     with unfenced(run), batch.around_run():
         try:
@@ -48,7 +49,7 @@ def run_batch(run: ActiveRun, context: RunContext, holds: Holds, kind: "type[Loo
 
 
 class Loop:
-    def __init__(self, run: ActiveRun, batch: Batch, holds: Holds) -> None:
+    def __init__(self, run: ActiveRun, batch: Batch, holds: WindowAndThrottle) -> None:
         self._run, self._batch = run, batch
         self._limits = validate.limits(batch, run.task.limits)
         self._source = sources.of(batch)
@@ -57,7 +58,7 @@ class Loop:
         self._served = False
         self._equip(holds)
 
-    def _equip(self, holds: Holds) -> None:
+    def _equip(self, holds: WindowAndThrottle) -> None:
         run, limits, source, commits, retries = self._run, self._limits, self._source, self._commits, self._retries
         budget = _FEED_BUDGET if run.request.budget is None and not source.sees_whole_pass else run.request.budget
         self._outages = Outages(limits.max_consecutive_errors, source, commits, retries)
@@ -98,6 +99,10 @@ class Loop:
         reported = run.counters.keys() - {departures.COUNTER}
         reason = stop or (Reason.DRAINED if done or failed or reported else Reason.NOTHING_TO_DO)
         closed = progress.closed() if drained else None
+        postponements = ledger.most_postponements(run.task.name) if self._retries.may_have_entries else 0
+        if postponements:
+            run.put_off_by = PutOffBy.VISITORS
+        self._measure_backlog(stop, drained=drained)
         if run.last_error and ((tried := self._none_succeeded()) or stop is Reason.TOO_MANY_ERRORS):
             what = f"No item succeeded, out of {tried} tried"
             if stop is Reason.TOO_MANY_ERRORS:
@@ -122,7 +127,24 @@ class Loop:
         except BaseException as error:
             return Ending(reason_for(error, run.request.interrupts), error, progress=closed)
         no_news = self._retries.had_entries and not (done or failed)  # it only passed over failed items
+        # One item that gives way once is routine. A run that only puts work off, or does so again, is no success.
+        if not stop and postponements > (1 if commits.done else 0):
+            reason = Reason.POSTPONED
         return Ending(reason, served=self._served, progress=closed, error_rate=None if no_news else rate)
+
+    def _measure_backlog(self, stop: Reason | None, *, drained: bool) -> None:
+        """Only work that needs more than one run is counted, so a batch that keeps up pays nothing."""
+        run, known, progress, now = self._run, self._run.claim.state.backlog, self._commits.progress, clock.now()
+        if drained and known:
+            size = progress.counts.done + progress.counts.failed
+            run.measured_backlog, run.backlog = True, backlog.after_pass(known, self._count_backlog(), size, now)
+        elif stop in (Reason.BUDGET, Reason.MAX_ITEMS) and not drained:
+            due = not known or abs(now - known.measured_at) >= backlog.MEASURE_EVERY
+            if due and (count := self._count_backlog()):
+                run.measured_backlog, run.backlog = True, backlog.measured(known, count, now)
+
+    def _count_backlog(self) -> backlog.Count | None:
+        return self._source.backlog(self._commits.progress)
 
     def _open_pass(self) -> bool:
         """Resume the open pass from its cursor, or open a new one. False if there are no items."""

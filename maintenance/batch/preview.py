@@ -30,7 +30,7 @@ def preview(task: Task, state: State) -> Preview:
         return Preview()
     batch = task.body()
     slot = admission.owed_slot(task, state)
-    facts = {"last_success": state.watermark, "scheduled_for": slot}
+    facts = {"last_success": state.last_complete_pass_at, "scheduled_for": slot}
     times = {name: clock.to_datetime(moment) if moment else None for name, moment in facts.items()}
     with ExitStack() as files:
         # A dry run records nothing, so what the task reports or writes to run.output() is dropped.

@@ -16,6 +16,7 @@ from maintenance.rules import waits
 from maintenance.rules.options import Limits
 from maintenance.rules.progress import UNPROVEN, Position, Progress
 from maintenance.rules.result import Reason, RetryLater, StopBatch
+from maintenance.rules.state import PutOffBy
 from maintenance.run.active import ActiveRun
 from maintenance.run.endings import RunStopped
 from maintenance.store import clock, database, ledger
@@ -24,8 +25,10 @@ from maintenance.store.vendors.base import Fault
 _MOST_POSTPONED = 10
 
 
-class ItemDied(Exception):
+class ItemDied(ledger.ItemFault):
     """Stands in for the error of an item that took its run down with it."""
+
+    cause = FailedItem.Cause.DIED
 
 
 class EarlierError(Exception):
@@ -106,7 +109,7 @@ class Retries:
 
     def delay_due(self) -> None:
         """In an outage, the retries that are due wait their turn. The task does not, so new items go on."""
-        wait = waits.back_off(self._run.claim.state.failures_in_a_row + 1, 0.0)
+        wait = waits.back_off(self._run.claim.state.consecutive_failures + 1, 0.0)
         due = self._entries.filter(retry_at__lte=clock.now())
         self._commits.save(self._commits.progress, partial(due.update, retry_at=clock.now() + wait))
 
@@ -116,7 +119,7 @@ class Retries:
     def try_again(self, entry: FailedItem) -> bool:
         """Give a failed item another attempt. False if it failed again."""
         (item,) = self._source.load([entry])
-        died_before = ItemDied.__name__ in entry.error.partition(":")[0]
+        died_before = entry.cause == FailedItem.Cause.DIED
         error = ItemLeft() if item is GONE else self._record_attempt(entry.digest, proves=died_before)
         error = error or self._handle([item], self._commits.progress, self._entries.filter(pk=entry.pk).delete)
         if isinstance(error, ItemLeft):
@@ -181,6 +184,7 @@ class Retries:
             entry.traceback = text.block(error)  # it has the unsaved values
         self._commits.save(progress.passed_over(), partial(ledger.postpone, entry, self._fence))
         self._postponed += 1
+        self._run.put_off_by = PutOffBy.VISITORS
         if self._postponed >= _MOST_POSTPONED:  # someone holds a whole stretch of rows, so come back later
             raise RunStopped(Reason.STOPPED)
 
@@ -198,7 +202,7 @@ class Retries:
 
     def _quarantine(self, entry: FailedItem, error: BaseException) -> None:
         # One transaction with the hook, which a crash after the mark would skip for good.
-        mark = partial(self._entries.filter(pk=entry.pk).update, retry_at=None, fence=self._fence)
+        mark = partial(self._entries.filter(pk=entry.pk).update, retry_at=None, released_at=None, fence=self._fence)
         (item,), progress = self._source.load([entry]), self._commits.progress
 
         def hook() -> None:

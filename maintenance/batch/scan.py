@@ -38,7 +38,7 @@ class Scan:
         self._retries, self._outages, self._exits = retries, outages, exits
         # How long a page takes is unknown at first, so where that matters, pages start small and grow.
         timed = commits.paged and run.request.pace.page_seconds < math.inf and not run.in_test
-        chosen = run.request.ask.forced and limits.page_size <= _SMALL_PAGE
+        chosen = run.request.mode.forced and limits.page_size <= _SMALL_PAGE
         self.size = PageSize(1 if timed and not chosen else limits.page_size)
         if timed and (known := _slow_sizes.get().pop(run.task.body, None)):
             self.size = known._replace(items=min(known.items, limits.page_size))

@@ -9,8 +9,8 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from maintenance.declare import validate
 from maintenance.rules import values
 from maintenance.rules.options import Duration
-from maintenance.store import clock, database, facts, vendors
-from maintenance.store.facts import Kind
+from maintenance.store import clock, database, key_values, vendors
+from maintenance.store.key_values import Kind
 
 _LONGEST_WAIT = 5.0  # Seconds to wait for a write to reach the replica, or for a query's answer.
 _POLL = 0.02
@@ -65,14 +65,14 @@ def _require(alias: str) -> None:
 def _last_arrived(alias: str) -> float:
     """The time of our latest write that the replica has."""
     with vendors.of(alias).time_limit(_LONGEST_WAIT):
-        known = facts.get(Kind.REPLICA, alias, using=alias)
+        known = key_values.get(Kind.REPLICA, alias, using=alias)
     return float(known.value[-1]) if known else -math.inf
 
 
 @database.retry_on_conflict
 def _write(alias: str, now: float, arrived: float) -> list[float]:
     """Record a write, and return the times of the writes that the replica still lacks, oldest first."""
-    known = facts.get(Kind.REPLICA, alias)
+    known = key_values.get(Kind.REPLICA, alias)
     times = [*[at for at in (known.value if known else ()) if arrived < at < now][:_WRITES_KEPT], now]
-    facts.put(Kind.REPLICA, times, alias)
+    key_values.put(Kind.REPLICA, times, alias)
     return times

@@ -1,7 +1,8 @@
 """Every declared task, with the TASKS setting applied."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
 from types import CodeType
@@ -15,6 +16,7 @@ from django.dispatch import receiver
 from maintenance import conf, queues
 from maintenance.declare import refusals, validate
 from maintenance.rules import values
+from maintenance.rules.job_id import JobId
 from maintenance.rules.options import LIMITS, OPTIONS, WATCHDOG, Task
 
 
@@ -99,14 +101,21 @@ def declared_with(body: Any) -> Task:
     return found[0]
 
 
+def find(name: str) -> Task | None:
+    """As `get`, but it returns None for a stored name whose code is gone."""
+    with suppress(UnknownTask):
+        return get(name) if JobId.parse(name).task in tasks() else None
+    return None
+
+
 def get(name: str) -> Task:
     """Return a task by its name, or one of its jobs by "<task>/<key>"."""
     if not isinstance(name, str):
         raise TypeError(f"Pass the task's name, such as 'shop.expire_carts', not {name!r}.")
-    if "/" in name:
-        if not (task := get(name.partition("/")[0])).has_jobs:
+    if (job := JobId.parse(name)).is_job:
+        if not (task := get(job.task)).has_jobs:
             raise UnknownTask(f"{task.name} has neither for_each nor form, so it has no job {name!r}.")
-        return replace(task, name=name)
+        return task.as_job(job)
     if name not in tasks():
         raise UnknownTask(
             f"No task is named {name!r}. {values.suggest(name, tasks())} "

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from maintenance import conf, process
 from maintenance.isolation import host
 from maintenance.rules import placement
-from maintenance.rules.admission import Ask, Trigger
+from maintenance.rules.admission import RunMode, Trigger
 from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.state import State
 from maintenance.run.observer import Observer, PlacementObserver
@@ -58,10 +58,10 @@ def started(task: Task) -> None:
     placements.change(task, lambda known: known.started())
 
 
-def failed_to_start(task: Task, cause: str, ask: Ask = Ask.IF_DUE) -> None:
+def failed_to_start(task: Task, cause: str, mode: RunMode = RunMode.IF_DUE) -> None:
     """No run has failed. The task stays due, and the next request starts it in the web process."""
     placements.change(task, lambda known: known.failed_to_start(task, clock.now()), placement.no_start_notice(cause))
-    if ask is Ask.WON:
+    if mode is RunMode.WON:
         controls.record_win(jobs.read(task.name))
 
 

@@ -12,10 +12,9 @@ from typing import IO
 from django.conf import settings
 
 from maintenance import compat, text
-from maintenance.rules.options import Task
+from maintenance.rules.options import MOST_ISOLATED, Task
 from maintenance.store import database
 
-SLOTS = 4
 INSIDE = "MAINTENANCE_ISOLATED"  # in the environment of an isolated run and of all that it starts
 NO_SETTINGS = "A new process cannot load this site, which has no settings module."
 
@@ -83,7 +82,7 @@ def take_slot(name: str, *, alone: bool) -> IO[bytes] | None:
     folder.mkdir(mode=0o700, exist_ok=True)
     if folder.lstat().st_uid != os.getuid():
         raise PermissionError(f"{folder} belongs to another user. Remove it, or set TMPDIR.")
-    paths = [folder / f"{site_key()}-{number}" for number in range(SLOTS)]
+    paths = [folder / f"{site_key()}-{number}" for number in range(MOST_ISOLATED)]
     with (folder / site_key()).open("ab") as turn, ExitStack() as opened:
         fcntl.flock(turn, fcntl.LOCK_EX)  # one looks at a time, or two could each see the other's test as a run
         free = []

@@ -159,7 +159,7 @@ def _order(task: Task, request: RunRequest, run_here: RunHere) -> Order:
 def _record_no_start(task: Task, request: RunRequest, run_here: RunHere, cause: str) -> Attempt:
     """As a failed run, so that it backs off and is alerted like any other. A task that isolated itself moves back."""
     if request.moved_at:
-        automatic.failed_to_start(task, cause, request.ask)
+        automatic.failed_to_start(task, cause, request.mode)
         return ELSEWHERE
     message = f"Its process failed. {cause}"
 

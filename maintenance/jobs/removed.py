@@ -3,7 +3,6 @@
 import json
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from django.db.models import Q, QuerySet
@@ -16,6 +15,7 @@ from maintenance.jobs import names as job_names
 from maintenance.jobs.refusals import Held, Refused
 from maintenance.models import FailedItem, Run, TaskState
 from maintenance.rules import admission, values
+from maintenance.rules.job_id import JobId
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
 from maintenance.run import inputs
@@ -74,21 +74,24 @@ def rename(old: str, new: str) -> Renaming:
         renaming, states, replaced = _renaming(old, new, lock=True)
         shares.retire(Task(name=old, body=Batch))
         in_the_way, task = {state.name: state for state in replaced}, registry.get(new)
-        paused = new in in_the_way and in_the_way[new].paused
         for state in states:
-            name = subjects.job_name(new, _key(task, state)) if "/" in state.name else new
-            subjects.move(state, name, in_the_way.get(name), paused=paused)
+            job = subjects.job_id(new, _key(task, state)) if state.id.is_job else JobId(new)
+            other = in_the_way.get(job.name)
+            subjects.move(state, job, other, paused=bool(other and other.own_pause))
     return renaming
 
 
 def _renaming(old: str, new: str, *, lock: bool) -> tuple[Renaming, list[State], list[State]]:
-    if "/" in old + new:
+    if JobId.parse(old).is_job or JobId.parse(new).is_job:
         raise Refused("A job is named by its subject or its values. Rename the task, and its jobs go with it.")
     if new not in registry.tasks():
         others = [name for name in registry.tasks() if name != old]
         advice = "Give the task its new name in the code first, and run this from that code."
         raise Refused(f"No task is named {new!r}. {advice} {values.suggest(new, others) if others else ''}".strip())
-    states, replaced = _gone(old, lock=lock, respelt=old != new and old.lower() == new.lower()), _states(new, lock=lock)
+    states, replaced = (
+        _gone(old, lock=lock, respelt=old != new and old.lower() == new.lower()),
+        _states(JobId(new), lock=lock),
+    )
     _refuse_if_running(replaced)
     worked = any(
         each.processed or each.finished_at or each.progress.open or each.progress.cursor.after for each in replaced
@@ -104,9 +107,9 @@ def _renaming(old: str, new: str, *, lock: bool) -> tuple[Renaming, list[State],
 
 
 def _gone(name: str, *, lock: bool = False, respelt: bool = False) -> list[State]:
-    task = next((each for each in registry.tasks().values() if each.name == name.partition("/")[0]), None)
-    states = _states(subjects.stored_name(name) if "/" in name else name, lock=lock)
-    if task and "/" not in name:
+    job = subjects.stored_id(name)
+    task, states = registry.tasks().get(job.task), _states(job, lock=lock)
+    if task and not job.is_job:
         raise Refused(f"{name} is still declared, so its state is in use. Remove its code first, or pause it.")
     if task and task.has_jobs and states and not states[0].left_at:
         (_refuse_if_owed if task.form else _refuse_unless_left)(task, states[0])
@@ -123,7 +126,7 @@ def _gone(name: str, *, lock: bool = False, respelt: bool = False) -> list[State
 
 def _refuse_if_owed(task: Task, state: State) -> None:
     """A form's job never leaves, so it may go once it has nothing more to do."""
-    if admission.causes(replace(task, name=state.name), state) or state.quarantined:
+    if admission.causes(task.as_job(state.id), state) or state.quarantined:
         raise Refused(f"{state.name} still has work to do. Cancel it and dismiss its failed items first.")
 
 
@@ -134,7 +137,7 @@ def _refuse_unless_left(task: Task, state: State) -> None:
         present = job_names.present_jobs(task)
     except job_names.CannotList as error:
         raise Refused(f"{job} may still be in use. {error}") from error
-    if job in present:
+    if state.id in present:
         raise Refused(f"for_each still returns the subject of {job}, so its state is in use. To stop it, pause it.")
     if not present:
         raise Refused(f"for_each returns nothing, which may be a fault. If {job} has really left, run it once first.")
@@ -145,14 +148,13 @@ def _rows_in_use(name: str) -> QuerySet[TaskState]:
     return database.rows(TaskState).filter(name__in=same)
 
 
-def _states(name: str, *, lock: bool) -> list[State]:
-    """The row under exactly this name, and then its jobs. While they are locked, no run can claim them."""
+def _states(job: JobId, *, lock: bool) -> list[State]:
+    """Return the row under exactly this name, and then its jobs. While they are locked, no run can claim them."""
     if lock:
-        list(_under(TaskState, name, "name").select_for_update().values_list("name"))
-    task = name.partition("/")[0]
-    own = jobs.read_jobs(task, [name]) if "/" in name else jobs.read_all().values()
-    found = [*own, *(() if "/" in name else jobs.read_jobs(name))]
-    return [state for state in found if state.name == name or (state.name.startswith(f"{name}/") and "/" not in name)]
+        subjects.lock([job.name, *turns.of(job.name).values_list("name", flat=True)])
+    found = [*jobs.read_named([job.name]).values(), *jobs.read_jobs(job.name)]
+    # MySQL also finds a name that differs only in its case.
+    return [state for state in found if state.id == job or (state.id.is_job and state.task == job.name)]
 
 
 def _refuse_if_running(states: list[State]) -> None:
@@ -161,21 +163,21 @@ def _refuse_if_running(states: list[State]) -> None:
 
 
 def _stored(name: str, states: list[State]) -> Stored:
-    stored = states[0].name if "/" in name else name
+    stored = states[0].name if states[0].id.is_job else name
     cursors = [each for each in states if each.progress.open or each.progress.cursor.order == "feed"]
     counts = (_under(model, stored).count() for model in (Run, FailedItem))
-    job_count = sum(each.name != stored and each.subject is not None for each in states)
+    job_count = sum(each.name != stored for each in states)
     return Stored(name, job_count, next(counts), next(counts), len(cursors), any(each.finished_at for each in states))
 
 
 def _key(task: Task, state: State) -> str:
     """The stored name of a long key is cut to fit beside the task's name, so it is made again from the whole key."""
-    subject, key = json.loads(state.subject or "{}"), state.name.partition("/")[2]
-    if "params" in subject and subjects.job_name(task.name, key) != f"{task.name}/{key}":
+    subject, key = json.loads(state.subject or "{}"), state.key
+    if "params" in subject and subjects.job_id(task.name, key).key != key:
         with suppress(inputs.InvalidParams):
             return inputs.job_for(task, subject["params"])[0]
     return str(subject.get("key", key))
 
 
-def _under(model: Any, name: str, column: str = "task") -> QuerySet[Any]:
-    return database.rows(model).filter(Q(**{column: name}) | Q(**{f"{column}__in": turns.of(name).values("name")}))
+def _under(model: Any, name: str) -> QuerySet[Any]:
+    return database.rows(model).filter(Q(task=name) | Q(task__in=turns.of(name).values("name")))

@@ -12,14 +12,15 @@ from maintenance import runner
 from maintenance.declare import validate
 from maintenance.declare.batch import Feed
 from maintenance.jobs import names
-from maintenance.rules import admission, waits
-from maintenance.rules.admission import Ask, Cause, Trigger, Wait
+from maintenance.rules import admission, calendar, waits
+from maintenance.rules.admission import Cause, RunMode, Trigger, Wait
+from maintenance.rules.job_id import JobId
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result, Status, combined, continued
 from maintenance.run.context import RunContext
 from maintenance.run.endings import Attempt
 from maintenance.run.request import RunRequest
-from maintenance.store import clock, copies, jobs, subjects, turns
+from maintenance.store import clock, copies, expiry, jobs, subjects, turns
 
 _NOBODY = "for_each returned nothing, although it had subjects before. No job was made due, and their state is kept."
 
@@ -29,12 +30,12 @@ def attempt(task: Task, request: RunRequest) -> Attempt:
     tell, request = request.on_result, replace(request, on_result=None)
     results: dict[str, Result] = {}
     try:
-        if task.has_jobs and request.ask is not Ask.FORCED and (copy := copies.check()):
+        if task.has_jobs and request.mode is not RunMode.FORCED and (copy := copies.check()):
             return _attempt_on_copy(task, request, copy, results)
         if task.has_jobs:
             _serve(task, request, results)
             return Attempt(combined(results), jobs.read(task.name))
-        return _force([task], request, results) if request.ask.forced else _run(task, request, results)
+        return _force([task], request, results) if request.mode.forced else _run(task, request, results)
     finally:
         for name, result in results.items() if tell else ():
             tell(name, result)  # type: ignore[misc]
@@ -43,14 +44,14 @@ def attempt(task: Task, request: RunRequest) -> Attempt:
 def _attempt_on_copy(task: Task, request: RunRequest, copy: copies.Copy, results: dict[str, Result]) -> Attempt:
     """Serve only the jobs' requests that a person has stored on the copy itself."""
     began, last = time.monotonic(), None
-    requested = [] if request.ask.forced else copy.requested(task)
+    requested = [] if request.mode.forced else copy.requested(task)
     if task.name in requested:
         results[task.name] = _run_opener(task, request)
         requested = [name for name in copy.requested(task) if name != task.name]
     for name in requested:
         if (left := _time_left(request, began)) <= 0 and last:
             break
-        job = replace(task, name=name)
+        job = task.as_job(JobId.parse(name))
         last = _run(job, replace(request, budget=_slice(job, left)), results)
     if not results:
         results[task.name] = Result(Status.SKIPPED, Reason.COPY)
@@ -58,18 +59,18 @@ def _attempt_on_copy(task: Task, request: RunRequest, copy: copies.Copy, results
 
 
 def _serve(task: Task, request: RunRequest, results: dict[str, Result]) -> None:
-    wait = admission.decide(task, runner.reap(task, jobs.read(task.name)), request.ask, request.trigger).wait
+    wait = admission.decide(task, runner.reap(task, jobs.read(task.name)), request.mode, request.trigger).wait
     if wait not in (None, Wait.RUNNING):
         results[task.name] = runner.skipped(wait)
         return
     opened = _run_opener(task, request)
     if opened.status is Status.FAILED:
         results[task.name] = opened
-    elif not request.ask.forced:
+    elif not request.mode.forced:
         _take_turns(task, request, results)
     elif task.for_each:
         line = turns.of(task.name).filter(left_at=None).order_by("last_turn", "name").values_list("name", flat=True)
-        _force([replace(task, name=name) for name in line], request, results)
+        _force([task.as_job(JobId.parse(name)) for name in line], request, results)
     if not results:
         results[task.name] = opened
 
@@ -89,10 +90,16 @@ def _open_round(task: Task, request: RunRequest, run: RunContext) -> int:
             last_turn = turns.of(task.name).exclude(last_turn=None).order_by("-last_turn").first()
             run.notify(f"no subjects since {last_turn and last_turn.last_turn}", _NOBODY)
         return 0
-    subjects.sync(task.name, present)
     due = {cause for cause, at in admission.causes(task, state).items() if at <= state.now}
-    nudge = not task.once and (request.ask is Ask.WON or bool(due & {Cause.NUDGE, Cause.INTERVAL}))
-    slot, force = run._active.claim.owner.slot, run._active.claim.owner.stored_force and not request.ask.forced
+    if task.cron and Cause.CRON in due and (slot := run._active.claim.owner.slot):
+        turns.score_round(task.name, calendar.latest_slot(task.cron, task.timezone, state.first_seen, slot - 1) or 0.0)
+    elif task.at_least_every and Cause.INTERVAL in due:
+        turns.score_round(task.name, state.now - task.at_least_every)
+    subjects.sync(task.name, present)
+    for delete_page in expiry.pages(task):
+        delete_page()
+    nudge = not task.once and (request.mode is RunMode.WON or bool(due & {Cause.NUDGE, Cause.INTERVAL}))
+    slot, force = run._active.claim.owner.slot, run._active.claim.owner.stored_force and not request.mode.forced
     if nudge or slot or force:
         turns.start_round(task.name, slot=slot, nudge=nudge, force=force)
     return 0
@@ -100,15 +107,16 @@ def _open_round(task: Task, request: RunRequest, run: RunContext) -> int:
 
 def _take_turns(task: Task, request: RunRequest, results: dict[str, Result]) -> None:
     """Serve due jobs, a slice each, until none is left or the budget is spent."""
-    began, unfinished = time.monotonic(), set[str]()
+    began, unfinished, catching_up = time.monotonic(), set[str](), False
     while (left := _time_left(request, began)) > 0 or not results:
         if not (turn := turns.take(task.name, task.lease)):
             break
-        job, again = replace(task, name=turn[0]), turn[0] in results and turn[0] not in unfinished
+        job, again = task.as_job(JobId.parse(turn[0])), turn[0] in results and turn[0] not in unfinished
         result = None
         try:
             if not again:
-                result = _run(job, replace(request, ask=Ask.IF_DUE, budget=_slice(task, left)), results).result
+                result, state = _run(job, replace(request, mode=RunMode.IF_DUE, budget=_slice(task, left)), results)
+                catching_up = catching_up or bool(state and (state.catching_up or state.missed_slots))
         finally:
             turns.put_back(job.name, turn[1], _ready_at(job, result))
         unfinished = unfinished | {job.name} if result and result.reason is Reason.BUDGET else unfinished - {job.name}
@@ -124,7 +132,8 @@ def _take_turns(task: Task, request: RunRequest, results: dict[str, Result]) -> 
         if again and not unfinished:
             break
     if results and request.trigger is Trigger.REQUEST:
-        turns.rest(task.name, clock.now() + waits.cooldown(task.cooldown, time.monotonic() - began))
+        cooldown = waits.cooldown(task.cooldown, time.monotonic() - began, catching_up=catching_up)
+        turns.rest(task.name, clock.now() + cooldown)
 
 
 def _ready_at(job: Task, result: Result | None) -> float | None:
@@ -154,7 +163,7 @@ def _force(line: list[Task], request: RunRequest, results: dict[str, Result]) ->
         budget = _slice(job, left) if len(line) > 1 else request.budget and max(left, 0.0)
         last = _run(job, replace(request, budget=budget), results)
         if last.result.reason is Reason.THROTTLED and request.on_held:
-            request.on_held(job.name, last.state.held_why or "" if last.state else "")
+            request.on_held(job.name, last.state.throttle_reason or "" if last.state else "")
             waiting.append((job, time.monotonic() + admission.RECHECK_THROTTLE / 3))
         elif last.result.reason is Reason.BUDGET and len(line) > 1 and budget is not None:
             waiting.append((job, 0.0))
@@ -168,11 +177,13 @@ def _cancelled(job: Task, before: Result | None, *, whole_task: bool) -> bool:
 
 
 def _run(job: Task, request: RunRequest, results: dict[str, Result]) -> Attempt:
-    if request.ask.forced:
-        turns.put_in_line([job.name])  # should this process die, a later turn finds out
-    done = runner.attempt(job, request)
-    if request.ask.forced:
-        turns.put_in_line([job.name])  # it may have left a pass open, or items to retry
+    # A job stays in line during a forced run, so that a later turn finds out if this process dies.
+    taken = turns.take_named(job.name, job.lease) if request.mode.forced and job.is_job else None
+    try:
+        done = runner.attempt(job, request)
+    finally:
+        if taken:
+            turns.put_back(job.name, taken, _ready_at(job, None))
     results[job.name] = continued(results.get(job.name), done.result)
     return done
 

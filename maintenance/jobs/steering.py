@@ -1,7 +1,5 @@
 """Unlock, rewind and cancel. Given a task with jobs, each acts on all of them."""
 
-from dataclasses import replace
-
 from django.db import transaction
 
 from maintenance import runner
@@ -48,7 +46,7 @@ def rewind(task: Task) -> bool:
         raise Held(f"{running.name} {_RUNNING}")
     with database.writing():  # all of them or none
         for state in chosen:
-            rewound = {"progress": state.progress.rewound(), "split": None, "lease_until": None}
+            rewound = {"progress": state.progress.rewound(), "split": None}
             if not jobs.update(state.name, rewound, {"revision": state.revision}):
                 raise Held(f"{state.name} {_RUNNING}")
     return any(state.progress.open for state in states)
@@ -73,7 +71,7 @@ def cancel(task: Task, pass_started: float | None = None) -> bool:
 
 def _states(task: Task) -> list[tuple[Task, State]]:
     found = [jobs.read(task.name), *(jobs.read_jobs(task.name) if task.has_jobs else ())]
-    return [(task, found[0]), *((replace(task, name=state.name), state) for state in found[1:])]
+    return [(task, found[0]), *((task.as_job(state.id), state) for state in found[1:])]
 
 
 def _cancelling(task: Task, state: State) -> dict[str, object]:

@@ -1,13 +1,13 @@
 """`run --dry-run`."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from maintenance import text
 from maintenance.batch.preview import Preview, preview
 from maintenance.jobs import names
 from maintenance.management.terminal import Exit, Terminal
 from maintenance.rules import admission
-from maintenance.rules.admission import Ask, Wait
+from maintenance.rules.admission import RunMode, Wait
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
 from maintenance.store import jobs
@@ -16,38 +16,40 @@ _OBSTACLES: dict[Wait | None, str] = {Wait.DISABLED: "disabled", Wait.PAUSED: "p
 
 
 def dry_run(
-    terminal: Terminal, asked: list[tuple[Task, Ask]], params: dict[str, list[str]] | None, held: set[str]
+    terminal: Terminal, asked: list[tuple[Task, RunMode]], params: dict[str, list[str]] | None, held: set[str]
 ) -> Exit:
     """One line for each job. It stores none. `held` names the tasks that wait because the site is a copy."""
     rows = []
-    for task, ask in asked:
+    for task, mode in asked:
         if task.name in held:
             rows.append(_tell(terminal, task, "this site is a copy", Preview(), ""))
             continue
         try:
-            found = _jobs(task, ask, params)
+            found = _jobs(task, mode, params)
         except names.CannotList as error:
             rows.append(_tell(terminal, task, "", Preview(), str(error)))
             continue
-        rows += [_tell(terminal, job, *_look_at(job, state, ask)) for job, state in found]
+        rows += [_tell(terminal, job, *_look_at(job, state, mode)) for job, state in found]
     if not rows:
-        terminal.say("Nothing is due." if all(ask is Ask.IF_DUE for _, ask in asked) else "There is no job to run.")
+        terminal.say(
+            "Nothing is due." if all(mode is RunMode.IF_DUE for _, mode in asked) else "There is no job to run."
+        )
     terminal.data(rows)
     return Exit.FAILED if any(row["error"] for row in rows) else Exit.FINE
 
 
-def _jobs(task: Task, ask: Ask, params: dict[str, list[str]] | None) -> list[tuple[Task, State]]:
-    if ask.forced or not task.has_jobs or (task.for_each and names.opens_round(task)):
+def _jobs(task: Task, mode: RunMode, params: dict[str, list[str]] | None) -> list[tuple[Task, State]]:
+    if mode.forced or not task.has_jobs or (task.for_each and names.opens_round(task)):
         return names.would_run(task, params)
-    stored = ((replace(task, name=state.name), state) for state in jobs.read_jobs(task.name))
+    stored = ((task.as_job(state.id), state) for state in jobs.read_jobs(task.name))
     found = names.would_run(task) if task.for_each else stored
     return [(job, state) for job, state in found if admission.decide(job, state).starts]
 
 
-def _look_at(task: Task, state: State, ask: Ask) -> tuple[str, Preview, str]:
+def _look_at(task: Task, state: State, mode: RunMode) -> tuple[str, Preview, str]:
     if state.left_at:
         return "for_each no longer returns it", Preview(), ""
-    obstacle = _OBSTACLES.get(admission.decide(task, state, ask).wait, "")
+    obstacle = _OBSTACLES.get(admission.decide(task, state, mode).wait, "")
     try:
         return obstacle, preview(task, state), ""
     except Exception as error:

@@ -20,7 +20,7 @@ def resume(terminal: Terminal, options: dict[str, Any]) -> Exit:
         if not (task := registry.get(name)).enabled:
             terminal.warn(f"{name} has enabled=False, so it still does not run by itself.")
         elif task.is_job and jobs.read(task.task_name).paused:
-            terminal.warn(f"{task.task_name} is still paused, so {name} only finishes the work that it is owed.")
+            terminal.warn(f"{task.task_name} is still paused, so {name} waits until that is resumed too.")
     return _tell(terminal, changed, "resumed", "was not paused")
 
 

@@ -1,6 +1,6 @@
 """The verbs that only read: `check`, `verify` and `simulate`."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from random import Random
 from typing import Any
 
@@ -18,7 +18,8 @@ from maintenance.watch.report import TaskReport
 def check(terminal: Terminal, options: dict[str, Any]) -> Exit:
     snapshot = report.build(probe=True, create=True)
     found = [{"name": "", "health": problem.kind, "why": problem.why} for problem in snapshot.site_problems]
-    found += [{"name": name, "health": it.health, "why": it.why} for name, it in snapshot.tasks.items() if it.unwell]
+    for name, each in snapshot.tasks.items():
+        found += [{"name": name, "health": problem, "why": why} for problem, why in each.site_faults.items()][:1]
     terminal.data(found)
     for problem in found:
         terminal.say(f"{problem['name'] or 'site'}: {problem['health']}. {problem['why']}")
@@ -43,10 +44,10 @@ def _verdict(each: TaskReport) -> tuple[str, str]:
     if task.has_jobs:
         own = jobs.read_named([task.name]).values()
         states = [state for state in jobs.read_jobs(task.name) if not state.left_at]
-        states += [state for state in own if health.verdict(task, state) == "failed"]  # for_each has raised
-    verdicts = [health.verdict(replace(task, name=state.name), state) for state in states]
+        states += [state for state in own if health.code_verdict(task, state) == "failed"]  # for_each has raised
+    verdicts = [health.code_verdict(task, state) for state in states]
     if failed := [state for state, verdict in zip(states, verdicts, strict=True) if verdict == "failed"]:
-        which = f"{len(failed)} of {len(states)} failed. {failed[0].name}: " if "/" in failed[0].name else ""
+        which = f"{len(failed)} of {len(states)} failed. {failed[0].name}: " if failed[0].id.is_job else ""
         cause = "" if failed[0].last_status == "failed" else "A tenth or more of its items failed. "
         return "failed", which + cause + failed[0].last_error
     if "passed" in verdicts:
@@ -63,7 +64,7 @@ def simulate(terminal: Terminal, options: dict[str, Any]) -> Exit:
         hours = each.state.tallies.hours.values()
         runs = sum(hour[0] for hour in hours)
         duration = sum(hour[3] for hour in hours) / runs if runs else each.state.last_duration
-        duration = each.summary.seconds if isinstance(each, JobsReport) else duration  # of a round
+        duration = each.census.sums.seconds if isinstance(each, JobsReport) else duration  # of a round
         rps = 0.0 if each.no_worker or conf.get().MODE == "off" else options["rps"]
         seen = forecast(each.task, rps, duration, snapshot.now, Random(0), cluster=each.task.cluster in live)
         data.append({"name": name, "duration": duration, **asdict(seen)})

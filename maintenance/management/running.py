@@ -21,7 +21,8 @@ from maintenance.jobs import names
 from maintenance.management.dry_run import dry_run
 from maintenance.management.terminal import Exit, Terminal, chosen, usage
 from maintenance.rules import admission, values, words
-from maintenance.rules.admission import Ask, Trigger
+from maintenance.rules.admission import RunMode, Trigger
+from maintenance.rules.job_id import JobId
 from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.result import Reason, Result, Status
 from maintenance.run.request import RunRequest
@@ -37,27 +38,27 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
     if options["queue"] and budget is not None and not dry:
         raise usage("--budget does not apply with --queue: a worker's slices follow the cluster's timeout.")
     find = names.get if dry else names.find if only_due else partial(names.to_run, params=params)
-    ask = Ask.IF_DUE if only_due else Ask.FORCED if named else Ask.FORCED_UNLESS_PAUSED
+    mode = RunMode.IF_DUE if only_due else RunMode.FORCED if named else RunMode.FORCED_UNLESS_PAUSED
     if options["queue"] and named and not dry:
         _require_queue(chosen(options, "--all or --due", names.get))  # before `find` stores a job
     tasks = chosen(options, "--all or --due", find)
     copy = copies.current() if dry else copies.announce()
-    asked = _asked(tasks, ask, reap=not (dry or copy))
-    held = {task.name for task, ask in asked if copy and _is_held(task, ask, copy)}
+    asked = _asked(tasks, mode, reap=not (dry or copy))
+    held = {task.name for task, mode in asked if copy and _is_held(task, mode, copy)}
     # A crontab line on a copy must not print each minute.
     if copy and held and (terminal.chatty or not only_due):
         terminal.warn(words.why_copy(copy.differences))
     if dry:
         return dry_run(terminal, asked, params, held)
     if options["queue"]:
-        asked = [(task, ask) for task, ask in asked if task.name not in held]
+        asked = [(task, mode) for task, mode in asked if task.name not in held]
         return _queue(terminal, asked, named=named)
 
     results: dict[str, Result] = {}
     try:
         with _terminate_as_interrupt():
-            for task, ask in asked:
-                _run_one(terminal, task, RunRequest(Trigger.COMMAND, ask, budget=budget), results)
+            for task, mode in asked:
+                _run_one(terminal, task, RunRequest(Trigger.COMMAND, mode, budget=budget), results)
     except KeyboardInterrupt:
         terminal.warn("Interrupted. The lock is free, and a batch will go on from where it stopped.")
         return Exit.INTERRUPTED
@@ -70,13 +71,13 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
     return Exit.LOCKED if locked else Exit.FINE
 
 
-def _is_held(task: Task, ask: Ask, copy: copies.Copy) -> bool:
-    return ask is not Ask.FORCED and task.name != WATCHDOG and (ask.forced or copy.holds(task))
+def _is_held(task: Task, mode: RunMode, copy: copies.Copy) -> bool:
+    return mode is not RunMode.FORCED and task.name != WATCHDOG and (mode.forced or copy.holds(task))
 
 
 def _params(options: dict[str, Any]) -> dict[str, list[str]] | None:
     """A key that is given again has several values."""
-    if bare := next((name for name in options["names"] if "=" in name.partition("/")[0]), None):
+    if bare := next((name for name in options["names"] if "=" in JobId.parse(name).task), None):
         raise usage(f"{bare!r} is not a task's name. To pass a value, write --param {shlex.quote(bare)}.")
     found: dict[str, list[str]] = {}
     for pair in options.get("param") or ():
@@ -89,19 +90,19 @@ def _params(options: dict[str, Any]) -> dict[str, list[str]] | None:
     return found or None
 
 
-def _asked(tasks: list[Task], ask: Ask, *, reap: bool) -> list[tuple[Task, Ask]]:
+def _asked(tasks: list[Task], mode: RunMode, *, reap: bool) -> list[tuple[Task, RunMode]]:
     """`--all` forces neither a task with a form nor a backfill that has finished. They run if they are due."""
-    if ask is Ask.FORCED:
-        return [(task, ask) for task in tasks]
+    if mode is RunMode.FORCED:
+        return [(task, mode) for task in tasks]
     known = jobs.read_all(create=[task.task_name for task in tasks])
-    found: list[tuple[Task, Ask]] = []
+    found: list[tuple[Task, RunMode]] = []
     for task in tasks:
         state = known.get(task.name) or jobs.read(task.name)
-        if ask.forced and not (task.form or (task.once and state.finished_at)):
-            found.append((task, ask))
-        elif not (ask.forced and admission.is_off(task, state)):
+        if mode.forced and not (task.form or (task.once and state.finished_at)):
+            found.append((task, mode))
+        elif not (mode.forced and admission.is_off(task, state)):
             due = admission.decide(task, runner.reap(task, state) if reap else state).starts
-            found += [(task, Ask.IF_DUE)] * due
+            found += [(task, RunMode.IF_DUE)] * due
     return found
 
 
@@ -117,18 +118,20 @@ def _run_one(terminal: Terminal, task: Task, request: RunRequest, results: dict[
 
     try:
         with _progress(terminal, task) as advance:
-            on_held = tell_held if request.ask.forced else None
+            on_held = tell_held if request.mode.forced else None
             request = replace(request, on_progress=advance, on_result=own.__setitem__, on_held=on_held)
             operations.run_here(task, request)
     finally:
         for name, result in own.items():
             # The claim is also refused if a pause arrives just before it.
             paused = (
-                result.reason is Reason.LOCKED and request.ask is Ask.FORCED_UNLESS_PAUSED and jobs.read(name).paused
+                result.reason is Reason.LOCKED
+                and request.mode is RunMode.FORCED_UNLESS_PAUSED
+                and jobs.read(name).paused
             )
             if not (task.has_jobs and result.reason is Reason.NOT_DUE):
                 results[name] = Result(Status.SKIPPED, Reason.PAUSED) if paused else result
-                _summarise(terminal, name, results[name], not request.ask.forced)
+                _summarise(terminal, name, results[name], not request.mode.forced)
 
 
 def _summarise(terminal: Terminal, name: str, result: Result, only_due: bool) -> None:
@@ -150,13 +153,13 @@ def _require_queue(tasks: list[Task]) -> None:
             raise usage(f"{task.name} cannot be queued: {why}")
 
 
-def _queue(terminal: Terminal, asked: list[tuple[Task, Ask]], *, named: bool) -> Exit:
+def _queue(terminal: Terminal, asked: list[tuple[Task, RunMode]], *, named: bool) -> Exit:
     _require_queue([task for task, _ in asked])
     rows = []
-    for task, ask in asked:
+    for task, mode in asked:
         if not named and admission.is_off(task, jobs.read(task.name)):
             continue
-        if ask.forced:
+        if mode.forced:
             controls.force(task.name)
         queued = cluster.offer(registry.get(task.task_name), jobs.read(task.task_name))  # one message serves every job
         rows.append({"name": task.name, "queued": queued})

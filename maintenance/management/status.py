@@ -8,7 +8,7 @@ from maintenance.management.terminal import Exit, Terminal, iso, usage
 from maintenance.rules import words
 from maintenance.rules.options import WATCHDOG
 from maintenance.rules.time_left import Outlook
-from maintenance.store import history, ledger, turns
+from maintenance.store import history, ledger
 from maintenance.watch import report
 from maintenance.watch.job_reports import JobsReport
 from maintenance.watch.report import TaskReport
@@ -32,7 +32,7 @@ def status(terminal: Terminal, options: dict[str, Any]) -> Exit:
     terminal.data([_summary(each) for each in snapshot.tasks.values()])
     _table(terminal, "TASK", list(snapshot.tasks.values()))
     notes = [problem.why for problem in snapshot.site_problems]
-    notes += [f"{name}: {each.why}" for name, each in snapshot.tasks.items() if each.unwell or each.no_worker]
+    notes += [f"{name}: {each.why}" for name, each in snapshot.tasks.items() if each.all_problems or each.no_worker]
     notes += [f"{name}: {_how_far(each.outlook)}" for name, each in snapshot.tasks.items() if each.outlook]
     if list(snapshot.tasks) == [WATCHDOG]:
         notes.append("This site declares no task. Tasks go in the maintenance_tasks.py of an app in INSTALLED_APPS.")
@@ -82,7 +82,7 @@ def _summary(each: TaskReport) -> dict[str, Any]:
 
 def _one_task(terminal: Terminal, each: TaskReport) -> dict[str, Any]:
     task, state = each.task, each.state
-    runs = list(history.runs().filter(turns.with_jobs(task.name)).order_by("-id")[:_RUNS_SHOWN])
+    runs = list(history.of(task.name).order_by("-id")[:_RUNS_SHOWN])
     entries = ledger.entries(task.name, with_jobs=task.has_jobs)
     items = list(entries.order_by("id")[:_ITEMS_SHOWN])
     ago, counts = partial(words.relative, now=state.now), state.progress.counts
@@ -92,7 +92,7 @@ def _one_task(terminal: Terminal, each: TaskReport) -> dict[str, Any]:
         terminal.table(("JOB", *header)[start:], [row[start:] for row in rows], "  ")
 
     terminal.say(f"{task.name}: {each.health}")
-    for sentence in filter(None, [*each.problems.values(), each.activity, each.advice]):
+    for sentence in filter(None, [*each.all_problems.values(), each.activity, each.advice]):
         terminal.say(f"  {sentence}")
     terminal.say()
     lines = {
@@ -139,12 +139,12 @@ def _one_task(terminal: Terminal, each: TaskReport) -> dict[str, Any]:
 
 
 def _jobs(terminal: Terminal, each: JobsReport) -> list[dict[str, Any]]:
-    known = each.job_names()
+    known = each.census
     worst = each.jobs(known[: _JOBS_IN_JSON if terminal.as_json else _JOBS_SHOWN])
     if worst:
         terminal.heading(f"Jobs, worst first ({len(worst)} of {len(known)})")
         _table(terminal, "JOB", worst, "  ")
-    notes = [f"  {job.task.name}: {job.why}" for job in worst if job.unwell]
+    notes = [f"  {job.task.name}: {job.why}" for job in worst if job.problems]
     notes += [f"  {job.task.name}: {_how_far(job.outlook)}" for job in worst if job.outlook]
     for line in ["", *notes] if notes else []:
         terminal.say(line)

@@ -11,6 +11,8 @@ from maintenance.rules.state import State
 
 RECHECK_RUNNING = 1.0
 RECHECK_THROTTLE = 3.0
+QUEUED_FOR = 180.0  # A message can be lost, so the mark that one is on its way must expire.
+_WAIT_FOR_WORKER = 20.0  # After this long, requests carry on with a light task whose message no worker has taken.
 _NEW_SUBJECTS_EVERY = 300.0  # for once=True, which has no other reason to ask for_each again
 
 
@@ -21,7 +23,7 @@ class Trigger(StrEnum):
     MANUAL = "manual"  # run_now(), or a forced run that was stored for later
 
 
-class Ask(Enum):
+class RunMode(Enum):
     """Why a run is asked for."""
 
     IF_DUE = auto()
@@ -31,7 +33,7 @@ class Ask(Enum):
 
     @property
     def forced(self) -> bool:
-        return self in (Ask.FORCED_UNLESS_PAUSED, Ask.FORCED)
+        return self in (RunMode.FORCED_UNLESS_PAUSED, RunMode.FORCED)
 
 
 class Wait(Enum):
@@ -65,27 +67,29 @@ def requested_since(state: State, moment: float) -> bool:
     return state.forced and state.forced_at >= moment
 
 
-def decide(task: Task, state: State, ask: Ask = Ask.IF_DUE, trigger: Trigger | None = None) -> Decision:
+def decide(task: Task, state: State, mode: RunMode = RunMode.IF_DUE, trigger: Trigger | None = None) -> Decision:
     now, found = state.now, causes(task, state)
     # Only a person's request for this very task passes. `run --all` leaves a stored one to the triggers that serve it.
-    asked_by_name = ask is Ask.FORCED or (state.forced and not ask.forced)
+    asked_by_name = mode is RunMode.FORCED or (state.forced and not mode.forced)
     if is_off(task, state) and not asked_by_name:
         # Its jobs are off too, and out of line, but for those that a person has asked for since.
-        at = math.inf if ask.forced else found.get(Cause.JOBS, math.inf)
+        at = math.inf if mode.forced else found.get(Cause.JOBS, math.inf)
         return Decision(None if at <= now else Wait.PAUSED if task.enabled else Wait.DISABLED, at)
     # A back-off binds only code that has itself failed, so a fix runs at once.
     backoff = state.backoff_until if state.tallies.versions.get(task.version, {}).get("waits") else 0.0
-    throttled = state.last_end + RECHECK_THROTTLE if state.held_since and not ask.forced else 0.0
-    won = ask is Ask.WON and not (task.once and state.finished_at)
-    if forced := ask.forced or state.forced:
+    throttled = state.last_end + RECHECK_THROTTLE if state.throttled_since and not mode.forced else 0.0
+    won = mode is RunMode.WON and not (task.once and state.finished_at)
+    if forced := mode.forced or state.forced:
         at, backoff = max(found.get(Cause.FORCED, now), throttled), 0.0
     else:
         starts = [_after_cooldown(task, state, cause, found, trigger) for cause in found]
         jobs_rest = state.ready_at if task.has_jobs and trigger is Trigger.REQUEST else None
         at = max(backoff, throttled, jobs_rest or 0.0, min([*starts, state.cooldown_until if won else math.inf]))
     # A request leaves the task to the worker that its message is for.
-    queued = state.queued_until if trigger is Trigger.REQUEST and not ask.forced else 0.0
-    if not _may_join(task, state, ask, trigger) if state.split else state.running:
+    queued = state.queued_until if trigger is Trigger.REQUEST and not mode.forced else 0.0
+    if queued and not task.heavy:
+        queued -= QUEUED_FOR - _WAIT_FOR_WORKER
+    if not _may_join(task, state, mode, trigger) if state.split else state.running:
         return Decision(Wait.RUNNING, max(at, queued, now + RECHECK_RUNNING))
     at, closed = max(at, queued), 0.0
     if (
@@ -104,10 +108,10 @@ def decide(task: Task, state: State, ask: Ask = Ask.IF_DUE, trigger: Trigger | N
     return Decision(next((wait for wait, until in holds.items() if until > now), Wait.NOT_DUE), at)
 
 
-def _may_join(task: Task, state: State, ask: Ask, trigger: Trigger | None) -> bool:
+def _may_join(task: Task, state: State, mode: RunMode, trigger: Trigger | None) -> bool:
     """Whether a split pass has a place for one more worker. A web process takes one only if all are empty."""
     assert state.split
-    wanted = ask.forced or (trigger is not Trigger.REQUEST and (state.split.free or not state.progress.open))
+    wanted = mode.forced or (trigger is not Trigger.REQUEST and (state.split.free or not state.progress.open))
     return not state.split.workers or bool(wanted and state.split.places(task.workers))
 
 
@@ -150,7 +154,7 @@ def causes(task: Task, state: State) -> dict[Cause, float]:
             found[Cause.CRON] = slot
         return found
     if task.cron:
-        owed_after = state.calendar_at or state.first_seen
+        owed_after = state.slots_served_until or state.first_seen
         found[Cause.CRON] = state.slot or calendar.next_slot(task.cron, task.timezone, owed_after)
     if task.at_least_every:
         found[Cause.INTERVAL] = (state.served_at or state.first_seen) + task.at_least_every
@@ -158,7 +162,18 @@ def causes(task: Task, state: State) -> dict[Cause, float]:
 
 
 def _handed_down(state: State) -> float | None:
-    return state.round_slot if state.round_slot and state.round_slot > (state.calendar_at or 0.0) else None
+    return state.round_slot if state.round_slot and state.round_slot > (state.slots_served_until or 0.0) else None
+
+
+def will_run_again(task: Task, state: State) -> bool:
+    """Whether anything but a person's request will start the task."""
+    has_schedule = task.probability or task.cron or task.at_least_every
+    return bool(has_schedule or causes(task, state).keys() - {Cause.FORCED, Cause.JOBS})
+
+
+def waiting_since(state: State, may_start_at: float) -> float:
+    """Since when a task that may start has been kept waiting. Time before a resume does not count."""
+    return max(may_start_at, state.first_seen, state.last_end, state.pause_changed_at)
 
 
 def due_at(task: Task, state: State) -> float:
@@ -189,4 +204,4 @@ def owed_slot(task: Task, state: State) -> float | None:
         return state.slot
     if task.is_job:
         return _handed_down(state)
-    return calendar.latest_slot(task.cron, task.timezone, state.calendar_at or state.first_seen, state.now)
+    return calendar.latest_slot(task.cron, task.timezone, state.slots_served_until or state.first_seen, state.now)

@@ -21,15 +21,22 @@ def changes(task: Task, state: State, *, keeps_cursor: bool) -> dict[str, Any]:
         found["force_served"] = state.forced_at
     if state.nudges > state.nudges_served:
         found["nudges_served"] = state.nudges
-    if task.is_job and (state.round_slot or 0.0) > (state.calendar_at or 0.0):
-        found |= {"slot": None, "calendar_at": state.round_slot}
-    if task.form and state.failures_in_a_row:  # nothing but a person would ever run these values again
-        found |= {"failures_in_a_row": 0, "backoff_until": 0.0}
-    if state.progress.open or running or state.held_since:
+    if task.is_job and (state.round_slot or 0.0) > (state.slots_served_until or 0.0):
+        found |= {"slot": None, "slots_served_until": state.round_slot}
+    if task.form and state.consecutive_failures:  # nothing but a person would ever run these values again
+        found |= {"consecutive_failures": 0, "failure_is_final": False, "backoff_until": 0.0}
+    if state.progress.open or running or state.throttled_since:
         old = state.progress
         counts, cursor = Counts(last_size=old.counts.last_size), old.cursor if keeps_cursor else Cursor()
         found |= ENDED | {"progress": old.closed()._replace(counts=counts, cursor=cursor, probe=CrashProbe())}
-        found |= {"slot": None, "calendar_at": state.now, "served_at": state.now, "held_since": None, "held_why": None}
+        found |= {"backlog": None, "put_off_for": 0.0}
+        found |= {
+            "slot": None,
+            "slots_served_until": state.now,
+            "served_at": state.now,
+            "throttled_since": None,
+            "throttle_reason": None,
+        }
     if state.split:
         found |= {} if state.split.cancelled else sharing.cancelled(state.split)
     elif running and not running.cancelled:

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import time, timedelta, tzinfo
 from typing import Annotated, Any, TypedDict
 
@@ -12,6 +12,7 @@ from django import forms
 from maintenance.rules import calendar, values
 from maintenance.rules.cron import expression
 from maintenance.rules.expect import Expect
+from maintenance.rules.job_id import JobId
 from maintenance.rules.ranges import MOST_WORKERS
 from maintenance.rules.signatures import accepts, takes_run_or_nothing
 from maintenance.rules.values import optional
@@ -19,6 +20,7 @@ from maintenance.rules.window import Window
 from maintenance.rules.window import parse as parse_windows
 
 WATCHDOG = "maintenance.watchdog"
+MOST_ISOLATED = 4  # runs at once on each host
 
 Duration = timedelta | float | str
 
@@ -101,7 +103,7 @@ class TaskOptions(TypedDict, total=False):
     lock: Annotated[bool | str, values.flag]
     atomic: Annotated[bool | str, values.flag]
     expect: Annotated[Expect | None, optional(_expect)]
-    alert_after: Annotated[int | str, values.positive_count]
+    alert_after: Annotated[int | str | None, optional(values.positive_count)]
     for_each: Annotated[Callable[[], Iterable[Any]] | None, optional(_subjects)]
     once: Annotated[bool | str, values.flag]
     form: Annotated[type[forms.BaseForm] | None, optional(_form)]
@@ -150,7 +152,7 @@ class Task:
     lock: bool = True
     atomic: bool = False
     expect: Expect | None = None
-    alert_after: int = 3
+    alert_after: int | None = None  # None: at the third failure in a row, or at once if nothing will retry it
     for_each: Callable[[], Iterable[Any]] | None = None
     once: bool = False
     form: Any = None
@@ -162,15 +164,24 @@ class Task:
     file: str = ""
     code: str = ""  # a hash of that file as it was loaded
     release: str = ""
+    job: JobId | None = None  # set in one of the task's jobs
     opens_round: bool = False  # stands in for a task with jobs, to make them due
 
     @property
     def task_name(self) -> str:
-        return self.name.partition("/")[0]
+        return self.job.task if self.job else self.name
 
     @property
     def is_job(self) -> bool:
-        return "/" in self.name
+        return self.job is not None
+
+    @property
+    def id(self) -> JobId:
+        return self.job or JobId(self.name)
+
+    def as_job(self, job: JobId) -> "Task":
+        """Given the task's own id, it returns the task."""
+        return replace(self, name=job.name, job=job) if job.is_job else self
 
     @property
     def has_jobs(self) -> bool:

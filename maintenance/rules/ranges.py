@@ -42,7 +42,9 @@ class Split:
     closer: str = ""  # the worker that ends the pass, once the others have left
     halted: tuple[str, ...] = ()  # workers that must stop, because one has ended for a reason that binds them all
     halt: str = ""  # the reason that they are to give
-    excused: tuple[str, ...] = ()  # workers that were there when a failure was counted, so that theirs is the same one
+    failure_already_counted: tuple[
+        str, ...
+    ] = ()  # workers that were there when a failure was counted, so that theirs is the same one
     alone: bool = False  # after an outage, one worker goes on by itself until an item succeeds in its turn
     in_a_row: int = 0  # new items that have failed on any worker, with no success between them
     done_then: int = 0  # how many items the pass had done when those began to fail
@@ -80,7 +82,7 @@ class Split:
             workers={**self.workers, worker: 0},
             used=self.used - unused,
             retrier="" if self.retrier == worker else self.retrier,
-            excused=_without(self.excused, worker),
+            failure_already_counted=_without(self.failure_already_counted, worker),
         )
 
     def left(self, worker: str, rest: Range | None, settled: int | None = None) -> "Split":

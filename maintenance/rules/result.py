@@ -27,6 +27,7 @@ class Reason(StrEnum):
     THROTTLED = "throttled"
     CANCELLED = "cancelled"
     ALL_LEASED = "all_leased"
+    POSTPONED = "postponed"
     EXCEPTION = "exception"
     TOO_MANY_ERRORS = "too_many_errors"
     RETRY_LATER = "retry_later"
@@ -79,7 +80,7 @@ def status_of(reason: Reason) -> Status:
             return Status.IDLE
         case Reason.BUDGET | Reason.MAX_ITEMS | Reason.STOPPED | Reason.PAUSED | Reason.SHUTDOWN:
             return Status.PARTIAL
-        case Reason.WINDOW | Reason.THROTTLED | Reason.CANCELLED | Reason.ALL_LEASED:
+        case Reason.WINDOW | Reason.THROTTLED | Reason.CANCELLED | Reason.ALL_LEASED | Reason.POSTPONED:
             return Status.PARTIAL
         case _:
             return Status.FAILED

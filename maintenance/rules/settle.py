@@ -3,15 +3,16 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from maintenance.rules import expect, waits
+from maintenance.rules import admission, expect, time_left, waits
+from maintenance.rules.backlog import Backlog
 from maintenance.rules.options import Task
 from maintenance.rules.placement import CUT_OFFS_TO_MOVE
 from maintenance.rules.progress import Progress
 from maintenance.rules.result import Reason, Result, Status
-from maintenance.rules.state import RunOwner, State, Tallies
+from maintenance.rules.state import COUNTERS_KEPT, PutOffBy, RunOwner, State, Tallies
 
 HOURS_KEPT = 48
-COUNTERS_KEPT = 50
+_LONGEST_GAP = 300.0  # Of a longer wait between two runs, the rest may have been a pause or an outage.
 _VERSIONS_KEPT = 4
 _OUTPUT_STEPS = 60
 
@@ -31,8 +32,11 @@ class Outcome:
     lost_database: bool = False
     hung: bool = False  # its thread is still inside the body
     suspect: str = ""  # the digest of the item that it hung on, if that is known
-    held_why: str = ""  # what a throttle said
+    throttle_reason: str = ""  # what a throttle said
     moves: bool = False  # it was cut off in a web process, and the next run gets a process of its own
+    put_off_by: PutOffBy | None = None  # who has made this run leave work undone, as earlier ones did
+    measured_backlog: bool = False
+    backlog: Backlog | None = None
     start_up: float = 0.0  # how long its process took to load
 
     @property
@@ -56,7 +60,12 @@ class Outcome:
 
 
 def served(owner: RunOwner, now: float) -> dict[str, Any]:
-    return {"slot": None, "calendar_at": owner.slot or owner.opened, "nudges_served": owner.nudges, "served_at": now}
+    return {
+        "slot": None,
+        "slots_served_until": owner.slot or owner.opened,
+        "nudges_served": owner.nudges,
+        "served_at": now,
+    }
 
 
 def cut_short(task: Task, state: State, reason: Reason, message: str, now: float) -> Outcome:
@@ -85,7 +94,7 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
         last_status=result.status.value,
         last_reason=result.reason.value,
         last_error=result.error or state.last_error,
-        failures_in_a_row=_failures_in_a_row(state, result),
+        consecutive_failures=_consecutive_failures(state, result),
         runs=state.runs + (not outcome.only_held),
         failures=state.failures + failed,
         processed=state.processed + result.processed,
@@ -95,9 +104,13 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
     )
     if task.once and outcome.served and result.reason is not Reason.CONDITION:
         new.finished_at = state.finished_at or now
-    new.held_since = new.held_why = None
+    new.throttled_since = new.throttle_reason = None
     if result.reason is Reason.THROTTLED:
-        new.held_since, new.held_why = (outcome.only_held and state.held_since) or now, outcome.held_why
+        new.throttled_since, new.throttle_reason = (
+            (outcome.only_held and state.throttled_since) or now,
+            outcome.throttle_reason,
+        )
+    _note_delays(new, state, owner, outcome)
     sliced = new.progress.open and result.reason in (Reason.BUDGET, Reason.SHUTDOWN)
     if owner.stored_force and (sliced or result.reason is Reason.THROTTLED):
         new.force_served = 0.0  # the request stands until its pass is finished
@@ -105,7 +118,7 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
     if result.status in (Status.SUCCEEDED, Status.IDLE) and result.reason is not Reason.CONDITION:
         new.last_success = owner.started
         if outcome.served:
-            new.watermark = owner.opened
+            new.last_complete_pass_at = owner.opened
     function_on_web = owner.trigger == "request" and not (task.is_batch or task.isolate)
     if task.isolate:
         new.overruns = 0
@@ -114,20 +127,34 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
     if outcome.duration > task.budget or result.reason in (Reason.ABANDONED, Reason.SHUTDOWN, Reason.TIMEOUT):
         new.tallies.ran_long = True
     # A hung item does not hold up the rest, unless run after run hangs with nothing done.
-    goes_on = task.is_batch and outcome.hung and (new.failures_in_a_row == 1 or result.processed > 0)
+    goes_on = task.is_batch and outcome.hung and (new.consecutive_failures == 1 or result.processed > 0)
     cut_off = goes_on or result.reason in (Reason.ABANDONED, Reason.LOCK_LOST)
     cut_off = cut_off or result.reason is Reason.THROTTLED or outcome.moves
     # A function that stopped for its worker's exit has not done its work. It is tried again at once, but only once.
     cut_off = cut_off or (function_on_web and result.reason is Reason.SHUTDOWN and state.last_reason != Reason.SHUTDOWN)
-    cooldown = waits.cooldown(task.cooldown, outcome.cost)
+    cooldown = waits.cooldown(task.cooldown, outcome.cost, catching_up=new.catching_up)
     new.cooldown_until = now + cooldown if task.lock and not cut_off else 0.0
-    goes_on = goes_on or (outcome.moves and new.failures_in_a_row <= CUT_OFFS_TO_MOVE)
+    goes_on = goes_on or (outcome.moves and new.consecutive_failures <= CUT_OFFS_TO_MOVE)
     wait = 0.0 if goes_on else _wait_after(new, outcome, jitter, once=task.once)
     new.backoff_until = now + wait if wait else 0.0
+    final = state.failure_is_final or (failed and not admission.will_run_again(task, new))
+    new.failure_is_final = final and new.consecutive_failures > 0
     if not outcome.only_held:
         _count(new.tallies, task, owner, outcome, now)
         _judge_version(new.tallies, owner, outcome, waiting=bool(wait))
     return new
+
+
+def _note_delays(new: State, state: State, owner: RunOwner, outcome: Outcome) -> None:
+    new.idle_seconds = time_left.idle_seconds(state, owner.started) if new.progress.open else 0.0
+    if outcome.measured_backlog:
+        new.backlog = outcome.backlog
+    # A run that was turned away or cut off says nothing about whether the work is still being put off.
+    if outcome.put_off_by or outcome.served or outcome.result.processed:
+        again = outcome.put_off_by and outcome.put_off_by == state.put_off_by
+        since = max(state.last_end, state.pause_changed_at)
+        new.put_off_for = state.put_off_for + min(max(new.now - since, 0.0), _LONGEST_GAP) if again else 0.0
+        new.put_off_by = str(outcome.put_off_by or "")
 
 
 def _hung_item_remains(state: State, result: Result) -> bool:
@@ -137,12 +164,12 @@ def _hung_item_remains(state: State, result: Result) -> bool:
     )
 
 
-def _failures_in_a_row(state: State, result: Result) -> int:
+def _consecutive_failures(state: State, result: Result) -> int:
     if result.status is Status.FAILED:
-        return state.failures_in_a_row + 1
+        return state.consecutive_failures + 1
     # Finding nothing while failed items wait for their retry is no recovery. Nor is being stopped at once.
     no_news = not result.processed and (result.status is Status.PARTIAL or state.retry_at is not None)
-    return state.failures_in_a_row if no_news or result.reason is Reason.CONDITION else 0
+    return state.consecutive_failures if no_news or result.reason is Reason.CONDITION else 0
 
 
 def _wait_after(new: State, outcome: Outcome, jitter: float, *, once: bool) -> float:
@@ -150,10 +177,10 @@ def _wait_after(new: State, outcome: Outcome, jitter: float, *, once: bool) -> f
     if outcome.backoffs is not None:
         return waits.back_off(outcome.backoffs, jitter) if outcome.backoffs else 0.0
     # A person who unlocks wants it to run, and one death is what any restart of a server causes.
-    if result.reason is Reason.LOCK_LOST or (result.reason is Reason.ABANDONED and new.failures_in_a_row == 1):
+    if result.reason is Reason.LOCK_LOST or (result.reason is Reason.ABANDONED and new.consecutive_failures == 1):
         return 0.0
     if result.status is Status.FAILED:
-        return waits.back_off(new.failures_in_a_row, jitter)
+        return waits.back_off(new.consecutive_failures, jitter)
     still_due = (
         new.progress.open or (once and not new.finished_at) or (new.retry_at is not None and new.retry_at <= new.now)
     )

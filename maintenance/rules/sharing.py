@@ -12,8 +12,6 @@ from maintenance.rules.result import Reason, Status
 from maintenance.rules.settle import Outcome, settle
 from maintenance.rules.state import RunOwner, State
 
-# The lease of a split task's row. With a lease and no holder, release 0.1 can neither claim, reap, unlock nor rewind.
-HELD_UNTIL = 4102444800.0
 _GOES_ON = (Reason.BUDGET, Reason.SHUTDOWN, Reason.THROTTLED, Reason.ALL_LEASED)
 _BINDS_ALL = (Reason.STOPPED, Reason.RETRY_LATER, Reason.MAX_ITEMS)
 
@@ -52,14 +50,14 @@ def joined(state: State, worker: str, owner: RunOwner, fence: int) -> tuple[Stat
     # The first to come takes over the failures whose quarantine waits for a success.
     own = Progress(open=progress.open, total=0, breaker=progress.breaker)
     progress = progress._replace(breaker=progress.breaker._replace(failed_in_a_row=()))
-    changed = replace(state, split=split.joined(worker), progress=progress, lease_until=HELD_UNTIL, fence=fence)
+    changed = replace(state, split=split.joined(worker), progress=progress, fence=fence)
     return replace(changed, slot=owner.slot, cooldown_until=0.0), own
 
 
 def cancelled(split: Split) -> dict[str, Any]:
     """The changes to the task's row. It stays split until its workers have stopped, so that no run overlaps them."""
     if not split.workers:
-        return {"split": None, "lease_until": None}
+        return {"split": None}
     return {"split": replace(split.halting("", Reason.CANCELLED.value), free=(), cancelled=True)}
 
 
@@ -92,7 +90,7 @@ def left(
     elif not split.cancelled:
         progress = added(with_breaker(progress, split, worker, own.breaker), own)
         waiting = () if progress.breaker.outage else (*progress.breaker.failed_in_a_row, *own.breaker.failed_in_a_row)
-        # A death is the task's to show for as long as a range has it. An item's name stays only if it was a retry.
+        # Report the highest crash count among unfinished ranges. Keep a suspect's name only if it was being retried.
         suspect = own.probe.suspect if worker in (split.retrier, split.closer) else progress.probe.suspect
         probe = CrashProbe(max((each.probe.deaths for each in after.free), default=0), suspect=suspect)
         progress = progress._replace(breaker=progress.breaker._replace(failed_in_a_row=waiting), probe=probe)
@@ -102,22 +100,24 @@ def left(
         new = settle(task, replace(state, progress=progress), owner, replace(outcome, progress=None), state.now, jitter)
         failed = outcome.result.status is Status.FAILED
         one_unlock = reason is Reason.LOCK_LOST and state.last_reason == reason  # it cuts the workers off in turn
-        if not closed and (worker in split.halted or one_unlock or (failed and worker in split.excused)):
+        if not closed and (
+            worker in split.halted or one_unlock or (failed and worker in split.failure_already_counted)
+        ):
             new = _only_counted(state, new)
         elif reason in _BINDS_ALL:
             after = after.halting(worker, (reason if reason is Reason.MAX_ITEMS else Reason.STOPPED).value)
         elif failed:
-            after = replace(after, excused=after.others(worker))
+            after = replace(after, failure_already_counted=after.others(worker))
         elif progress.open and owner.trigger != "request":
             new.cooldown_until = 0.0  # the pass goes on, and has a place to fill
     stays = progress.open or after.workers
     serves = split.force == state.forced_at and (closed or reason not in _GOES_ON)
     new = replace(new, force_served=split.force if serves and split.force else state.force_served)
-    return replace(new, progress=progress, split=after if stays else None, lease_until=HELD_UNTIL if stays else None)
+    return replace(new, progress=progress, split=after if stays else None)
 
 
 def _only_counted(before: State, new: State) -> State:
     """Another worker's ending stands for this one's, so eight that meet one fault are one failure in a row."""
-    kept = ("last_status", "last_reason", "last_error", "failures_in_a_row", "backoff_until", "cooldown_until")
+    kept = ("last_status", "last_reason", "last_error", "consecutive_failures", "backoff_until", "cooldown_until")
     tallies = replace(new.tallies, versions=before.tallies.versions)
     return replace(new, tallies=tallies, hung=new.hung or before.hung, **{name: getattr(before, name) for name in kept})

@@ -6,7 +6,7 @@ from itertools import pairwise
 from random import Random
 
 from maintenance.rules import waits, window
-from maintenance.rules.admission import Ask, decide
+from maintenance.rules.admission import RunMode, decide
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
 
@@ -32,10 +32,10 @@ def forecast(task: Task, rps: float, duration: float, now: float, random: Random
     task = replace(task, for_each=None)  # a run stands for a round of its jobs
     starts, state = [now], State(name=task.name, first_seen=now, now=now)
     for _ in range((_CRON_RUNS if task.cron else _RUNS) + 1):
-        state.last_run = state.calendar_at = starts[-1]
+        state.last_run = state.slots_served_until = starts[-1]
         state.now = state.served_at = starts[-1] + duration
         state.cooldown_until = state.now + rest
-        won = _after(task, decide(task, state, Ask.WON).at, random.expovariate(rate)) if rate else math.inf
+        won = _after(task, decide(task, state, RunMode.WON).at, random.expovariate(rate)) if rate else math.inf
         start = max(state.now, min(won, due := decide(task, state).at))
         if due < won and not cluster:
             start = _after(task, start, random.expovariate(rps))

@@ -1,10 +1,17 @@
 """What is known about a task. Times are seconds since the epoch, on the database's clock."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any
 
+from maintenance.rules.backlog import Backlog
+from maintenance.rules.job_id import JobId, Kind
 from maintenance.rules.progress import Progress
 from maintenance.rules.ranges import Split
+
+COUNTERS_KEPT = 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +46,23 @@ class Tallies:
     versions: dict[str, dict[str, Any]] = field(default_factory=dict)  # how recent code has fared
     ran_long: bool = False  # whether any run has outlasted the budget or been cut off
 
+    @classmethod
+    def summed(cls, parts: Iterable["Tallies"]) -> "Tallies":
+        """Add up the tallies of a task's jobs."""
+        total, triggers = cls(), Counter[str]()
+        for part in parts:
+            for hour, counts in part.hours.items():
+                total.hours[hour] = [a + b for a, b in zip(total.hours.get(hour, [0, 0, 0, 0]), counts, strict=True)]
+            total.output += part.output
+            total.unwatched_until = max(total.unwatched_until, part.unwatched_until)
+            triggers.update(part.triggers)
+            for counter, amount in part.counters.items():
+                total.counters[counter] = total.counters.get(counter, 0) + amount
+            total.fallen += [counter for counter in part.fallen if counter not in total.fallen]
+        # Every job may name counters of its own.
+        total.counters, total.triggers = dict(sorted(total.counters.items())[:COUNTERS_KEPT]), dict(triggers)
+        return total
+
     def copy(self) -> "Tallies":
         """One that can be changed freely. deepcopy() would be most of the work of ending a run."""
         return Tallies(
@@ -53,67 +77,108 @@ class Tallies:
         )
 
 
+class PutOffBy(StrEnum):
+    VISITORS = "visitors"  # Other transactions keep locking or changing an item's rows.
+    TASK = "task"  # The task raises StopBatch before it has done anything.
+
+
 @dataclass(kw_only=True)
 class Record:
-    """The columns of a task's state row."""
+    """The columns of a state row."""
 
     name: str
+    task: str = ""
+    key: str = ""
+    kind: Kind = Kind.TASK
     first_seen: float
-    revision: int = 0
-    fence: int = 0
+
+    revision: int = 0  # Every write raises it.
+    fence: int = 0  # It rises when a run starts or ends, and a run can commit only under its own number.
     lease_until: float | None = None
     owner: RunOwner | None = None
     hung: bool = False
+
     progress: Progress = field(default_factory=Progress)
-    slot: float | None = None  # the cron slot that has been started and is still owed
-    calendar_at: float | None = None  # no slot up to here is owed
-    served_at: float | None = None  # at_least_every counts from here
+    split: Split | None = None  # Set while several workers share the pass.
+    backlog: Backlog | None = None  # Set while the work needs more than one run.
+    idle_seconds: float = 0.0  # How long the open pass has been paused or down.
+
+    slot: float | None = None  # The cron slot that has been started and is still owed.
+    slots_served_until: float | None = None
+    served_at: float | None = None  # at_least_every counts from here.
     nudges_served: int = 0
     force_served: float = 0.0
     cooldown_until: float = 0.0
     backoff_until: float = 0.0
-    watermark: float | None = None  # run.last_success
+    finished_at: float | None = None  # When a task with once=True first did its work.
+    throttled_since: float | None = None  # Since when a throttle has allowed no progress.
+    throttle_reason: str | None = None
+    put_off_for: float = 0.0  # For how many seconds run after run has put work off.
+    put_off_by: str = ""
+
+    last_complete_pass_at: float | None = None  # A task sees it as run.last_success.
     last_run: float | None = None
     last_duration: float = 0.0
     last_success: float | None = None
     last_status: str = ""
     last_reason: str = ""
     last_error: str = ""
-    failures_in_a_row: int = 0
+    consecutive_failures: int = 0
+    failure_is_final: bool = False  # One of those failures left nothing that would run the task again.
     overruns: int = 0
     runs: int = 0
     failures: int = 0
     processed: int = 0
     items_failed: int = 0
     tallies: Tallies = field(default_factory=Tallies)
-    finished_at: float | None = None  # when a task with once=True first did its work
-    held_since: float | None = None  # from when a throttle has allowed it no progress
-    held_why: str | None = None
-    split: Split | None = None  # while several workers share its pass
+
+    @property
+    def id(self) -> JobId:
+        return JobId(self.name) if self.kind is Kind.TASK else JobId(self.task, self.key, self.kind)
 
 
 @dataclass(kw_only=True)
 class State(Record):
-    """The state row together with its control row and a summary of its ledger, as read at `now`."""
+    """A state row together with its control row and a summary of its failed items, as read at `now`."""
 
     now: float
-    paused: bool = False
-    resumed_at: float = 0.0  # or last paused
+    control_revision: int = 0
+    paused: bool = False  # By a pause of its own, or by its task's.
+    own_pause: bool = False
+    pause_changed_at: float = 0.0  # When it was last paused or resumed.
     nudges: int = 0
     nudged_at: float = 0.0
     forced_at: float = 0.0
     queued_until: float = 0.0
-    beat_until: float = 0.0  # how far the present holder's heartbeat has carried the lease
+    process_wanted_at: float | None = None  # When it began to wait, because its host had no room for an isolated run.
+    missed_slots: int = 0  # A score, which rules/missed_slots.py explains.
+    beat_until: float = 0.0  # How far the running task's heartbeat has extended the lease.
     beat_hung: bool = False
-    retry_at: float | None = None
+    site_recorded_at: float | None = None  # When the record of the real site was last written.
+
+    retry_at: float | None = None  # The earliest retry among its failed items.
     quarantined: int = 0
-    subject: str | None = None  # of a job: JSON that names its subject or holds its parameters
-    round_slot: float | None = None  # of a job: the last cron slot that its task handed down
-    left_at: float | None = None  # of a job: since when for_each has not returned its subject
-    ready_at: float | None = None  # of a job: its place in line. Of its task: when requests may next serve any
-    jobs_at: float | None = None  # of a task: the earliest `ready_at` of its jobs
-    site_recorded_at: float | None = None  # when the record of the real site was last written
-    workers: tuple["State", ...] = ()  # of a task whose pass is split: the row of each worker that is on it
+    released: int = 0  # Items that a person has let out of quarantine, and that have yet to succeed.
+
+    subject: str | None = None  # For a job, JSON that names its subject or holds its parameters.
+    round_slot: float | None = None  # For a job, the last cron slot that its task handed down.
+    left_at: float | None = None  # For a job, since when for_each has not returned its subject.
+    ready_at: float | None = None  # For a job, its place in line. For a task, when requests may next serve its jobs.
+    jobs_at: float | None = None  # For a task, the earliest `ready_at` of its jobs.
+    workers: tuple["State", ...] = ()  # For a task whose pass is split, the row of each worker that is on it.
+
+    @classmethod
+    def unseen(cls, job: JobId, now: float) -> "State":
+        """The state of a task or job that is not stored yet."""
+        return cls(name=job.name, task=job.task, key=job.key, kind=job.kind, first_seen=now, now=now)
+
+    @property
+    def catching_up(self) -> bool:
+        return bool(self.backlog and self.backlog.catching_up)
+
+    @property
+    def waits_for_process(self) -> bool:
+        return (self.process_wanted_at or 0.0) > (self.last_run or 0.0)
 
     @property
     def running(self) -> bool:
@@ -134,7 +199,7 @@ class State(Record):
 
     @property
     def paused_at(self) -> float:
-        return self.resumed_at if self.paused else 0.0
+        return self.pause_changed_at if self.paused else 0.0
 
     @property
     def queued(self) -> bool:

@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 from maintenance.rules.admission import Trigger
 from maintenance.rules.options import Task
-from maintenance.rules.progress import Progress
 from maintenance.rules.result import Reason
 from maintenance.rules.state import State
+
+# A longer wait between two runs of a pass means that the site was down.
+_LONGEST_WAIT, _LONGEST_WAIT_IN_LINE = 120.0, 600.0
 
 
 class Outlook(NamedTuple):
@@ -15,15 +17,30 @@ class Outlook(NamedTuple):
     seconds_left: float | None
 
 
-def by_average(progress: Progress, now: float) -> Outlook | None:
-    """The time left follows the clock, so waits count as the pass has had them so far."""
-    if not progress.open:
+def idle_seconds(state: State, until: float) -> float:
+    """For how long the open pass had been paused or down by then. That is no working time, so it predicts nothing."""
+    if state.last_end < state.progress.started:  # No run of this pass has ended yet.
+        return 0.0
+    gap = max(until - max(state.last_end, state.cooldown_until), 0.0)
+    longest_wait = _LONGEST_WAIT_IN_LINE if state.id.is_job else _LONGEST_WAIT
+    was_paused = state.paused or state.pause_changed_at > state.last_end
+    return state.idle_seconds + (gap if was_paused or gap > longest_wait else 0.0)
+
+
+def _started(state: State) -> float:
+    """When the pass would have begun, had it never been idle."""
+    return state.progress.started + idle_seconds(state, state.owner.started if state.owner else state.now)
+
+
+def by_average(state: State) -> Outlook | None:
+    """Ordinary waits between runs count towards the time left, as the pass has had them so far."""
+    if not (progress := state.progress).open:
         return None
     done, behind = progress.counts.done, progress.counts.done + progress.counts.failed
     total = progress.total or progress.counts.last_size
     if total < behind or not total:
         return Outlook(done, None, None)
-    return Outlook(done, total, (total - behind) * max(now - progress.started, 0.0) / behind if behind else None)
+    return Outlook(done, total, (total - behind) * max(state.now - _started(state), 0.0) / behind if behind else None)
 
 
 def outlook(task: Task, state: State) -> Outlook | None:
@@ -31,7 +48,7 @@ def outlook(task: Task, state: State) -> Outlook | None:
 
     The average swings with every slice: just after the first it has seen no cooldown, and is ten times too hopeful.
     """
-    average, counts = by_average(state.progress, state.now), state.progress.counts
+    average, counts = by_average(state), state.progress.counts
     if not average or not average.total or average.seconds_left is None or not _rests_between_slices(task, state):
         return average
     behind, in_this_run = counts.done + counts.failed, counts.run_done + counts.run_failed
@@ -41,7 +58,7 @@ def outlook(task: Task, state: State) -> Outlook | None:
         slice_at, before = max(state.now, state.cooldown_until), behind
     if before <= 0:
         return average
-    ahead = (average.total - before) * (slice_at - state.progress.started) / before
+    ahead = (average.total - before) * (slice_at - _started(state)) / before
     if (cycle := state.cooldown_until - (state.last_run or 0.0)) > state.last_duration:
         whole, part = divmod(ahead, cycle)
         ahead = whole * cycle + part * state.last_duration / cycle  # no cooldown follows the last slice

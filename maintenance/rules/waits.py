@@ -3,9 +3,9 @@
 AFTER_STOP = 30.0
 
 
-def cooldown(declared: float | None, duration: float) -> float:
-    """By default a task works for a tenth of the time, whatever the traffic."""
-    return min(max(9 * duration, 1.0), 300.0) if declared is None else declared
+def cooldown(declared: float | None, duration: float, *, catching_up: bool = False) -> float:
+    """By default a task works for a tenth of the time, whatever the traffic, or for half of it to catch up."""
+    return min(max(duration if catching_up else 9 * duration, 1.0), 300.0) if declared is None else declared
 
 
 def back_off(failures: int, jitter: float) -> float:

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 
 from maintenance import text
 from maintenance.rules import expect
-from maintenance.rules.result import Reason, Result, Status, status_of
+from maintenance.rules.backlog import Backlog
+from maintenance.rules.result import Reason, Result, Status, StopBatch, status_of
 from maintenance.rules.settle import Outcome
+from maintenance.rules.state import PutOffBy
 from maintenance.run.endings import Ending, RunFailed
 from maintenance.run.heartbeat import Heartbeat
 from maintenance.run.outputs import Outputs
@@ -35,7 +37,10 @@ class ActiveRun:
         self.effects = Effects()
         self.counters: dict[str, float] = {}  # costs, which a rollback does not undo
         self.outputs = Outputs(exclusive=self.task.lock)
-        self.held_why = ""  # what a throttle said
+        self.throttle_reason = ""  # what a throttle said
+        self.put_off_by: PutOffBy | None = None
+        self.measured_backlog = False
+        self.backlog: Backlog | None = None
         self.printed = ""  # a wrapped command's output
         self.last_error: BaseException | None = None  # of an item or a callback: the run went on
 
@@ -52,6 +57,7 @@ class ActiveRun:
         message = text.describe(cause) if cause else ""
         if isinstance(cause, RunFailed):
             message, cause = text.line(cause), self.last_error
+        stopped_at_once = isinstance(ending.error, StopBatch) and not self.effects.processed
         return Outcome(
             result=Result(status, ending.reason, self.effects.processed, self.effects.failed, message),
             duration=time.monotonic() - self.began,
@@ -62,8 +68,11 @@ class ActiveRun:
             start_up=self.began - self.request.moved_at if self.request.moved_at else 0.0,
             served=ending.served,
             progress=ending.progress,
-            held_why=self.held_why,
+            throttle_reason=self.throttle_reason,
             backoffs=ending.backoffs,
+            put_off_by=self.put_off_by or (PutOffBy.TASK if stopped_at_once else None),
+            measured_backlog=self.measured_backlog,
+            backlog=self.backlog,
             lost_database=ending.error is not None and database.fault(ending.error) is Fault.LOST,
             error_rate=ending.error_rate,
         )

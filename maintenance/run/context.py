@@ -13,7 +13,7 @@ from django.conf import settings
 
 from maintenance import text
 from maintenance.rules import values
-from maintenance.rules.settle import COUNTERS_KEPT
+from maintenance.rules.state import COUNTERS_KEPT
 from maintenance.run.active import ActiveRun
 from maintenance.store import clock, outbox
 
@@ -23,9 +23,9 @@ class RunContext:
 
     def __init__(self, active: ActiveRun) -> None:
         self._active = active
-        owner, watermark = active.claim.owner, active.claim.state.watermark
+        owner, last_complete_pass_at = active.claim.owner, active.claim.state.last_complete_pass_at
         self.trigger: str = owner.trigger
-        self.last_success: datetime | None = clock.to_datetime(watermark) if watermark else None
+        self.last_success: datetime | None = clock.to_datetime(last_complete_pass_at) if last_complete_pass_at else None
         self.subject: Any = None
         self.params: dict[str, Any] = {}
         self.scheduled_for: datetime | None = None

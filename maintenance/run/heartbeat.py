@@ -192,7 +192,7 @@ class Heartbeat:
                 self.guard.end(RunStopped(Reason.RETRY_LATER, _NO_CONNECTION))
 
     def _read_state(self) -> None:
-        fence, paused_at = jobs.read_fence_and_pause(self._claim.state.name, self.task.name) or (None, None)
+        fence, paused_at = jobs.read_fence_and_pause(self._claim.state.name) or (None, None)
         # A forced run passes the pause that it started under, but not a later one.
         paused = paused_at is not None and (self._stops_on_pause or paused_at > self._claim.state.paused_at)
         with self._changed:

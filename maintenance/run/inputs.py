@@ -62,7 +62,7 @@ def stored_key(key: str) -> str:
 
 def subject(task: Task, state: State) -> Any:
     """A fresh copy of the job's subject, or LEFT."""
-    stored = json.loads(state.subject or stored_key(task.name.partition("/")[2]))
+    stored = json.loads(state.subject or stored_key(task.id.key))
     if "value" in stored and not state.left_at:
         return stored["value"]
     given: Any = task.for_each() if task.for_each else ()

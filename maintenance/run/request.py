@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from maintenance.rules.admission import Ask, Trigger
+from maintenance.rules.admission import RunMode, Trigger
 from maintenance.rules.result import Reason, Result
 from maintenance.run.pace import Pace, SharedPace
 from maintenance.store.redis_lock import NoLock, RedisLock
@@ -12,7 +12,7 @@ from maintenance.store.redis_lock import NoLock, RedisLock
 @dataclass(frozen=True)
 class RunRequest:
     trigger: Trigger
-    ask: Ask = Ask.IF_DUE
+    mode: RunMode = RunMode.IF_DUE
     budget: float | None = None
     cluster: str = ""
     pace: Pace = field(default_factory=SharedPace)

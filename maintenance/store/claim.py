@@ -12,7 +12,7 @@ from maintenance.rules.options import Task
 from maintenance.rules.result import Reason
 from maintenance.rules.settle import Outcome, cut_short, settle
 from maintenance.rules.state import RunOwner, State
-from maintenance.store import charsets, clock, codec, database, heartbeats, history, jobs
+from maintenance.store import charsets, clock, codec, database, heartbeats, history, jobs, verdicts
 
 
 class LockLost(BaseException):
@@ -110,9 +110,16 @@ def changed_columns(state: State, new: State) -> dict[str, Any]:
 def _end(task: Task, state: State, owner: RunOwner, outcome: Outcome, *, short_wait: bool = False) -> State | None:
     """Write the end of a run, unless the row has changed since `state` was read."""
     outcome = credited(cancelling.outcome(outcome, state), state)
+    # The state was read before the run, so its summary of the failed items may be out of date.
+    had_items = state.retry_at is not None or state.quarantined or outcome.result.items_failed or outcome.put_off_by
+    if task.is_batch and had_items:
+        state = replace(state, **jobs.read_ledger_summary(state.name))
     new = settle(task, state, owner, outcome, clock.now(), process.random.get().random())
     changes, stored = changed_columns(state, new), outcome.stored
-    run, vendor = history.row(task.name, owner, outcome) if stored else None, database.vendor()
+    new.revision += 1
+    if task.is_job:
+        changes |= verdicts.columns(task, new)
+    run, vendor = history.row(task, owner, outcome) if stored else None, database.vendor()
     one_statement = not stored or (vendor.chains_writes and outcome.result.reason is not Reason.ABANDONED)
     try:
         with (
@@ -128,6 +135,5 @@ def _end(task: Task, state: State, owner: RunOwner, outcome: Outcome, *, short_w
     except Changed:
         return None
     heartbeats.remove_file(task.name, state.fence)
-    new.revision += 1
     history.run_ended.send_robust(task.body, task=task, owner=owner, outcome=outcome)
     return new

@@ -6,8 +6,8 @@ from enum import Enum, auto
 
 from maintenance import queues
 from maintenance.rules.state import State
-from maintenance.store import clock, facts, jobs
-from maintenance.store.facts import Kind
+from maintenance.store import clock, jobs, key_values
+from maintenance.store.key_values import Kind
 
 LIVE_FOR = 180.0
 # A stamp under the cluster's plain name is a sweep. These suffixes name its other stamps.
@@ -25,11 +25,11 @@ class Standing(Enum):
 
 
 def stamp(name: str, suffix: str = "") -> None:
-    facts.put(Kind.CLUSTER, name + suffix, key=name + suffix)
+    key_values.put(Kind.CLUSTER, name + suffix, key=name + suffix)
 
 
 def stamps() -> dict[str, float]:
-    return dict(facts.of_kinds(Kind.CLUSTER)[Kind.CLUSTER])
+    return dict(key_values.of_kinds(Kind.CLUSTER)[Kind.CLUSTER])
 
 
 def standing(name: str, stamped: Mapping[str, float], known: Iterable[State]) -> Standing:

@@ -1,99 +1,75 @@
-"""The stored form of a state row: the names of its columns, and the JSON in four of them.
-
-Every release reads and writes these keys. It passes over keys that it does not know, and erases them when it writes.
-"""
+"""Converts the structured fields of a state row to and from the JSON in their columns."""
 
 import json
 from dataclasses import fields
 from typing import Any
 
+from maintenance.rules.backlog import Backlog, Count
+from maintenance.rules.job_id import Kind
 from maintenance.rules.progress import Breaker, Counts, CrashProbe, Cursor, Position, Progress
 from maintenance.rules.ranges import Range, Split
 from maintenance.rules.state import Record, RunOwner, Tallies
 
-_RENAMED = {
-    "owner": "holder",
-    "progress": "place",
-    "cooldown_until": "rest_until",
-    "backoff_until": "wait_until",
-    "failures_in_a_row": "streak",
-}
-COLUMNS = {field.name: _RENAMED.get(field.name, field.name) for field in fields(Record)}
-AS_JSON = ("progress", "owner", "tallies", "split")
+COLUMNS = [field.name for field in fields(Record)]
 
-_PROBE_KEYS = ("deaths", "careful", "trying", "suspect")
-_NOWHERE = Position(None)
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
-def encode(attribute: str, value: Any) -> Any:
-    if attribute == "progress":
-        return _to_json(_flatten(value))
-    if attribute == "split":
-        return value and _to_json(vars(value))
-    if attribute in ("owner", "tallies"):
-        return "" if value is None else _to_json(vars(value))
+def encode(column: str, value: Any) -> Any:
+    match column:
+        case "progress":
+            parts = {name: getattr(value, name)._asdict() for name in ("cursor", "counts", "breaker", "probe")}
+            return _to_json(value._asdict() | parts)
+        case "owner" | "tallies":
+            return _to_json(vars(value)) if value else ""
+        case "split":
+            return value and _to_json(vars(value))
+        case "backlog":
+            return value and _to_json(value._asdict())
     return value
 
 
-def decode(attribute: str, stored: Any) -> Any:
-    if attribute == "progress":
-        return _progress(_flatten(Progress()) | json.loads(stored)) if stored else Progress()
-    if attribute == "split":
-        return _split(_known(Split, stored)) if stored else None
-    if attribute == "owner":
-        return _known(RunOwner, stored) if stored else None
-    return _known(Tallies, stored or "{}") if attribute == "tallies" else stored
+def decode(column: str, stored: Any) -> Any:
+    if column == "kind":
+        return Kind(stored)
+    build, empty = _BUILDERS[column]
+    return build(**json.loads(stored)) if stored else empty()
 
 
-def _known(kind: type, stored: str) -> Any:
-    return kind(**{key: value for key, value in json.loads(stored).items() if key in kind.__annotations__})
+def _position(stored: list[Any] | None) -> Any:
+    return stored and Position(*stored)
 
 
-def _split(read: Any) -> Split:
-    """JSON has turned its tuples into lists."""
-    free = tuple(
-        Range(after and Position(*after), Position(*end), CrashProbe(*probe)) for after, end, probe in read.free
-    )
-    return Split(**vars(read) | {"free": free, "halted": tuple(read.halted), "excused": tuple(read.excused)})
+def _tuples(stored: dict[str, Any]) -> dict[str, Any]:
+    """JSON has turned each tuple into a list."""
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}
 
 
-def _flatten(progress: Progress) -> dict[str, Any]:
-    order, after, end, top, last_value = progress.cursor
-    after, end = after or _NOWHERE, end or _NOWHERE
-    return {
-        "open": progress.open,
-        "started": progress.started,
-        "nudges": progress.nudges,
-        "order": order,
-        "after": after.key,
-        "end": end.key,
-        "top": top,
-        "last_value": last_value,
-        # Release 0.1 erases these two whenever it moves the cursor, so they are never out of date.
-        "after_exact": after.exact,
-        "end_exact": end.exact,
-        "streak": progress.breaker.failed_in_a_row,
-        "outage": progress.breaker.outage,
-        "backoffs": progress.breaker.backoffs,
-        "done_ahead": progress.breaker.done_ahead,
-        "total": progress.total,
-        "tidied": progress.ledger_cursor,
-        **progress.counts._asdict(),
-        **dict(zip(_PROBE_KEYS, progress.probe, strict=True)),
-    }
-
-
-def _progress(flat: dict[str, Any]) -> Progress:
-    after, end = (None if flat[key] is None else Position(flat[key], flat[f"{key}_exact"]) for key in ("after", "end"))
+def _progress(cursor: Any, counts: Any, breaker: Any, probe: Any, **rest: Any) -> Progress:
     return Progress(
-        flat["open"],
-        flat["started"],
-        flat["nudges"],
-        Cursor(flat["order"], after, end, flat["top"], flat["last_value"]),
-        Counts(*(flat[key] for key in Counts._fields)),
-        Breaker(tuple(flat["streak"]), flat["outage"], flat["backoffs"], tuple(flat["done_ahead"])),
-        CrashProbe(*(flat[key] for key in _PROBE_KEYS)),
-        flat["total"],
-        flat["tidied"],
+        cursor=Cursor(**cursor | {"after": _position(cursor["after"]), "end": _position(cursor["end"])}),
+        counts=Counts(**counts),
+        breaker=Breaker(**_tuples(breaker)),
+        probe=CrashProbe(**probe),
+        **rest,
     )
+
+
+def _split(free: Any, **rest: Any) -> Split:
+    ranges = tuple(Range(_position(after), _position(end), CrashProbe(*probe)) for after, end, probe in free)
+    return Split(free=ranges, **_tuples(rest))
+
+
+def _backlog(latest: Any, **rest: Any) -> Backlog:
+    return Backlog(Count(*latest), **rest)
+
+
+# For each column: what builds its value from the stored keys, and what gives the value of an empty column.
+_BUILDERS: dict[str, tuple[Any, Any]] = {
+    "progress": (_progress, Progress),
+    "owner": (RunOwner, type(None)),
+    "tallies": (Tallies, Tallies),
+    "split": (_split, type(None)),
+    "backlog": (_backlog, type(None)),
+}
+DECODED = ("kind", *_BUILDERS)

@@ -1,45 +1,52 @@
 """Requests to a task: pause, nudge, force, and the mark that a message is queued."""
 
+from collections.abc import Collection
+from typing import Any
+
 from django.db.models import Case, F, QuerySet, Value, When
 
 from maintenance.models import Control, TaskState
+from maintenance.rules.admission import QUEUED_FOR
 from maintenance.rules.state import State
 from maintenance.store import clock, database, jobs, turns
 from maintenance.store.database import retry_on_conflict
 
-# A message can be lost, so the mark that one is on its way must expire.
-QUEUED_FOR = 180.0
+_PAGE = 500
+CHANGED = {"revision": F("revision") + 1}  # Add it to each write that can change a job's health.
 
 
 @retry_on_conflict
 def set_paused(name: str, paused: bool) -> bool:
-    """With all its jobs, if it has any. Returns whether that changed anything."""
+    """A task's pause holds its jobs too, and leaves their own pauses alone. Returns whether anything changed."""
     state = jobs.read(name)
-    change = {"paused": paused, "resumed_at": max(clock.now(), state.resumed_at + 0.001)}
+    change = {"paused": paused, "pause_changed_at": max(clock.now(), state.pause_changed_at + 0.001), **CHANGED}
     if paused:
         return _pause(state, change)
-    changed = _row(name).filter(paused=True).update(**change)
-    changed += turns.of(name).filter(paused=True).update(**change, **turns.IN_LINE)
-    turns.put_in_line([name])
+    if changed := _row(name).filter(paused=True).update(**change):
+        turns.of(name).filter(paused=False, left_at=None).update(**turns.IN_LINE)
+        turns.put_in_line([name])
     return bool(changed)
 
 
-def note_disabled(names: list[str]) -> None:
-    """Nothing marks the moment when a task is enabled again, so its clocks start from when it was last seen off."""
-    now = clock.now()
-    for name in names:
-        _row(name).filter(paused=False).update(resumed_at=now)
-        # Its jobs only every five minutes, since there may be thousands.
-        turns.of(name).filter(paused=False, resumed_at__lt=now - 300).update(resumed_at=now)
+def restart_clocks(names: Collection[str]) -> None:
+    """Count lateness from now, as after a resume. Nothing else marks the moment when a task is enabled again."""
+    database.rows(Control).filter(name__in=names, paused=False).update(pause_changed_at=clock.now())
 
 
-def _pause(state: State, change: dict[str, float]) -> bool:
-    """Even if it is paused already: the new time stops a forced run, and a stored request is withdrawn."""
-    its_jobs = turns.of(state.name)
-    goes_on = state.forced or state.running or its_jobs.exclude(paused=True, ready_at=None).exists()
-    _row(state.name).update(**change, forced_at=state.force_served)
-    its_jobs.update(**change, forced_at=0.0, ready_at=None)
-    return goes_on or not state.paused
+def note_change(names: Collection[str]) -> None:
+    """Have the health of these jobs judged again, after a change to their failed items."""
+    listed = sorted(names)
+    for start in range(0, len(listed), _PAGE):
+        database.rows(Control).filter(name__in=listed[start : start + _PAGE]).update(**CHANGED)
+
+
+def _pause(state: State, change: dict[str, Any]) -> bool:
+    """This acts even on a task that is paused already: it stops a forced run, and withdraws a stored request."""
+    in_line = turns.of(state.name).exclude(ready_at=None)
+    goes_on = state.forced or state.running or in_line.exists()
+    _row(state.name).update(**change, forced_at=state.force_served, ready_at=None)
+    in_line.update(forced_at=0.0, ready_at=None)
+    return goes_on or not state.own_pause
 
 
 @retry_on_conflict

@@ -18,18 +18,18 @@ from django.utils.crypto import get_random_string
 from django.utils.translation import gettext as _
 
 from maintenance import process
-from maintenance.models import Control, Fact
+from maintenance.models import Control, KeyValue
 from maintenance.rules import admission, words
 from maintenance.rules import copies as rules
 from maintenance.rules.copies import Database, Difference, Member, Record, Settings
 from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.state import State
-from maintenance.store import clock, controls, database, facts, identity, jobs, outbox
-from maintenance.store.facts import Kind
+from maintenance.store import clock, controls, database, identity, jobs, key_values, outbox
+from maintenance.store.key_values import Kind
 
 _IDENTIFY_AFTER = 60.0
 _SELECT = (
-    f"SELECT kind, value, seen FROM {Fact._meta.db_table} WHERE kind IN ('{Kind.SITE}', '{Kind.COPY}') ORDER BY id"
+    f"SELECT kind, value, seen FROM {KeyValue._meta.db_table} WHERE kind IN ('{Kind.SITE}', '{Kind.COPY}') ORDER BY id"
 )
 
 Rows = list[tuple[str, str, float]]
@@ -99,15 +99,15 @@ def check(*, reread: bool = False) -> Copy | None:
     return None
 
 
-def stops(task: Task, state: State, ask: admission.Ask) -> bool:
+def stops(task: Task, state: State, mode: admission.RunMode) -> bool:
     """Whether this run must not start. The state shows if the record has changed, so an ordinary run pays no query."""
-    if ask is admission.Ask.FORCED:
+    if mode is admission.RunMode.FORCED:
         return False
     last = confirmed.get().get("last")
     copy = check(reread=not last or all(seen != state.site_recorded_at for _kind, _value, seen in last.rows))
     if not copy or task.name == WATCHDOG:
         return False
-    return ask.forced or not admission.requested_since(state, copy.noticed_at)
+    return mode.forced or not admission.requested_since(state, copy.noticed_at)
 
 
 def holds(task: Task) -> bool:
@@ -126,10 +126,10 @@ def adopt() -> bool:
         return False
     record = _new_record(identity.read_database())
     with database.writing():
-        facts.put(Kind.SITE, asdict(record))
+        key_values.put(Kind.SITE, asdict(record))
         _withdraw_notice()
         # Time spent held is not lateness, so each task's clocks start again, as they do after a pause.
-        database.rows(Control).filter(paused=False).update(resumed_at=clock.now())
+        database.rows(Control).filter(paused=False).update(pause_changed_at=clock.now(), **controls.CHANGED)
     return True
 
 
@@ -197,7 +197,7 @@ def _follow(rows: Rows, found: Database) -> bool:
 def _write_record(rows: Rows, record: Record | None) -> None:
     with database.vendor().short_lock_timeout(), database.writing():
         if record:
-            facts.replace(Kind.SITE, next(iter(_values(rows, Kind.SITE)), None), asdict(record))
+            key_values.replace(Kind.SITE, next(iter(_values(rows, Kind.SITE)), None), asdict(record))
         if _values(rows, Kind.COPY):
             _withdraw_notice()
 
@@ -215,16 +215,16 @@ def _write_notice(copy: Copy, inherited: str | None, found: Database) -> Copy:
     now = clock.now()
     notice = {"copy": asdict(_new_record(found)), "noticed_at": now, "alert_id": 0}
     with database.writing(), translation.override(None):
-        if not facts.replace(Kind.COPY, inherited, notice):
+        if not key_values.replace(Kind.COPY, inherited, notice):
             return _judge(_read(), found) or copy
         alert_id = outbox.add("", "copy", words.why_copy(copy.differences))
-        facts.put(Kind.COPY, notice | {"alert_id": alert_id})
+        key_values.put(Kind.COPY, notice | {"alert_id": alert_id})
         controls.nudge(WATCHDOG)
     return replace(copy, noticed_at=now, alert_id=alert_id)
 
 
 def _withdraw_notice() -> None:
-    notices = facts.rows().filter(kind=Kind.COPY.value)
+    notices = key_values.rows().filter(kind=Kind.COPY.value)
     if notices.delete()[0]:
         with translation.override(None):
             outbox.add("", "recovered", _("This site no longer counts as a copy, so its tasks run by themselves."))

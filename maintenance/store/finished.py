@@ -3,15 +3,17 @@
 Our own tables may then be absent or behind this code, so it asks for few columns and writes nothing.
 """
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from django.db import OperationalError, ProgrammingError, transaction
-from django.db.models import Q
+from django.db.models import Q, TextField
+from django.db.models.expressions import RawSQL
 
 from maintenance import text
 from maintenance.models import FailedItem, TaskState
-from maintenance.store import codec, database, turns
+from maintenance.store import database, turns
 
 
 class NoTables(Exception):
@@ -22,15 +24,16 @@ def unfinished(name: str) -> dict[str, str]:
     """By name, why the task or one of its jobs is not done. A job whose subject has left does not count."""
     alias, jobs = database.alias(), turns.of(name).filter(left_at=None).values("name")
     with _reading():
-        states = TaskState.objects.using(alias).filter(Q(name=name) | Q(name__in=jobs)).order_by("name")
-        rows = list(states.values_list("name", "finished_at", "place"))
-        ledger = FailedItem.objects.using(alias).filter(task__in=states.values("name"))
-        failed = set(ledger.values_list("task", flat=True).distinct())
+        names = TaskState.objects.using(alias).filter(Q(name=name) | Q(name__in=jobs)).values("name")
+        failed = set(FailedItem.objects.using(alias).filter(task__in=names).values_list("task", flat=True).distinct())
+        # `migrate` may reach a site's gate before the migration that gives this column its present name.
+        progress = "progress" if _has_column("progress") else "place"
+        rows = list(names.order_by("name").values_list("name", "finished_at", RawSQL(progress, [], TextField())))
     left = {} if any(row[0] == name for row in rows) else {name: "has never run here"}
-    for each, finished_at, place in rows:
+    for each, finished_at, stored in rows:
         if each in failed:
             left[each] = "has failed items: fix and retry them, or dismiss them in the admin"
-        elif not finished_at or codec.decode("progress", place).open:
+        elif not finished_at or json.loads(stored or "{}").get("open"):
             left[each] = "has not finished"
     return left
 
@@ -39,6 +42,12 @@ def any_task_seen() -> bool:
     with suppress(NoTables), _reading():
         return database.rows(TaskState).exists()
     return False
+
+
+def _has_column(name: str) -> bool:
+    with database.connection().cursor() as cursor:
+        cursor.execute(f"SELECT * FROM {TaskState._meta.db_table} WHERE 1 = 0")
+        return name in [column[0] for column in cursor.description]
 
 
 @contextmanager

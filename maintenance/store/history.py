@@ -3,10 +3,11 @@
 import json
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.dispatch import Signal
 
 from maintenance.models import Run
+from maintenance.rules.options import Task
 from maintenance.rules.settle import Outcome
 from maintenance.rules.state import RunOwner
 from maintenance.store import charsets, database
@@ -20,7 +21,12 @@ def runs() -> QuerySet[Run]:
     return database.rows(Run)
 
 
-def row(name: str, owner: RunOwner, outcome: Outcome) -> dict[str, Any]:
+def of(name: str) -> QuerySet[Run]:
+    """The runs of a task and its jobs, or of one job."""
+    return runs().filter(Q(task=name) | Q(parent=name))
+
+
+def row(task: Task, owner: RunOwner, outcome: Outcome) -> dict[str, Any]:
     """The values of a run's columns, for jobs.update() to insert."""
     result = outcome.result
     counters = {charsets.storable(Run, "error", key): amount for key, amount in outcome.counters.items()}
@@ -32,7 +38,8 @@ def row(name: str, owner: RunOwner, outcome: Outcome) -> dict[str, Any]:
         "release": owner.release,
     }
     return {
-        "task": name,
+        "task": task.name,
+        "parent": task.task_name if task.is_job else "",
         "started": owner.started,
         "duration": outcome.duration,
         "status": result.status.value,
@@ -48,8 +55,8 @@ def row(name: str, owner: RunOwner, outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def add(name: str, owner: RunOwner, outcome: Outcome) -> None:
-    vendor, values = database.vendor(), row(name, owner, outcome)
+def add(task: Task, owner: RunOwner, outcome: Outcome) -> None:
+    vendor, values = database.vendor(), row(task, owner, outcome)
     with vendor.connection.cursor() as cursor:
         cursor.execute(insert(vendor, values), list(values.values()))
 

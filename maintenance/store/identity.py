@@ -14,7 +14,7 @@ from django.db.backends.base.creation import TEST_DATABASE_PREFIX
 from django.utils.crypto import salted_hmac
 
 from maintenance import compat
-from maintenance.models import Fact
+from maintenance.models import KeyValue
 from maintenance.rules.copies import Database, Here, Settings
 from maintenance.store import database
 
@@ -96,7 +96,7 @@ def _postgresql(connection: Any) -> Database:
         "SELECT d.datname, c.relnamespace::regnamespace::text, d.oid, c.oid FROM pg_database d, pg_class c "
         "WHERE d.datname = current_database() AND c.oid = %s::regclass"
     )
-    name, schema, database_id, table_id = _fetch(connection, sql, Fact._meta.db_table)[0]
+    name, schema, database_id, table_id = _fetch(connection, sql, KeyValue._meta.db_table)[0]
     reached = connection.connection.info  # The settings may name only a service, or leave the host to PGHOST.
     return Database(
         name=f"{name}.{schema}",

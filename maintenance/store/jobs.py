@@ -5,83 +5,142 @@ these statements than the database takes to answer them.
 """
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from maintenance.models import Control, Fact, FailedItem, TaskState
+from maintenance.models import Control, FailedItem, KeyValue, TaskState
 from maintenance.rules import sharing
+from maintenance.rules.job_id import JobId, Kind
 from maintenance.rules.state import State
-from maintenance.store import clock, codec, database, heartbeats, history
-from maintenance.store.facts import Kind
+from maintenance.store import clock, codec, database, heartbeats, history, key_values
 
 _STATES, _CONTROLS, _LEDGER = (model._meta.db_table for model in (TaskState, Control, FailedItem))
-_SELECTED = {
-    **{name: f"s.{column}" for name, column in codec.COLUMNS.items()},
-    **{name: f"c.{name}" for name in ("paused", "resumed_at", "nudges", "nudged_at", "forced_at", "queued_until")},
-    **{name: f"c.{name}" for name in ("subject", "round_slot", "left_at", "ready_at")},
-    "jobs_at": f"(SELECT MIN(j.ready_at) FROM {_CONTROLS} j WHERE j.parent = s.name)",
-    "site_recorded_at": f"(SELECT MAX(seen) FROM {Fact._meta.db_table} WHERE kind = '{Kind.SITE}')",
-    "beat_until": "CASE WHEN c.beat_fence = s.fence THEN c.beat_until ELSE 0 END",
-    "beat_hung": "(c.beat_fence = s.fence AND c.beat_hung)",
+# In a Condition, `s` is the state row, `c` its control row, and `p` the control row of its task.
+_FROM = f"FROM {_STATES} s JOIN {_CONTROLS} c ON c.name = s.name JOIN {_CONTROLS} p ON p.name = s.task"
+_PAUSED = "(c.paused OR p.paused)"
+_PAUSE_CHANGED_AT = (
+    "CASE WHEN c.pause_changed_at > p.pause_changed_at THEN c.pause_changed_at ELSE p.pause_changed_at END"
+)
+_OF_LEDGER = {
     "retry_at": f"(SELECT MIN(retry_at) FROM {_LEDGER} WHERE task = s.name)",
     "quarantined": f"(SELECT COUNT(*) FROM {_LEDGER} WHERE task = s.name AND retry_at IS NULL)",
+    "released": f"(SELECT COUNT(*) FROM {_LEDGER} WHERE task = s.name AND released_at IS NOT NULL)",
 }
-_FROM = f"FROM {_STATES} s JOIN {_CONTROLS} c ON c.name = s.name"
-WORKERS = "/#"  # after a task's name, the parent of its workers' rows
+_SELECTED = {
+    **{name: f"s.{name}" for name in codec.COLUMNS},
+    **{name: f"c.{name}" for name in ("nudges", "nudged_at", "forced_at", "queued_until", "process_wanted_at")},
+    **{name: f"c.{name}" for name in ("missed_slots", "subject", "round_slot", "left_at", "ready_at")},
+    **_OF_LEDGER,
+    "paused": _PAUSED,
+    "own_pause": "c.paused",
+    "pause_changed_at": _PAUSE_CHANGED_AT,
+    "control_revision": "c.revision + p.revision",
+    "jobs_at": f"(SELECT MIN(j.ready_at) FROM {_CONTROLS} j WHERE j.parent = s.name)",
+    "beat_until": "CASE WHEN c.beat_fence = s.fence THEN c.beat_until ELSE 0 END",
+    "beat_hung": "(c.beat_fence = s.fence AND c.beat_hung)",
+    "site_recorded_at": f"(SELECT MAX(seen) FROM {KeyValue._meta.db_table} WHERE kind = '{key_values.Kind.SITE}')",
+}
+_BOOLEANS = ("paused", "own_pause", "hung", "beat_hung", "failure_is_final")  # SQLite and MySQL give 0 and 1.
 _CREATED_AT_ONCE = 500
-_NOT_PAUSED = f" AND NOT EXISTS (SELECT 1 FROM {_CONTROLS} c WHERE c.name = {_STATES}.name AND c.paused)"
+_NOT_PAUSED = (
+    f" AND NOT EXISTS (SELECT 1 FROM {_CONTROLS} c WHERE c.name IN ({_STATES}.name, {_STATES}.task) AND c.paused)"
+)
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A piece of SQL with its parameters. Conditions combine as Django's Q objects do."""
+
+    sql: str
+    params: Sequence[Any] = ()
+
+    def __and__(self, other: "Condition") -> "Condition":
+        return Condition(f"({self.sql} AND {other.sql})", [*self.params, *other.params])
+
+    def __invert__(self) -> "Condition":
+        return Condition(f"(NOT ({self.sql}))", self.params)
+
+
+def of_kind(kind: Kind) -> Condition:
+    return Condition(f"s.kind = '{kind}'")
+
+
+def of_task(task: str, kind: Kind = Kind.JOB) -> Condition:
+    return of_kind(kind) & Condition("s.task = %s", [task])
+
+
+def named(names: Collection[str]) -> Condition:
+    return Condition(f"s.name IN ({', '.join(['%s'] * len(names)) or 'NULL'})", list(names))
+
+
+CLAIMED = Condition("s.lease_until IS NOT NULL")  # whether or not that run is still alive
 
 
 def read(name: str) -> State:
-    """A task's state, which is created when the task is first seen."""
-    if not (found := _select(" WHERE s.name = %s", [name])):
-        add([name])
-        found = _select(" WHERE s.name = %s", [name])
+    """Return the state of a task or job, which is created when it is first seen."""
+    if not (found := read_where(named([name]))):
+        add([JobId.parse(name)])
+        found = read_where(named([name]))
     return found[0]
 
 
 def read_stored(name: str) -> State:
-    """The row by itself. Every other read shows a split pass together with its workers."""
-    return _rows(" WHERE s.name = %s", [name])[0]
+    """Return the row by itself. Every other read shows a split pass together with its workers."""
+    return _states(named([name]))[0]
 
 
 def read_all(create: Collection[str] = ()) -> dict[str, State]:
-    """The state of every task, but not of their jobs, in one query, once those named in `create` exist."""
-    found = {state.name: state for state in _select(" WHERE c.parent IS NULL", [])}
+    """Return the state of every task, but not of their jobs. The tasks named in `create` are stored if need be."""
+    found = {state.name: state for state in read_where(of_kind(Kind.TASK))}
     if missing := [name for name in create if name not in found]:
-        add(missing)
-        found = {state.name: state for state in _select(" WHERE c.parent IS NULL", [])}
+        add([*map(JobId, missing)])
+        found = {state.name: state for state in read_where(of_kind(Kind.TASK))}
         # MySQL answers for a name that has only changed its case with the row of the old spelling.
         found |= {name: read(name) for name in missing if name not in found}
     return found
 
 
-def read_jobs(task: str | None = None, names: Collection[str] | None = None) -> list[State]:
-    """The states of a task's jobs, or of every task's. `names` picks some."""
-    where, params = (" WHERE c.parent = %s", [task]) if task else (" WHERE c.parent NOT LIKE %s", [f"%{WORKERS}"])
-    if names is not None:
-        where, params = f"{where} AND s.name IN ({', '.join(['%s'] * len(names)) or 'NULL'})", [*params, *names]
-    return _select(where, params)
+def read_jobs(task: str) -> list[State]:
+    return read_where(of_task(task))
 
 
 def read_held_jobs() -> list[State]:
-    """The jobs that a run holds, whether or not it is alive."""
-    return _select(" WHERE c.parent NOT LIKE %s AND s.lease_until IS NOT NULL", [f"%{WORKERS}"])
+    return read_where(of_kind(Kind.JOB) & CLAIMED)
 
 
 def read_named(names: Collection[str]) -> dict[str, State]:
-    """Those of these tasks and jobs that are stored, in one query."""
-    found = _select(f" WHERE s.name IN ({', '.join(['%s'] * len(names)) or 'NULL'})", list(names))
-    return {state.name: state for state in found}
+    """Return those of these tasks and jobs that are stored, in one query."""
+    return {state.name: state for state in read_where(named(names))}
 
 
-def read_fence_and_pause(name: str, task: str = "") -> tuple[int, float | None] | None:
-    """The fencing number, and when the task was last told to pause, if it is paused. A worker's row gives `task`."""
+def read_where(where: Condition, ending: str = "") -> list[State]:
+    return [
+        sharing.whole(state, _states(of_task(state.name, Kind.WORKER) & CLAIMED)) if state.split else state
+        for state in _states(where, ending)
+    ]
+
+
+def names(where: Condition) -> list[str]:
+    return [name for (name,) in select(Condition("s.name"), where, "ORDER BY s.name")]
+
+
+def read_ledger_summary(name: str) -> dict[str, Any]:
+    """Return the fields of a State that sum up its failed items."""
+    (row,) = select(Condition(", ".join(_OF_LEDGER.values())), named([name]))
+    return dict(zip(_OF_LEDGER, row, strict=True))
+
+
+def read_fence_and_pause(name: str) -> tuple[int, float | None] | None:
+    """Return the fencing number, and when the task was last told to pause if it is paused."""
+    columns = Condition(f"s.fence, CASE WHEN {_PAUSED} THEN {_PAUSE_CHANGED_AT} END")
+    return next(((fence, paused_at) for fence, paused_at in select(columns, named([name]))), None)
+
+
+def select(columns: Condition, where: Condition, ending: str = "") -> list[tuple[Any, ...]]:
     with database.connection().cursor() as cursor:
-        both = f"FROM {_STATES} s, {_CONTROLS} c WHERE s.name = %s AND c.name = %s"
-        cursor.execute(f"SELECT s.fence, CASE WHEN c.paused THEN c.resumed_at END {both}", [name, task or name])
-        row = cursor.fetchone()
-    return (row[0], row[1]) if row else None
+        cursor.execute(f"SELECT {columns.sql} {_FROM} WHERE {where.sql} {ending}", [*columns.params, *where.params])
+        return list(cursor.fetchall())
 
 
 def update(
@@ -97,17 +156,17 @@ def update(
 ) -> bool:
     """Change a state row if it has the `expected` values, and raise its revision. `lease` restarts the lease.
 
-    Frozen between this UPDATE and its commit, a process would keep the row from its successor: `idle_seconds` has
-    the server end such a transaction. `run` joins the history if the row changes, which takes a transaction
-    around this call unless the database chains writes.
+    A process that froze between this UPDATE and its commit would keep the row from its successor, so `idle_seconds`
+    has the server end such a transaction. `run` is added to the history if the row changes. That needs a transaction
+    around this call, unless the database can chain both writes in one statement.
     """
     vendor = database.vendor()
-    sets = "".join(f", {codec.COLUMNS[attribute]} = %s" for attribute in changes)
+    sets = "".join(f", {column} = %s" for column in changes)
     if lease is not None:
         sets += f", lease_until = {clock.sql(vendor)} + {lease!r}"
     where = "".join(f" AND {column} {'IS NULL' if value is None else '= %s'}" for column, value in expected.items())
     where += _NOT_PAUSED * unless_paused + vendor.timeouts_clause(short_wait=short_wait, idle_seconds=idle_seconds)
-    values = [codec.encode(attribute, value) for attribute, value in changes.items()]
+    values = [codec.encode(column, value) for column, value in changes.items()]
     values += [name, *(value for value in expected.values() if value is not None)]
     sql = f"UPDATE {_STATES} SET revision = revision + 1{sets} WHERE name = %s{where}"
     if run and vendor.chains_writes:
@@ -121,20 +180,23 @@ def update(
     return changed
 
 
-def _select(where: str, params: list[str]) -> list[State]:
-    def whole(state: State) -> State:
-        claimed = " WHERE c.parent = %s AND s.lease_until IS NOT NULL"
-        return sharing.whole(state, _rows(claimed, [state.name + WORKERS]))
+def add(ids: Collection[JobId], subjects: Mapping[JobId, str] | None = None) -> None:
+    """Store those of these rows that are missing, together with the rows of their tasks. A new job is in line."""
+    now, controls, states = clock.now(), [], []
+    for each in dict.fromkeys([*(JobId(each.task) for each in ids), *ids]):
+        in_line = {"parent": each.task, "subject": (subjects or {}).get(each), "ready_at": 0.0} if each.is_job else {}
+        controls.append(Control(name=each.name, **in_line))
+        states.append(TaskState(name=each.name, task=each.task, key=each.key, kind=each.kind.value, first_seen=now))
+    stored = set(database.rows(TaskState).filter(name__in={each.task for each in ids}).values_list("name", flat=True))
+    # Even an insert that is ignored can wait for the lock on a running task's row.
+    for model, rows in ((Control, controls), (TaskState, states)):
+        new: Any = [row for row in rows if row.name not in stored]
+        database.rows(model).bulk_create(new, _CREATED_AT_ONCE, ignore_conflicts=True)
 
-    return [whole(state) if state.split else state for state in _rows(where, params)]
 
-
-def _rows(where: str, params: list[str]) -> list[State]:
-    vendor = database.vendor()
-    with vendor.connection.cursor() as cursor:
-        asked = time.time()
-        cursor.execute(f"SELECT {clock.sql(vendor)}, {', '.join(_SELECTED.values())} {_FROM}{where}", params)
-        rows = cursor.fetchall()
+def _states(where: Condition, ending: str = "") -> list[State]:
+    asked = time.time()
+    rows = select(Condition(f"{clock.sql(database.vendor())}, {', '.join(_SELECTED.values())}"), where, ending)
     if rows:
         clock.learn(asked, rows[0][0])
     now = clock.now()
@@ -143,22 +205,8 @@ def _rows(where: str, params: list[str]) -> list[State]:
 
 def _state(row: tuple[Any, ...], now: float) -> State:
     values = dict(zip(_SELECTED, row, strict=True))
-    state = State(**values | {name: codec.decode(name, values[name]) for name in codec.AS_JSON}, now=now)
-    state.paused, state.hung, state.beat_hung = bool(state.paused), bool(state.hung), bool(state.beat_hung)
+    values |= {name: bool(values[name]) for name in _BOOLEANS}
+    state = State(**values | {name: codec.decode(name, values[name]) for name in codec.DECODED}, now=now)
     if state.lease_until is not None and (beat := heartbeats.read_file(state.name, state.fence)):
         state.beat_until, state.beat_hung = beat
     return state
-
-
-def add(names: Collection[str], subjects: Mapping[str, str] | None = None) -> None:
-    """A new job is paused if its task is."""
-    alias, now = database.alias(), clock.now()
-    controls = [Control(name=name) for name in names]
-    if parents := {name.partition("/")[0] for name in names if "/" in name}:
-        paused = set(Control.objects.using(alias).filter(name__in=parents, paused=True).values_list("name", flat=True))
-        for each in controls:
-            each.parent, each.subject, each.ready_at = each.name.partition("/")[0], (subjects or {}).get(each.name), 0.0
-            each.paused = each.parent in paused
-    Control.objects.using(alias).bulk_create(controls, _CREATED_AT_ONCE, ignore_conflicts=True)
-    rows = [TaskState(name=name, first_seen=now) for name in names]
-    TaskState.objects.using(alias).bulk_create(rows, _CREATED_AT_ONCE, ignore_conflicts=True)

@@ -3,18 +3,24 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from django.db.models import F, Q, QuerySet
+from django.db.models import Case, F, Max, Q, QuerySet, When
 
 from maintenance import text
 from maintenance.models import FailedItem, TaskState
 from maintenance.rules import values, waits
 from maintenance.rules.options import Limits
-from maintenance.store import charsets, clock, database, outbox, released, turns
+from maintenance.store import charsets, clock, controls, database, outbox, turns
 
 PAGE = 500
 _KEYS_NAMED = 10
-POSTPONED = "Another transaction held its rows, so it gave way. Nothing is charged."
-_POSTPONED_FOR = 5.0
+_POSTPONED = "Another transaction held or changed its rows, so it gave way. Nothing is charged."
+_POSTPONED_FOR, _LONGEST_POSTPONEMENT = 5.0, 120.0
+
+
+class ItemFault(Exception):
+    """A failure that the package itself has found in an item. The ledger stores its cause."""
+
+    cause = FailedItem.Cause.ERROR
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,9 @@ def drop(name: str, ids: list[int], unfinished: dict[int, str]) -> None:
     ids = list({*ids, *unfinished})
     for start in range(0, len(ids), PAGE):
         chosen = entries(name).filter(pk__in=ids[start : start + PAGE])
-        chosen.filter(model="").update(retry_at=None)  # the only copy of a feed's item is kept for a person
+        chosen.filter(model="").update(
+            retry_at=None, released_at=None
+        )  # the only copy of a feed's item is kept for a person
         chosen.exclude(model="").delete()
     if count := len(unfinished):
         named = ", ".join(list(unfinished.values())[:_KEYS_NAMED]) + (", ..." if count > _KEYS_NAMED else "")
@@ -77,6 +85,8 @@ def record(
     entry.last_failed, entry.fence = now, fence
     entry.retry_at = None if final else now + waits.retry_delay(values.seconds(limits.retry_delay), entry.tries)
     entry.error, entry.traceback = text.describe(error), text.trace(error)
+    entry.cause, entry.postponements = error.cause if isinstance(error, ItemFault) else FailedItem.Cause.ERROR, 0
+    entry.released_at = None if final else entry.released_at
     _save(entry)
 
 
@@ -89,9 +99,24 @@ def postpone(entry: FailedItem, fence: int) -> None:
     """An item that gave way comes back soon, and then ever less often, for as long as it does."""
     now = clock.now()
     if entry.pk is None:
-        entry.first_failed, entry.last_failed, entry.error = now, now, POSTPONED
-    entry.retry_at, entry.fence = now + min(max(_POSTPONED_FOR, now - entry.last_failed), 600), fence
+        entry.first_failed, entry.last_failed, entry.error = now, now, _POSTPONED
+        entry.cause = FailedItem.Cause.POSTPONED
+    entry.postponements += 1
+    entry.retry_at = now + min(max(_POSTPONED_FOR, now - entry.last_failed), _LONGEST_POSTPONEMENT)
+    entry.fence = fence
     _save(entry)
+
+
+def most_postponements(name: str) -> int:
+    """How often in a row the longest-waiting item has given way, or 0 if none is waiting for that reason."""
+    return int(entries(name).filter(retry_at__isnull=False).aggregate(most=Max("postponements"))["most"] or 0)
+
+
+def dismiss(chosen: QuerySet[FailedItem]) -> int:
+    names = set(chosen.order_by().values_list("task", flat=True).distinct())
+    count = chosen.delete()[0]
+    controls.note_change(names)
+    return count
 
 
 def _save(entry: FailedItem) -> None:
@@ -110,11 +135,15 @@ def is_exhausted(entry: FailedItem, limits: Limits) -> bool:
 
 def retry_now(chosen: QuerySet[FailedItem]) -> int:
     """Make these entries due for a retry, with all their attempts restored and their tasks' waits ended."""
-    released.remember(chosen)
     names = sorted(chosen.order_by().values_list("task", flat=True).distinct())
-    count = chosen.update(attempts=0, tries=0, retry_at=clock.now())
-    idle = database.rows(TaskState).filter(lease_until=None).exclude(wait_until=0, rest_until=0)
+    # MySQL applies the assignments in order, so `released_at` must read `retry_at` before that is set.
+    released_at = Case(When(retry_at=None, then=clock.now()), default=F("released_at"))
+    count = chosen.update(released_at=released_at, attempts=0, tries=0, retry_at=clock.now())
+    controls.note_change(names)
+    idle = database.rows(TaskState).filter(lease_until=None).exclude(backoff_until=0, cooldown_until=0)
     for start in range(0, len(names), PAGE):
-        idle.filter(name__in=names[start : start + PAGE]).update(wait_until=0, rest_until=0, revision=F("revision") + 1)
+        idle.filter(name__in=names[start : start + PAGE]).update(
+            backoff_until=0, cooldown_until=0, revision=F("revision") + 1
+        )
         turns.put_in_line(names[start : start + PAGE])
     return count

@@ -9,8 +9,8 @@ from django.db.models.functions import Concat
 
 from maintenance import signals, text
 from maintenance.models import Alert, FailedItem, Run
-from maintenance.store import charsets, clock, database, facts, turns
-from maintenance.store.facts import Kind
+from maintenance.store import charsets, clock, database, key_values, turns
+from maintenance.store.key_values import Kind
 
 
 def alerts() -> QuerySet[Alert]:
@@ -33,17 +33,17 @@ def add(task: str, kind: str, message: str) -> int:
 
 def observe(task: str, key: str, state: str) -> None:
     """`state` is JSON. It is compared by hash, so any size takes the same room."""
-    known = facts.get(Kind.OBSERVED, key, task)
+    known = key_values.get(Kind.OBSERVED, key, task)
     new = {"hash": text.digest(state), "shown": text.line(state, 400)}
     if known and known.value["hash"] != new["hash"]:
         add(task, "changed", f"{text.line(key, 400)} changed from {known.value['shown']} to {new['shown']}.")
-    facts.put(Kind.OBSERVED, new, key, task)
+    key_values.put(Kind.OBSERVED, new, key, task)
 
 
 def notify(task: str, key: str, message: str) -> None:
-    if not facts.get(Kind.NOTIFIED, key, task):
+    if not key_values.get(Kind.NOTIFIED, key, task):
         add(task, "notice", message)
-    facts.put(Kind.NOTIFIED, True, key, task)
+    key_values.put(Kind.NOTIFIED, True, key, task)
 
 
 def undelivered() -> QuerySet[Alert]:

@@ -13,10 +13,10 @@ from pathlib import Path
 from django.conf import settings
 
 from maintenance import text
-from maintenance.models import Fact
+from maintenance.models import KeyValue
 from maintenance.rules.options import Task
 from maintenance.rules.placement import Notice, Placement, Seen, move_notice
-from maintenance.store import clock, database, facts, outbox
+from maintenance.store import clock, database, key_values, outbox
 
 
 def setup(task: Task) -> str:
@@ -58,8 +58,8 @@ def note_during_run(task: Task, seen: Seen) -> None:
 
 @database.retry_on_conflict
 def _update(task: Task, how: Callable[[Placement], Placement], owed: Callable[[Placement], Notice | None]) -> Placement:
-    identity = {"kind": facts.Kind.PLACEMENT.value, "task": task.task_name, "digest": text.digest("")}
-    row = facts.rows().filter(**identity)
+    identity = {"kind": key_values.Kind.PLACEMENT.value, "task": task.task_name, "digest": text.digest("")}
+    row = key_values.rows().filter(**identity)
     while True:
         stored = row.values_list("value", flat=True).first()
         old = _decode(stored or "{}")
@@ -69,7 +69,7 @@ def _update(task: Task, how: Callable[[Placement], Placement], owed: Callable[[P
         if new == old:
             return new
         if stored is None:
-            facts.rows().bulk_create([Fact(**identity, value="{}", seen=clock.now())], ignore_conflicts=True)
+            key_values.rows().bulk_create([KeyValue(**identity, value="{}", seen=clock.now())], ignore_conflicts=True)
         # Of several processes that make the same change, only one finds the old value, so only one gives the notice.
         with database.writing():
             if row.filter(value=stored or "{}").update(value=json.dumps(vars(new)), seen=clock.now()):

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from django.db.models import Count, Min, Q, QuerySet
+from django.db.models import Case, Count, Min, Q, QuerySet, When
 
 from maintenance import conf
-from maintenance.models import FailedItem
-from maintenance.store import clock, facts, history, outbox
-from maintenance.store.facts import Kind
+from maintenance.store import clock, history, key_values, outbox
+from maintenance.store.key_values import Kind
 
 DAY = 86400.0
 MOST_FAILURES = 1000
@@ -30,20 +29,20 @@ def _surpluses() -> Iterator[QuerySet[Any]]:
     settings, now = conf.get(), clock.now()
     failed, too_old = Q(status="failed"), now - settings.KEEP_FAILURES
     counts = {"others": Count("pk", filter=~failed), "failures": Count("pk", filter=failed)}
-    by_task = history.runs().values("task").annotate(**counts, oldest=Min("started", filter=failed))
+    # A task's jobs share its bounds, however many there are.
+    owner = Case(When(parent="", then="task"), default="parent")
+    by_task = history.runs().values(owner=owner).annotate(**counts, oldest=Min("started", filter=failed))
     for row in by_task.filter(Q(others__gt=settings.KEEP_RUNS) | Q(failures__gt=MOST_FAILURES) | Q(oldest__lt=too_old)):
-        runs = history.runs().filter(task=row["task"])
+        runs = history.of(row["owner"])
         yield _beyond(runs.exclude(failed), settings.KEEP_RUNS)
         yield _beyond(runs.filter(failed), MOST_FAILURES)
         yield runs.filter(failed, started__lt=too_old)
-
     delivered = outbox.alerts().filter(delivered__isnull=False)
     yield delivered.filter(delivered__lt=now - ALERTS_KEPT)
     yield _beyond(delivered, MOST_ALERTS)
 
-    of_tasks = facts.rows().filter(kind__in=[Kind.OBSERVED.value, Kind.NOTIFIED.value])
-    yield facts.rows().filter(kind=Kind.STALE.value, seen__lt=now - DAY)
-    yield facts.rows().filter(kind=Kind.RELEASED.value).exclude(task__in=FailedItem.objects.values("task"))
+    of_tasks = key_values.rows().filter(kind__in=[Kind.OBSERVED.value, Kind.NOTIFIED.value])
+    yield key_values.rows().filter(kind=Kind.STALE.value, seen__lt=now - DAY)
     yield of_tasks.filter(seen__lt=now - FACTS_KEPT)
     for crowded in of_tasks.values("task").annotate(held=Count("pk")).filter(held__gt=MOST_FACTS):
         yield _beyond(of_tasks.filter(task=crowded["task"]), MOST_FACTS, by="seen")

@@ -14,6 +14,7 @@ from typing import Any
 from maintenance import process
 from maintenance.models import Control, TaskState
 from maintenance.rules import cancelling, sharing
+from maintenance.rules.job_id import JobId, Kind
 from maintenance.rules.options import Task
 from maintenance.rules.progress import Progress
 from maintenance.rules.result import Reason
@@ -29,7 +30,7 @@ class Share(Claim):
 
     @property
     def worker(self) -> str:
-        return _key(self.state)
+        return self.state.key
 
     @classmethod
     def join(cls, task: Task, admit: Callable[[State], RunOwner | None]) -> "Share | None":
@@ -45,9 +46,8 @@ class Share(Claim):
             if (state.lease_until is not None and not state.split) or not (owner := admit(state)):
                 return None
             taken = state.split.workers if state.split else {}
-            worker = next(key for number in count() if (key := f"#{number}") not in taken)
-            add_rows(task.name, [name := f"{task.name}/{worker}"])
-            row = jobs.read(name)
+            free = next(each for n in count() if (each := JobId.of_worker(task.name, n)).key not in taken)
+            (row,), name, worker = worker_rows([free]), free.name, free.key
             # The ledger tells runs apart by their fences, so no two of a task's may be equal.
             fence = max(row.fence, state.fence) + 1
             new, progress = sharing.joined(state, worker, owner, fence)
@@ -55,7 +55,7 @@ class Share(Claim):
             jobs.update(name, changes, {}, lease=task.lease)
             _save(state, new)
         own = replace(new, name=name, revision=row.revision + 1, lease_until=clock.now() + task.lease, split=None)
-        return cls(task, replace(own, **changes), owner)
+        return cls(task, replace(own, key=worker, kind=Kind.WORKER, **changes), owner)
 
     def exchange(self, change: Callable[[State, Progress], tuple[State, Progress]]) -> State:
         """Change the task's row and this worker's progress together. Returns the task as it is now stored."""
@@ -108,7 +108,7 @@ def retire(task: Task) -> None:
     """Delete the workers' rows of a task that none is running, once the dead ones' ranges are free again."""
     if stored := jobs.read_named([task.name]).get(task.name):
         reap(task, stored)
-    names = [row.name for row in jobs.read_jobs(task.name + jobs.WORKERS) if not row.owner]
+    names = [row.name for row in jobs.read_where(jobs.of_task(task.name, Kind.WORKER)) if not row.owner]
     for model in (TaskState, Control):
         database.rows(model).filter(name__in=names).delete()
 
@@ -123,13 +123,13 @@ def reap(task: Task, state: State) -> State:
     return jobs.read(task.name) if lapsed else state
 
 
-def add_rows(task: str, names: list[str]) -> None:
-    """Their parent is no task's name, so nothing that lists a task's jobs finds them."""
-    states, controls = database.rows(TaskState), database.rows(Control)
-    if missing := set(names) - set(states.filter(name__in=names).values_list("name", flat=True)):
-        rows = [Control(name=name, parent=task + jobs.WORKERS) for name in sorted(missing)]
-        controls.bulk_create(rows, ignore_conflicts=True)
-        states.bulk_create([TaskState(name=row.name, first_seen=clock.now()) for row in rows], ignore_conflicts=True)
+def worker_rows(workers: list[JobId]) -> list[State]:
+    """Return the rows of these workers, which are created if need be."""
+    names = [each.name for each in workers]
+    if len(found := jobs.read_named(names)) < len(names):
+        jobs.add([each for each in workers if each.name not in found])
+        found = jobs.read_named(names)
+    return list(found.values())
 
 
 def _leave(task: Task, row: State, outcome: Outcome, *, short_wait: bool = False) -> bool:
@@ -149,11 +149,11 @@ def _leave(task: Task, row: State, outcome: Outcome, *, short_wait: bool = False
                 raise Changed
             state = _lock(task)
             outcome = claim.credited(cancelling.outcome(given, state), row)
-            new = sharing.left(task, state, _key(row), progress, owner, outcome, process.random.get().random())
+            new = sharing.left(task, state, row.key, progress, owner, outcome, process.random.get().random())
             if new.progress.breaker.outage and (waiting := progress.breaker.failed_in_a_row):
                 ledger.refund(task.name, waiting)
             if outcome.stored and not sharing.is_silent(outcome):
-                history.add(task.name, owner, outcome)
+                history.add(task, owner, outcome)
             _save(state, new)
         return outcome
 
@@ -176,7 +176,3 @@ def _lock(task: Task) -> State:
 def _save(state: State, new: State) -> None:
     if changes := claim.changed_columns(state, new):
         jobs.update(state.name, changes, {})
-
-
-def _key(row: State) -> str:
-    return row.name.rpartition("/")[2]

@@ -1,109 +1,102 @@
 """Which jobs a task has, and the names under which they are stored."""
 
-import json
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 
-from maintenance import conf, text
-from maintenance.models import Alert, Control, Fact, FailedItem, Run, TaskState
-from maintenance.rules.settle import COUNTERS_KEPT
+from django.db.models import QuerySet
+
+from maintenance import text
+from maintenance.models import Alert, Control, FailedItem, KeyValue, Run, TaskState
+from maintenance.rules.job_id import JobId
 from maintenance.rules.state import State
-from maintenance.store import clock, database, facts, jobs, turns
-from maintenance.store.facts import Kind
+from maintenance.store import clock, database, jobs, turns
+from maintenance.store.controls import CHANGED
+from maintenance.store.key_values import Kind
 
 _LONGEST_NAME = 150
 _PAGE = 500
 _HASHED = re.compile(r"~[0-9a-f]{12}\Z")
 
 
-def job_name(task: str, key: str) -> str:
-    """ "<task>/<key>". A key that the column could not hold, or tell from another, ends in a hash of itself instead."""
-    name = f"{task}/{key}"
+def job_id(task: str, key: str) -> JobId:
+    """A key that the column could not hold, or could not tell from another, ends in a hash of itself instead."""
     exact = key.isprintable() and key == key.strip() != "" and database.vendor().compares_exactly(key)
-    if exact and len(name) <= _LONGEST_NAME and not _HASHED.search(key):
-        return name
+    if exact and len(task) + len(key) < _LONGEST_NAME and not _HASHED.search(key):
+        return JobId.of_job(task, key)
     readable = re.sub(r"[^ -~]", "?", key).strip()[: max(_LONGEST_NAME - len(task) - 14, 0)]
-    return f"{task}/{readable}~{text.digest(key)[:12]}"
+    return JobId.of_job(task, f"{readable}~{text.digest(key)[:12]}")
 
 
-def stored_name(name: str) -> str:
-    """For a job's name as a person gives it: with its key, or as it is stored."""
-    task, _, key = name.partition("/")
-    return name if _HASHED.search(key) and len(name) <= _LONGEST_NAME else job_name(task, key)
+def stored_id(name: str) -> JobId:
+    """Read a name as a person gives it. A job's name may have its whole key, or the key as it is stored."""
+    given = JobId.parse(name)
+    is_stored = not given.is_job or (_HASHED.search(given.key) and len(name) <= _LONGEST_NAME)
+    return given if is_stored else job_id(given.task, given.key)
 
 
-def sync(task: str, present: Mapping[str, str]) -> None:
-    """Given what to store by job's name: add the new jobs, and mark those that have left or come back."""
-    known = {
-        name: (subject, left_at) for name, subject, left_at in turns.of(task).values_list("name", "subject", "left_at")
-    }
-    jobs.add([name for name in present if name not in known], present)
+def sync(task: str, present: Mapping[JobId, str]) -> None:
+    """Given each job's subject as it is stored, add the new jobs and mark those that have left or come back."""
+    rows, by_name = turns.of(task).values_list("name", "subject", "left_at"), {job.name: job for job in present}
+    known = {name: (subject, left_at) for name, subject, left_at in rows}
+    if new := [job for job in present if job.name not in known]:
+        jobs.add(new, present)
     for name, (subject, left_at) in known.items():
-        if name in present and (left_at or subject != present[name]):
-            database.rows(Control).filter(name=name).update(subject=present[name], left_at=None, **turns.IN_LINE)
-    mark_left([name for name, (_, left_at) in known.items() if name not in present and not left_at])
-    expired = clock.now() - conf.get().KEEP_FAILURES
-    _expire(
-        task, [name for name, (_, left_at) in known.items() if name not in present and left_at and left_at < expired]
-    )
+        if name in by_name and (left_at or subject != present[by_name[name]]):
+            _rows([name]).update(subject=present[by_name[name]], left_at=None, **turns.IN_LINE, **CHANGED)
+    mark_left([name for name, (_, left_at) in known.items() if name not in by_name and not left_at])
 
 
-def put(name: str, subject: str) -> None:
-    jobs.add([name], {name: subject})
-    database.rows(Control).filter(name=name).update(subject=subject, left_at=None)
+def put(job: JobId, subject: str) -> None:
+    jobs.add([job], {job: subject})
+    _rows([job.name]).update(subject=subject, left_at=None, **CHANGED)
 
 
 def mark_left(names: list[str]) -> None:
     for page in _pages(names):
-        database.rows(Control).filter(name__in=page, left_at=None).update(left_at=clock.now(), ready_at=None)
+        _rows(page).filter(left_at=None).update(left_at=clock.now(), ready_at=None, **CHANGED)
+
+
+def lock(names: list[str]) -> None:
+    """Until this transaction ends, no run can claim these tasks or jobs, and nobody can ask for one."""
+    for page in _pages(names):
+        for model in (TaskState, Control):
+            list(database.rows(model).filter(name__in=page).order_by("name").select_for_update().values_list("name"))
 
 
 def forget(names: list[str]) -> None:
     """Delete all that is stored under these names, except alerts."""
     for page in _pages(names):
         with database.writing():
-            for model in (FailedItem, Run, Fact):
+            for model in (FailedItem, Run, KeyValue):
                 database.rows(model).filter(task__in=page).delete()
             for each in (TaskState, Control):
                 database.rows(each).filter(name__in=page).delete()
 
 
-def move(state: State, new: str, replaced: State | None, *, paused: bool) -> None:
+def move(state: State, job: JobId, replaced: State | None, *, paused: bool) -> None:
     """Give all that is stored of one task or job a new name, in place of `replaced`. Call it in a transaction."""
-    old, numbers = state.name, {}
-    if replaced:  # whoever has read that row must find it changed
+    old, new, numbers = state.name, job.name, {"revision": state.revision + 1}
+    if replaced:  # Whoever has read that row must find it changed.
         numbers = {name: max(getattr(state, name), getattr(replaced, name)) + 1 for name in ("revision", "fence")}
         for model in (TaskState, Control):
             database.rows(model).filter(name=new).delete()
-        carried = list(database.rows(Fact).filter(task=old).values_list("digest", flat=True))
-        database.rows(Fact).filter(task=new, digest__in=set(carried)).delete()
-    database.rows(TaskState).filter(name=old).update(name=new, **numbers)
-    changes = {"parent": new.partition("/")[0]} if "/" in new else {}
-    database.rows(Control).filter(name=old).update(name=new, queued_until=0.0, paused=state.paused or paused, **changes)
+        carried = list(database.rows(KeyValue).filter(task=old).values_list("digest", flat=True))
+        database.rows(KeyValue).filter(task=new, digest__in=set(carried)).delete()
+    database.rows(TaskState).filter(name=old).update(name=new, task=job.task, key=job.key, **numbers)
+    parent = job.task if job.is_job else None
+    _rows([old]).update(name=new, parent=parent, queued_until=0.0, paused=state.own_pause or paused)
     if replaced and replaced.forced:
-        database.rows(Control).filter(name=new).update(forced_at=replaced.forced_at)
+        _rows([new]).update(forced_at=replaced.forced_at)
     # Sentry knows the new name as another monitor.
-    database.rows(Fact).filter(task=old, kind=Kind.CHECK_IN.value).delete()
-    for fact in database.rows(Fact).filter(task=old, kind__in=[Kind.RELEASED.value, Kind.FORGOTTEN.value]):
-        database.rows(Fact).filter(pk=fact.pk).update(value=json.dumps(json.loads(fact.value) | {"task": new}))
-    for each in (Run, FailedItem, Fact, Alert):
+    database.rows(KeyValue).filter(task=old, kind=Kind.CHECK_IN.value).delete()
+    database.rows(Run).filter(task=old).update(task=new, parent=parent or "")
+    for each in (FailedItem, KeyValue, Alert):
         database.rows(each).filter(task=old).update(task=new)
     turns.put_in_line([new])
 
 
-def _expire(task: str, names: list[str]) -> None:
-    """Their task keeps their totals, since Prometheus reads a counter that falls as a restart."""
-    for page in _pages(names):
-        with database.writing():
-            known = facts.get(Kind.FORGOTTEN, task=task)
-            totals, counters = (Counter[str](known.value[key] if known else {}) for key in ("totals", "counters"))
-            for state in jobs.read_named(page).values():
-                totals.update({key: getattr(state, key) for key in ("runs", "failures", "processed", "items_failed")})
-                counters.update(state.tallies.counters)
-            kept = dict(sorted(counters.items())[:COUNTERS_KEPT])
-            facts.put(Kind.FORGOTTEN, {"task": task, "totals": totals, "counters": kept}, task=task)
-            forget([*page])
+def _rows(names: Collection[str]) -> QuerySet[Control]:
+    return database.rows(Control).filter(name__in=names)
 
 
 def _pages(names: list[str]) -> Iterator[Collection[str]]:

@@ -8,9 +8,11 @@ from collections.abc import Collection
 from typing import Any
 
 from django.db.models import Case, F, Q, QuerySet, Value, When
-from django.db.models.functions import Coalesce
+from django.db.models.functions import Coalesce, Greatest, Least
 
 from maintenance.models import Control
+from maintenance.rules import missed_slots
+from maintenance.rules.job_id import JobId
 from maintenance.store import clock, database
 from maintenance.store.database import retry_on_conflict
 
@@ -39,6 +41,13 @@ def take(task: str, lease: float) -> tuple[str, float] | None:
 
 
 @retry_on_conflict
+def take_named(name: str, lease: float) -> float:
+    """Take a job out of turn, as `take` would in turn."""
+    _rows().filter(name=name, left_at=None).update(ready_at=(taken := clock.now() + lease))
+    return taken
+
+
+@retry_on_conflict
 def put_back(name: str, taken: float, ready_at: float | None) -> None:
     """Unless the job has been put in line since it was taken."""
     _rows().filter(name=name, ready_at=taken).update(ready_at=ready_at)
@@ -46,7 +55,7 @@ def put_back(name: str, taken: float, ready_at: float | None) -> None:
 
 @retry_on_conflict
 def put_in_line(names: Collection[str]) -> None:
-    if jobs := [name for name in names if "/" in name]:
+    if jobs := [name for name in names if JobId.parse(name).is_job]:
         _rows().filter(name__in=jobs, left_at=None).update(**IN_LINE)
 
 
@@ -54,6 +63,20 @@ def put_in_line(names: Collection[str]) -> None:
 def reconsider_all() -> None:
     """After a deploy: a back-off binds only the code that failed, and a window may have changed."""
     _rows().filter(parent__isnull=False, ready_at__gt=clock.now()).update(**IN_LINE)
+
+
+@retry_on_conflict
+def score_round(task: str, previous: float) -> None:
+    """Before a scheduled round, score each job by whether it has waited in vain since the `previous` one was due."""
+    missed = Q(ready_at__lte=clock.now()) & (Q(last_turn=None) | Q(last_turn__lt=previous))
+    score(of(task).filter(left_at=None), missed)
+
+
+def score(rows: QuerySet[Control], missed: Q) -> None:
+    """See rules/missed_slots.py. Only the rows whose score changes are written."""
+    step = Case(When(missed, then=missed_slots.FOR_A_MISS), default=missed_slots.FOR_A_HIT)
+    new = Least(Greatest(F("missed_slots") + step, 0), missed_slots.HIGHEST)
+    rows.exclude(missed_slots=new).update(missed_slots=new, revision=F("revision") + 1)
 
 
 @retry_on_conflict

@@ -12,6 +12,7 @@ from maintenance.jobs import rounds
 from maintenance.process import log
 from maintenance.rules import admission
 from maintenance.rules.admission import Trigger
+from maintenance.rules.job_id import JobId
 from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.result import Reason, Status
 from maintenance.rules.state import State
@@ -41,12 +42,12 @@ def sweep(cluster: str) -> None:
 
 def work(name: str) -> None:
     """One run, or one slice of a batch. The message has only the name: the state row says what is owed."""
-    if name.partition("/")[0] not in registry.tasks():
+    if not (task := registry.tasks().get(JobId.parse(name).task)):
         log.warning("This worker has no task named %s, so it is left for one with newer code.", text.line(name))
         return
-    # A message for one of a split pass's places has that place's name, and its worker takes whichever is free.
-    task, (cluster, timed_out) = registry.get(name.partition("/")[0]), queues.get().this_worker()
-    task = task if not task.has_jobs and jobs.WORKERS in name else registry.get(name)
+    # A message for a place in a split pass has that place's name, and its worker takes whichever place is free.
+    task = registry.get(name) if task.has_jobs else task
+    cluster, timed_out = queues.get().this_worker()
     seconds = queues.get().slice_seconds(cluster)
     try:
         controls.expire_mark(name)
@@ -98,8 +99,7 @@ def _enqueue(task: Task, state: State, cluster: str) -> bool:
         return False
     if task.workers == 1 or not entry.is_shared(task, state):
         return _send(task, state, cluster)
-    shares.add_rows(task.name, names := [f"{task.name}{jobs.WORKERS}{number}" for number in range(1, task.workers)])
-    marks = [state, *jobs.read_jobs(task.name + jobs.WORKERS, names)]
+    marks = [state, *shares.worker_rows([JobId.of_worker(task.name, number) for number in range(1, task.workers)])]
     unsent = [each for each in marks if not each.queued]
     wanted = entry.workers_wanted(task, state) - (len(marks) - len(unsent))
     return all(_send(replace(task, name=each.name), each, cluster) for each in unsent[: max(wanted, 0)])
@@ -107,7 +107,7 @@ def _enqueue(task: Task, state: State, cluster: str) -> bool:
 
 def _send(task: Task, state: State, cluster: str) -> bool:
     # Marked for a lease at first: this process may die, or lose the database, before the message is sent.
-    if state.queued or not controls.mark_queued(state, min(task.lease, controls.QUEUED_FOR)):
+    if state.queued or not controls.mark_queued(state, min(task.lease, admission.QUEUED_FOR)):
         return True
     try:
         queues.get().enqueue(task, cluster)

@@ -12,8 +12,8 @@ from maintenance import conf, process, text
 from maintenance.models import Alert
 from maintenance.process import log
 from maintenance.rules import waits
-from maintenance.store import clock, facts, outbox
-from maintenance.store.facts import Kind
+from maintenance.store import clock, key_values, outbox
+from maintenance.store.key_values import Kind
 from maintenance.watch import calls, chat, http
 
 LOG, MAIL, WEBHOOK = (f"maintenance.channels.{name}" for name in ("log", "mail", "webhook"))
@@ -57,10 +57,10 @@ def ping(failing: dict[str, Failure]) -> None:
         http.ping(conf.get().PING_URL)
     except http.DeliveryError as error:
         log.info("PING_URL was not reached: %s", text.describe(error))
-        facts.put(Kind.CHANNELS, {**failing, PING: _counted(failing.get(PING, {}), error)})
+        key_values.put(Kind.CHANNELS, {**failing, PING: _counted(failing.get(PING, {}), error)})
     else:
         if PING in failing:
-            facts.put(Kind.CHANNELS, {path: failure for path, failure in failing.items() if path != PING})
+            key_values.put(Kind.CHANNELS, {path: failure for path, failure in failing.items() if path != PING})
 
 
 def deliver(failing: dict[str, Failure], *, forced: bool, check_in: Callable[[], None], from_id: int = 0) -> int:
@@ -78,14 +78,14 @@ def deliver(failing: dict[str, Failure], *, forced: bool, check_in: Callable[[],
         check_in()
     failing |= {path: each.failure for path, each in rounds.items() if each.failure and each.waiting}
     if failing != before:
-        facts.put(Kind.CHANNELS, failing)
+        key_values.put(Kind.CHANNELS, failing)
     outbox.close_delivered(channels())
     return delivered
 
 
 def dismiss_refused() -> list[tuple[str, Alert]]:
     """Stop offering a channel the alerts that it has refused. Other channels still get them."""
-    stored = facts.get(Kind.CHANNELS)
+    stored = key_values.get(Kind.CHANNELS)
     failing: dict[str, Failure] = stored.value if stored else {}
     dismissed = []
     for path in channels():
@@ -97,7 +97,7 @@ def dismiss_refused() -> list[tuple[str, Alert]]:
         if not outbox.waiting_for(path):
             failing.pop(path, None)
     if dismissed:
-        facts.put(Kind.CHANNELS, failing)
+        key_values.put(Kind.CHANNELS, failing)
         outbox.close_delivered(channels())
     return dismissed
 

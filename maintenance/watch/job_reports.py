@@ -1,217 +1,172 @@
-"""A task with jobs as one report, from a few of them. The rest are read only when they are listed."""
+"""The report of a task with jobs. It is summed up from their stored health, so only a few jobs are read."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from maintenance.rules import admission, expect
+from maintenance.rules import admission, expect, health, time_left
 from maintenance.rules.health import Health, HealthContext
 from maintenance.rules.options import Task
 from maintenance.rules.progress import Progress
 from maintenance.rules.state import State, Tallies
 from maintenance.rules.time_left import Outlook
-from maintenance.store import jobs, summaries
-from maintenance.store.summaries import Summary, Suspect
-from maintenance.watch.job_totals import Totals
-from maintenance.watch.task_report import TaskReport, problems
+from maintenance.store import expiry, jobs, summaries
+from maintenance.watch.job_census import JobCensus
+from maintenance.watch.task_report import TaskReport
 
 _NAMED = 3
-_ORDER = list(Health)
-
-
-@dataclass(frozen=True)
-class JobNames:
-    """The names of a task's jobs, worst first. As with a queryset, only the slice that is taken is read."""
-
-    task: Task
-    summary: Summary
-    now: float
-
-    def __len__(self) -> int:
-        return self.summary.present + self.summary.left
-
-    def __getitem__(self, part: slice) -> list[str]:
-        return summaries.worst_first(self.task, self.summary, self.now, slice(*part.indices(len(self))))
-
-    def matching(self, search: str) -> list[str]:
-        """Matched here, since each database folds case in its own way."""
-        wanted = search.casefold()
-        return [name for name in self[:] if wanted in name.casefold()]
 
 
 @dataclass(frozen=True)
 class JobsReport(TaskReport):
-    """`state` has the jobs' sums, the ending of the latest run, and the holder of one that is running."""
+    """`state` has the jobs' sums, the ending of the latest run, and the owner of one that is running."""
 
-    summary: Summary
-    unwell_jobs: Mapping[Health, int]  # each is counted under its worst problem
-    running_jobs: int
-    around: HealthContext
-    retried: Mapping[str, list[int]]
-    totals: Totals
+    census: JobCensus
+    expired: expiry.Totals
+    problems_of_paused_jobs: Mapping[Health, str]
 
     @property
-    def done(self) -> bool:
-        return self.task.once and bool(self.state.finished_at) and self.summary.done == self.summary.present
+    def all_problems(self) -> Mapping[Health, str]:
+        return {**self.problems_of_paused_jobs, **self.problems}
 
     @property
     def activity(self) -> str:
-        summary = self.summary
+        census = self.census
         counts = {
-            _("%(n)d running"): self.running_jobs,
-            _("%(n)d waiting"): summary.waiting,
-            _("%(n)d with an open pass"): summary.open,
-            _("%(n)d paused"): summary.paused,
-            _("%(n)d done"): summary.done,
+            _("%(n)d running"): census.running,
+            _("%(n)d waiting"): census.waiting,
+            _("%(n)d with an open pass"): census.open,
+            _("%(n)d paused"): census.present if self.state.paused else census.paused,
+            _("%(n)d done"): census.done,
         }
-        parts = [ngettext("%(n)d job", "%(n)d jobs", summary.present) % {"n": summary.present}]
+        parts = [ngettext("%(n)d job", "%(n)d jobs", census.present) % {"n": census.present}]
         parts += [message % {"n": count} for message, count in counts.items() if count]
-        if self.done and not (self.running_jobs or admission.is_off(self.task, self.state)):
+        if self.done and not (census.running or admission.is_off(self.task, self.state)):
             return f"{_('Done. Only a new subject or a forced run starts it again.')} {', '.join(parts)}."
         return f"{super().activity} {', '.join(parts)}."
 
     @property
+    def unwell_jobs(self) -> int:
+        return self.census.count(lambda group: group.health.is_problem and not group.paused) if self.unwell else 0
+
+    @property
+    def done(self) -> bool:
+        return _is_done(self.task, self.state, self.census)
+
+    @cached_property
     def outlook(self) -> Outlook | None:
-        found = self.totals.outlooks.get(self.task.name) if self.summary.open else None
-        return Outlook(found.done, None, None) if found and self.summary.waiting else found  # their size is unknown
+        """Open passes take turns, so each one's time left has the others in it, and the longest is the task's."""
+        passes = [*filter(None, map(time_left.by_average, self.census.open_passes()))]
+        if not passes:
+            return None
+        done, totals, seconds = zip(*passes, strict=True)
+        if self.census.waiting or None in totals:  # The size of a job that has not begun is unknown.
+            return Outlook(sum(done), None, None)
+        return Outlook(sum(done), sum(totals), None if None in seconds else max(seconds))
 
-    @property
+    @cached_property
     def tallies(self) -> Tallies:
-        return self.totals.tallies[self.task.name]
+        return _summed_tallies(self.task, self.expired)
 
-    @property
+    @cached_property
     def counters(self) -> Tallies:
-        return self.totals.counters[self.task.name]
-
-    def job_names(self) -> JobNames:
-        """Pass a page of them to `jobs`."""
-        return JobNames(self.task, self.summary, self.state.now)
+        return Tallies.summed([self.expired.tallies, *summaries.tallies(self.task, only_with_counters=True)])
 
     def jobs(self, names: list[str]) -> list[TaskReport]:
-        """The reports of these jobs, worst first."""
+        """Return the reports of these jobs, in the same order."""
         place = {name: index for index, name in enumerate(names)}
         states = sorted(jobs.read_named(names).values(), key=lambda state: place.get(state.name, 0))
-        return _worst_first([_job(self.task, state, self.around, self.retried) for state in states])
+        return [self.census.report(state) for state in states]
 
 
-def of(
-    own: Mapping[str, tuple[Task, State, HealthContext]],
-    held: list[State],
-    retried: Mapping[str, list[int]],
-    forgotten: Mapping[str, Any],
-    now: float,
-) -> dict[str, JobsReport]:
-    """By name, from each task's own row. `held` has every job that a run holds, alive or not."""
-    tasks = [task for task, _state, _around in own.values()]
-    sums = summaries.of(tasks, now)
-    for name in sums.keys() & forgotten.keys():
-        added = {key: getattr(sums[name], key) + count for key, count in forgotten[name]["totals"].items()}
-        sums[name] = sums[name]._replace(**added)
-    suspects = {each.name: each for summary in sums.values() for each in summary.suspects}
-    states: dict[str, dict[str, State]] = defaultdict(dict)
-    for state in [*held, *jobs.read_named({*suspects, *summaries.latest(tasks, sums)}).values()]:
-        states[state.name.partition("/")[0].lower()][state.name] = state
-    earlier = [(name, Tallies(counters=value["counters"])) for name, value in forgotten.items()]
-    totals, found = Totals(tasks, earlier, now), {}
-    for name, (task, state, around) in own.items():
-        summary, some = sums[name], list(states[name.lower()].values())
-        running = sum(each.running for each in some)
-        served_at = now if running else max(summary.last_turn or 0.0, state.ready_at or 0.0)
-        around = replace(around, served_at=served_at)
-        reports = _worst_first([_job(task, each, around, retried) for each in some])
-        unwell = _count(reports, suspects)
-        sentences = _sentences(reports, unwell, summary.present) | _own_problems(task, state, around, totals)
-        ordered = {health: sentences[health] for health in Health if health in sentences}
-        rolled = _rolled_up(task, state, summary, some)
-        details = (summary, unwell, running, around, retried, totals)
-        found[name] = JobsReport(task, rolled, ordered, around.no_worker, *details, on_copy=around.held_on_copy(state))
-    return found
+def of(task: Task, own: State, context: HealthContext) -> JobsReport:
+    census, expired = JobCensus(task, own, context), expiry.totals(task.name)
+    state = _rolled_up(task, own, census, expired)
+    problems = _explained(census, paused=False) | _own_problems(task, own, census.context, expired)
+    verdict = health.verdict_of(problems, done=_is_done(task, own, census), has_run=state.runs > 0)
+    return JobsReport(task, state, verdict, census.context, census, expired, _explained(census, paused=True))
 
 
-def _job(task: Task, state: State, around: HealthContext, retried: Mapping[str, list[int]]) -> TaskReport:
-    job = replace(task, name=state.name)
-    judged = replace(job, expect=None) if task.form else job  # values that were run once need not keep producing
-    found = problems(judged, state, replace(around, stale=""), retried)
-    return TaskReport(job, state, found, around.no_worker, on_copy=around.held_on_copy(state))
+def _is_done(task: Task, own: State, census: JobCensus) -> bool:
+    return task.once and bool(own.finished_at) and census.done == census.present
 
 
-def _worst_first(reports: list[TaskReport]) -> list[TaskReport]:
-    return sorted(reports, key=lambda each: (bool(each.state.left_at), _ORDER.index(each.health)))
+def _summed_tallies(task: Task, expired: expiry.Totals) -> Tallies:
+    return Tallies.summed([expired.tallies, *summaries.tallies(task)])
 
 
-def _count(reports: list[TaskReport], suspects: Mapping[str, Suspect]) -> dict[Health, int]:
-    """Where every decoded job has the problem that its columns suggest, so have those that were not decoded."""
-    counts = Counter(each.health for each in reports if each.unwell)
-    for health in counts:
-        sample = [each for each in reports if (it := suspects.get(each.task.name)) and it.health is health]
-        if sample and all(each.health is health for each in sample):
-            alike = suspects[sample[0].task.name].alike
-            counts[health] = max(counts[health], alike)
-    return dict(counts)
-
-
-def _sentences(reports: list[TaskReport], unwell: Mapping[Health, int], present: int) -> dict[Health, str]:
-    found = {}
-    for health in Health:
-        if having := [each for each in reports if each.unwell and health in each.problems]:
-            having.sort(key=lambda each: (each.health is not health, each.task.name))
-            count, names = max(unwell.get(health, 0), len(having)), [each.task.name for each in having[:_NAMED]]
+def _explained(census: JobCensus, *, paused: bool) -> dict[Health, str]:
+    """For each problem: how many of the jobs have it, the names of a few, and the first one's explanation."""
+    counts = Counter[Health]()
+    for group in census.groups:
+        counts.update(dict.fromkeys(group.problems if group.paused == paused else (), group.size))
+    examples, found = census.examples(_NAMED, paused=paused), {}
+    for problem, count in counts.items():
+        if having := [each for each in examples if problem in each.problems]:
+            having.sort(key=lambda each: (each.verdict.health is not problem, each.task.name))
+            names = [each.task.name for each in having[:_NAMED]]
             named = ", ".join(names) + (_(" and %(n)d more") % {"n": count - _NAMED} if count > _NAMED else "")
-            start = _("%(n)d of %(all)d jobs (%(names)s).") % {"n": count, "all": present, "names": named}
-            found[health] = f"{start} " * (count > 1) + f"{names[0]}: {having[0].problems[health]}"
+            start = _("%(n)d of %(all)d jobs (%(names)s).") % {"n": count, "all": census.present, "names": named}
+            first = _("%(name)s, which is paused") % {"name": names[0]} if paused else names[0]
+            found[problem] = f"{start} " * (count > 1) + f"{first}: {having[0].problems[problem]}"
     return found
 
 
-def _own_problems(task: Task, state: State, around: HealthContext, totals: Totals) -> dict[Health, str]:
-    """The task's own runs only ask for_each and make the jobs due."""
-    state = replace(state, jobs_at=None)
+def _own_problems(task: Task, own: State, context: HealthContext, expired: expiry.Totals) -> dict[Health, str]:
+    """The task's own runs only call for_each and make the jobs due. A form's jobs meet its expectation together."""
+    own = replace(own, jobs_at=None)
     if task.form and expect.window(task.expect):
-        found = problems(task, replace(state, tallies=totals.tallies[task.name]), around, {})
+        own = replace(own, tallies=_summed_tallies(task, expired))
     else:
-        found = problems(replace(task, expect=None), state, around, {})
-    if task.once and state.finished_at and not state.forced:
-        found.pop(Health.OVERDUE, None)  # it is due only to look for new subjects
+        task = replace(task, expect=None)
+    found = dict(health.judge(task, own, context).problems)
+    if task.once and own.finished_at and not own.forced:
+        found.pop(Health.OVERDUE, None)  # It is due only to look for new subjects.
     if Health.FAILING in found:
         found[Health.FAILING] = f"{_('Its subjects cannot be listed.')} {found[Health.FAILING]}"
     return found
 
 
-def _rolled_up(task: Task, own: State, summary: Summary, some: list[State]) -> State:
-    present = [each for each in some if not each.left_at]
+def _rolled_up(task: Task, own: State, census: JobCensus, expired: expiry.Totals) -> State:
+    seen = [*census.latest, *(each.state for each in census.judged_now)]
+    present = [each for each in seen if not each.left_at]
     ran = [*present, *([own] if own.last_status == "failed" else [])]
-    latest = max(ran, key=lambda each: each.last_run or 0.0, default=State(name="", first_seen=0.0, now=own.now))
-    holder = max([own, *some], key=lambda each: (each.running, each.lapsed))
-    held = min((each for each in present if each.held_since), key=lambda each: each.held_since or 0.0, default=own)
-    errors = [each for each in [*ran, own] if each.last_error]
-    in_line = summary.waiting or summary.open or (own.jobs_at or 0.0) > own.now
-    taken = {
+    latest = max(ran, key=lambda each: each.last_run or 0.0, default=State.unseen(own.id, own.now))
+    holder = max([own, *seen], key=lambda each: (each.running, each.lapsed))
+    throttled = [each for each in present if each.throttled_since]
+    longest_held = min(throttled, key=lambda each: each.throttled_since or 0.0, default=own)
+    unwell = [each.state for each in census.examples(_NAMED, paused=False)]
+    errors = [each for each in [*ran, *unwell, own] if each.last_error]
+    has_work = census.waiting or census.open or (own.jobs_at or 0.0) > own.now
+    # Of the task's own runs, only those that failed are runs to a reader.
+    totals = Counter({"runs": own.failures, "failures": own.failures})
+    totals.update(census.sums.totals)
+    totals.update(expired.counts)
+    taken: dict[str, Any] = {
+        **{name: totals[name] for name in summaries.TOTALS},
         **{name: getattr(latest, name) for name in ("last_run", "last_duration", "last_status", "last_reason")},
         **{name: getattr(holder, name) for name in ("owner", "lease_until", "beat_until")},
+        **{name: getattr(longest_held, name) for name in ("throttled_since", "throttle_reason")},
     }
     return replace(
         own,
-        runs=summary.runs + own.failures,
-        failures=summary.failures + own.failures,
-        processed=summary.processed + own.processed,
-        items_failed=summary.items_failed + own.items_failed,
-        quarantined=summary.quarantined + own.quarantined,
-        last_success=summary.last_success,
+        quarantined=census.quarantined,
+        last_success=census.sums.last_success or None,
         last_error=max(errors, key=lambda each: each.last_run or 0.0, default=own).last_error,
         overruns=max((each.overruns for each in present), default=0),
-        held_since=held.held_since,
-        held_why=held.held_why,
-        jobs_at=own.jobs_at if in_line else None,
+        jobs_at=own.jobs_at if has_work else None,
         progress=Progress(),
         tallies=Tallies(versions=_versions(task, own, present)),
         **taken,
     )
 
 
-def _versions(task: Task, own: State, some: list[State]) -> dict[str, dict[str, Any]]:
+def _versions(task: Task, own: State, some: Iterable[State]) -> dict[str, dict[str, Any]]:
     """The code has had a good run if any job has had one with it."""
     entries = [each.tallies.versions.get(task.version, {}) for each in some]
     fared = {"passed": any(each.get("passed") for each in entries)}

@@ -1,6 +1,6 @@
 """The health of every task and of the site, from a few queries. Every reader starts here."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -11,11 +11,13 @@ from maintenance.rules import words
 from maintenance.rules.health import GRACE, Health, HealthContext
 from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.state import State
-from maintenance.store import access, clock, clusters, copies, facts, jobs, outbox, redis_lock
-from maintenance.store.facts import Kind
-from maintenance.watch import delivery, job_reports, staleness, task_report
+from maintenance.store import access, clock, clusters, copies, jobs, key_values, outbox, redis_lock
+from maintenance.store.key_values import Kind
+from maintenance.watch import delivery, job_reports, staleness
 from maintenance.watch.channel_health import ChannelReport
 from maintenance.watch.task_report import TaskReport as TaskReport
+
+_BUSY_WITHIN = 90.0  # Given traffic or a cluster, the watchdog runs more often than this.
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Report:
         return self.well_but_for("")
 
     def well_but_for(self, kind: str) -> bool:
-        tasks_well = not any(each.unwell for each in self.tasks.values())
+        tasks_well = not any(each.site_faults for each in self.tasks.values())
         return tasks_well and all(problem.kind == kind for problem in self.site_problems)
 
 
@@ -63,12 +65,14 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
     declared = registry.tasks()
     write_error = access.write_error() if probe else None
     known = jobs.read_all(create=declared if create and not write_error else ())
-    found = facts.of_kinds(Kind.CLUSTER, Kind.STALE, Kind.WATCHDOG, Kind.CHANNELS, Kind.RELEASED, Kind.FORGOTTEN)
+    found = key_values.of_kinds(Kind.CLUSTER, Kind.STALE, Kind.WATCHDOG, Kind.CHANNELS)
     now = clock.now()
     memory = found[Kind.WATCHDOG][0].value if found[Kind.WATCHDOG] else {}
-    chance_at = now if probe else max((at for at in memory.get("chances", ()) if at <= now - GRACE), default=0.0)
+    last_trigger_seen_at = (
+        now if probe else max((at for at in memory.get("chances", ()) if at <= now - GRACE), default=0.0)
+    )
     stamps = {fact.value: fact.seen for fact in found[Kind.CLUSTER]}
-    with_jobs = {name for name, task in declared.items() if task.has_jobs}
+    with_jobs = any(task.has_jobs for task in declared.values())
     unswept = any(now - stamps.get(task.cluster, now) >= clusters.LIVE_FOR for task in declared.values())
     held = jobs.read_held_jobs() if with_jobs or unswept else []
     by_cluster = {}
@@ -78,17 +82,19 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
         live, busy = standing is not clusters.Standing.ABSENT, standing is clusters.Standing.BUSY
         by_cluster[name] = ClusterReport(name, configured, stamps.get(name), live, busy)
     stale = staleness.by_task(found[Kind.STALE], now)
-    retried = {fact.value["task"]: fact.value["ids"] for fact in found[Kind.RELEASED]}
-    own, copy = {}, copies.current()
+    tasks: dict[str, TaskReport] = {}
+    copy = copies.current()
+    is_busy = any(now - at < _BUSY_WITHIN for at in memory.get("chances", ()))
     for name, task in declared.items():
-        no_worker = why_no_worker(by_cluster[task.cluster]) if needs_worker(task) else ""
-        around = HealthContext(chance_at=chance_at, no_worker=no_worker, stale=stale.get(name) or stale.get("", ""))
-        if copy and name != WATCHDOG:
-            around = replace(around, copy_noticed_at=copy.noticed_at)
-        own[name] = task, known.get(name) or State(name=name, first_seen=now, now=now), around
-    forgotten = {fact.value["task"]: fact.value for fact in found[Kind.FORGOTTEN]}
-    summed = job_reports.of({name: own[name] for name in with_jobs}, held, retried, forgotten, now) if with_jobs else {}
-    tasks = {name: summed.get(name) or _plain_report(*each, retried) for name, each in own.items()}
+        context = HealthContext(
+            last_trigger_seen_at=last_trigger_seen_at,
+            no_worker=why_no_worker(by_cluster[task.cluster]) if needs_worker(task) else "",
+            stale=stale.get(name) or stale.get("", ""),
+            site_is_busy=is_busy,
+            copy_noticed_at=copy.noticed_at if copy and name != WATCHDOG else None,
+        )
+        state = known.get(name) or State.unseen(task.id, now)
+        tasks[name] = (job_reports.of if task.has_jobs else TaskReport.of)(task, state, context)
     redis = redis_lock.is_reachable()
     # The watchdog can run on any live cluster, so its own may be down if no other task needs it.
     spare = any(each.live for each in by_cluster.values())
@@ -117,11 +123,6 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
     return Report(
         now, tasks, removed, list(by_cluster.values()), redis, memory, site_problems, channels, failing, held, copy
     )
-
-
-def _plain_report(task: Task, state: State, around: HealthContext, retried: dict[str, list[int]]) -> TaskReport:
-    problems = task_report.problems(task, state, around, retried)
-    return TaskReport(task, state, problems, around.no_worker, on_copy=around.held_on_copy(state))
 
 
 def find(snapshot: Report, task: Task) -> TaskReport | None:

@@ -13,8 +13,8 @@ from maintenance.rules.result import Reason, Result, Status
 from maintenance.rules.settle import Outcome
 from maintenance.rules.state import RunOwner
 from maintenance.run.record import NOT_RECORDED
-from maintenance.store import copies, facts, history, jobs, ledger
-from maintenance.store.facts import Kind
+from maintenance.store import copies, history, jobs, key_values, ledger
+from maintenance.store.key_values import Kind
 
 _FRAME = re.compile(r'^[ |]*File "(.+)", line (\d+), in (.+)$', re.MULTILINE)
 _FLUSH_SECONDS = 2
@@ -83,10 +83,10 @@ def _check_in(task: Task, slot: float, status: str) -> None:
 
     if copies.current():
         return  # A copy's check-in would hide a slot that production has missed.
-    known = facts.get(Kind.CHECK_IN, task=task.name)
+    known = key_values.get(Kind.CHECK_IN, task=task.name)
     if known and known.value[0] == slot and (known.value[1] != "in_progress" or status == "in_progress"):
         return
-    facts.put(Kind.CHECK_IN, [slot, status], task=task.name)
+    key_values.put(Kind.CHECK_IN, [slot, status], task=task.name)
     capture_checkin(
         monitor_slug=_slug(task.name),
         check_in_id=text.digest(f"{task.name} {slot}")[:32],

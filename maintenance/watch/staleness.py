@@ -8,8 +8,8 @@ from maintenance import conf, process
 from maintenance.declare import registry
 from maintenance.declare.decorator import code_of
 from maintenance.rules.health import GRACE
-from maintenance.store import clock, facts
-from maintenance.store.facts import Kind, Known
+from maintenance.store import clock, key_values
+from maintenance.store.key_values import Kind, Known
 
 _EVERY = 60.0
 
@@ -33,15 +33,15 @@ def check_self() -> None:
     on_disk = {file: code_of(file) for file in {task.file for task in tasks}}
     changed = [task.name for task in tasks if on_disk[task.file] != task.code]
     release = conf.get().RELEASE
-    synced = facts.get(Kind.RELEASE) if release else None
+    synced = key_values.get(Kind.RELEASE) if release else None
     releases = [release, synced.value] if synced and synced.value and synced.value != release else None
     if changed or releases:
         watch.since = watch.since or now
         value = {"process": process.label(), "since": watch.since, "tasks": changed, "releases": releases}
-        facts.put(Kind.STALE, value, key=process.label())
+        key_values.put(Kind.STALE, value, key=process.label())
     elif watch.since:
         watch.since = None
-        facts.put(Kind.STALE, None, key=process.label())
+        key_values.put(Kind.STALE, None, key=process.label())
 
 
 def by_task(reports: list[Known], now: float) -> dict[str, str]:

@@ -1,61 +1,89 @@
-"""The health of one task or job."""
+"""The health of one task or job, and what it is doing."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
 from django.utils.translation import gettext as _
 
 from maintenance import conf
-from maintenance.rules import health, time_left, words
-from maintenance.rules.health import Health, HealthContext
+from maintenance.rules import activity, health, time_left, words
+from maintenance.rules.health import Health, HealthContext, Verdict
 from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.state import State, Tallies
 from maintenance.rules.time_left import Outlook
-from maintenance.store import released
 
 
 @dataclass(frozen=True)
 class TaskReport:
     task: Task
     state: State
-    problems: Mapping[Health, str]
-    no_worker: str  # why a task that needs a cluster has none
-    on_copy: bool = field(default=False, kw_only=True)  # whether it is held because the site is a copy
+    verdict: Verdict
+    context: HealthContext
+
+    @staticmethod
+    def of(task: Task, state: State, context: HealthContext) -> "TaskReport":
+        return TaskReport(task, state, health.judge(task, state, context), context)
+
+    @property
+    def health(self) -> Health:
+        return health.shown(self.verdict.health, enabled=self.task.enabled, paused=self.state.paused)
+
+    @property
+    def problems(self) -> Mapping[Health, str]:
+        return self.verdict.problems
+
+    @property
+    def all_problems(self) -> Mapping[Health, str]:
+        """What lists and filters show. For a task with jobs, it includes the problems of those that are paused."""
+        return self.problems
+
+    @property
+    def worst_problem(self) -> Health | None:
+        return min(self.all_problems, key=lambda problem: problem.rank, default=None)
+
+    @property
+    def unwell(self) -> bool:
+        return self.health.is_problem
+
+    @property
+    def site_faults(self) -> dict[Health, str]:
+        """The problems that fail the probes. A failed form job is one person's request, and no fault of the site."""
+        problems = self.problems.items() if self.unwell else ()
+        return {problem: why for problem, why in problems if not (self.task.form and problem is Health.FAILING)}
+
+    @property
+    def why(self) -> str:
+        if self.unwell:
+            return self.problems[self.health]
+        problem = self.all_problems[worst] if (worst := self.worst_problem) else ""
+        return " ".join(filter(None, [self.activity, problem, self.advice]))
 
     @property
     def activity(self) -> str:
         """Why it is or isn't running."""
-        web_off = conf.get().MODE == "off"
-        return words.activity(self.task, self.state, no_worker=self.no_worker, web_off=web_off, on_copy=self.on_copy)
+        return activity.describe(self.task, self.state, self.context, web_off=conf.get().MODE == "off")
 
     @property
     def advice(self) -> str:
         if self.state.overruns < 3 or self.task.heavy or self.task.name == WATCHDOG:
             return ""
         message = _(
-            "Its last %(n)d runs in a web process overran the budget of %(span)s. Make it heavy=True, or a Batch."
+            "Its last %(n)d runs in a web process overran the budget of %(span)s. Set isolate=True or heavy=True, "
+            "or make it a Batch."
         )
         return message % {"n": self.state.overruns, "span": words.span(self.task.budget)}
 
     @property
+    def no_worker(self) -> str:
+        return self.context.no_worker
+
+    @property
+    def on_copy(self) -> bool:
+        return self.context.held_on_copy(self.state)
+
+    @property
     def done(self) -> bool:
         return self.task.once and self.state.done
-
-    @property
-    def health(self) -> Health:
-        if not self.task.enabled:
-            return Health.DISABLED
-        if self.state.paused:
-            return Health.PAUSED
-        return next(iter(self.problems), Health.DONE if self.done else Health.OK if self.state.runs else Health.NEW)
-
-    @property
-    def unwell(self) -> bool:
-        return self.health in self.problems
-
-    @property
-    def why(self) -> str:
-        return self.problems.get(self.health) or f"{self.activity} {self.advice}".strip()
 
     @property
     def outlook(self) -> Outlook | None:
@@ -68,13 +96,5 @@ class TaskReport:
 
     @property
     def counters(self) -> Tallies:
-        """Tallies of which only `counters` and `fallen` need be right, which can be cheaper."""
+        """Tallies in which only `counters` and `fallen` need be right, which can be cheaper to read."""
         return self.state.tallies
-
-
-def problems(task: Task, state: State, around: HealthContext, retried: Mapping[str, list[int]]) -> dict[Health, str]:
-    """`retried` has, by name, the ids of the items that were let out of quarantine."""
-    if state.left_at:
-        return {}
-    retrying = released.still_waiting(task.name, retried[task.name]) if task.name in retried and state.retry_at else ()
-    return health.problems(task, state, replace(around, retrying=len(retrying)))

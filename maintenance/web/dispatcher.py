@@ -11,7 +11,7 @@ from django.http import HttpRequest
 
 from maintenance import conf, process
 from maintenance.declare import registry
-from maintenance.rules.admission import Ask
+from maintenance.rules.admission import RunMode
 from maintenance.rules.dice import LONGEST_GAP, Dice
 from maintenance.run.pace import SharedPace
 from maintenance.store import clock
@@ -107,7 +107,7 @@ class Dispatcher:
         if (task := self._tasks.get(name)) and (cached.start_at <= now or (won and cached.win_at <= now)):
             pace = SharedPace() if self.mode == "inline" else WebPace(self._traffic)
             with green.taking_turns(task, pace):
-                cached = runs.run_or_queue(task, cached, pace, Ask.WON if won else Ask.IF_DUE)
+                cached = runs.run_or_queue(task, cached, pace, RunMode.WON if won else RunMode.IF_DUE)
             with self._lock:
                 self._cached[name] = cached
 

@@ -7,7 +7,7 @@ from maintenance.declare import registry
 from maintenance.jobs import rounds
 from maintenance.process import log
 from maintenance.rules import admission
-from maintenance.rules.admission import Ask, Trigger
+from maintenance.rules.admission import RunMode, Trigger
 from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.result import Reason
 from maintenance.run.pace import Pace
@@ -38,10 +38,10 @@ def refresh_schedule() -> dict[str, CachedSchedule]:
     return {name: schedule.NEVER if name in held else schedule.of(task, known[name]) for name, task in tasks.items()}
 
 
-def run_or_queue(task: Task, cached: CachedSchedule, pace: Pace, ask: Ask) -> CachedSchedule:
+def run_or_queue(task: Task, cached: CachedSchedule, pace: Pace, mode: RunMode) -> CachedSchedule:
     """Returns what to cache for the task from now on."""
     try:
-        cached = _run_or_queue(task, cached, pace, ask)
+        cached = _run_or_queue(task, cached, pace, mode)
     except BaseException as error:
         _log_once(task.name, error)
         return schedule.until_refresh(clock.now())
@@ -49,27 +49,27 @@ def run_or_queue(task: Task, cached: CachedSchedule, pace: Pace, ask: Ask) -> Ca
     return cached
 
 
-def _run_or_queue(task: Task, cached: CachedSchedule, pace: Pace, ask: Ask) -> CachedSchedule:
+def _run_or_queue(task: Task, cached: CachedSchedule, pace: Pace, mode: RunMode) -> CachedSchedule:
     if report.needs_worker(task) or conf.mode() == "queue":
         if copies.holds(task):
             return schedule.NEVER
         state = runner.reap(task, jobs.read(task.name))
-        if not admission.decide(task, state, ask).starts:
+        if not admission.decide(task, state, mode).starts:
             return schedule.of(task, state)
-        if ask is Ask.WON and (not admission.decide(task, state).starts or admission.only_retries(task, state)):
+        if mode is RunMode.WON and (not admission.decide(task, state).starts or admission.only_retries(task, state)):
             controls.record_win(state)
         # The watchdog stays here if no worker has run it: someone has to say that the cluster is stopped or stuck.
         neglected = task.name == WATCHDOG and state.now - admission.due_at(task, state) > _WATCHDOG_WAITS
         if not neglected and (cluster.offer(task, state) or task.name != WATCHDOG):
             return schedule.until_refresh(clock.now())
-    result, after = rounds.attempt(task, RunRequest(Trigger.REQUEST, ask, budget=task.budget, pace=pace))
+    result, after = rounds.attempt(task, RunRequest(Trigger.REQUEST, mode, budget=task.budget, pace=pace))
     if result.reason is Reason.COPY:
         return schedule.NEVER
     if after is None or result.reason is Reason.LOCKED:
         return cached.after_locked(clock.now())
     if result.reason is Reason.BUDGET:
         cluster.offer(task, after)
-    if ask is Ask.WON and result.reason is Reason.NOT_DUE:
+    if mode is RunMode.WON and result.reason is Reason.NOT_DUE:
         return cached.after_beaten(clock.now(), schedule.of(task, after))
     return schedule.of(task, after)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from maintenance import runner
 from maintenance.rules import admission
-from maintenance.rules.admission import Ask, Trigger
+from maintenance.rules.admission import RunMode, Trigger
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
 
@@ -50,7 +50,7 @@ class Outlook(NamedTuple):
 
 def of(task: Task, state: State) -> CachedSchedule:
     state = runner.with_local_cooldown(task, state)
-    won, due = (admission.decide(task, state, ask, Trigger.REQUEST) for ask in (Ask.WON, Ask.IF_DUE))
+    won, due = (admission.decide(task, state, mode, Trigger.REQUEST) for mode in (RunMode.WON, RunMode.IF_DUE))
     return CachedSchedule(won.at, due.at)
 
 

@@ -83,7 +83,7 @@ def listed(response):
 def hold(name=NAME):
     tables.create_state(name)
     holder = {"trigger": "request", "started": now() - 300, "host": "web-1", "pid": 412}
-    tables.rows(TaskState).filter(name=name).update(holder=json.dumps(holder), lease_until=now() + 300)
+    tables.rows(TaskState).filter(name=name).update(owner=json.dumps(holder), lease_until=now() + 300)
 
 
 def ready_for(verb, client):

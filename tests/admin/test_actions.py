@@ -51,7 +51,7 @@ def test_a_risky_action_asks_first(verb, boss):
     question = act(boss, verb, confirmed=False)
     assert everything_stored() == before
     assert 'class="success"' in main(confirm(boss, question))
-    state, done = status(NAME), tables.place(NAME)["done"]
+    state, done = status(NAME), tables.progress(NAME)["done"]
     assert {"unlock": not state["running"], "rewind": done == 0, "dismiss": not state["quarantined"]}[verb]
 
 
@@ -127,12 +127,12 @@ def test_a_question_about_a_pass_holds_only_for_that_pass(boss, verb):
     question = act(boss, verb, confirmed=False)
     run_now(NAME), run_task(NAME, interrupt_after=2)
     assert "nothing was done" in words(confirm(boss, question))
-    assert (tables.place(NAME)["open"], tables.place(NAME)["done"]) == (True, 2)
+    assert (tables.progress(NAME)["open"], tables.progress(NAME)["done"]) == (True, 2)
 
 
 def test_cancel_ends_the_open_pass(boss):
     assert "It was cancelled" in words(confirm(boss, act(boss, "cancel", confirmed=False)))
-    assert not tables.place(NAME)["open"]
+    assert not tables.progress(NAME)["open"]
 
 
 @pytest.mark.parametrize("verb", ["pause", "dismiss"])

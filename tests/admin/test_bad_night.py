@@ -219,18 +219,17 @@ STEPS = (find_and_pause_many, cancel_a_pass, find_a_tenant, start_from_a_form, r
 
 def have_a_bad_night():
     make_items(40, bad=[3])
-    well = [f"tenants.{LONG}/eu/tenant {number} & co" for number in range(1000) if number != 777]
+    well = [f"eu/tenant {number} & co" for number in range(1000) if number != 777]
     ran = {"runs": 1, "last_status": "succeeded"} | dict.fromkeys(
         ("first_seen", "last_run", "last_success"), time.time()
     )
-    Control.objects.bulk_create(Control(name=name, parent=f"tenants.{LONG}") for name in well)
-    TaskState.objects.bulk_create(TaskState(name=name, **ran) for name in well)
+    tables.add_jobs(f"tenants.{LONG}", well, **ran)
     for name in (f"tenants.{LONG}/eu/tenant 777 & co", f"billing.{LONG}_0", f"warehouse.{LONG}_7"):
         run_now(name)
     for screen in SCREENS:
         run_task(f"shop.{LONG}_pass_{screen}", interrupt_after=15)
         tables.create_state(f"shop.{LONG}_old_{screen}"), tables.create_state(f"shop.{LONG}_gone_{screen}")
-    TaskState.objects.filter(name__contains="_pass_").update(rest_until=time.time() + 3600)
+    TaskState.objects.filter(name__contains="_pass_").update(cooldown_until=time.time() + 3600)
     FailedItem.objects.update(retry_at=None)
     night = [(1, "failed", "exception"), (3, "failed", "exception"), (3, "succeeded", "drained")]
     for hour, status, reason in night + [(3, "partial", "budget")] * 80:
@@ -273,4 +272,4 @@ def test_an_operator_gets_through_a_bad_night(chromium, site, boss, settings):
     assert (errors, misfits) == ([], {"laptop": {}, "phone": {}})
     assert not Control.objects.filter(paused=True).exists()
     assert not TaskState.objects.filter(name__regex="_(old|gone)_").exists()
-    assert not any(tables.place(f"shop.{LONG}_pass_{screen}")["open"] for screen in SCREENS)
+    assert not any(tables.progress(f"shop.{LONG}_pass_{screen}")["open"] for screen in SCREENS)

@@ -14,7 +14,7 @@ from tests.admin.test_pages import MARKUP
 from tests.site.shop.models import Item
 from tests.support import tables
 from tests.support.marks import on_all_databases
-from tests.support.shortcuts import fail, make_items, trigger
+from tests.support.shortcuts import command, fail, make_items, trigger
 
 
 def tenants(keys, bad=()):
@@ -126,6 +126,7 @@ def renamed(troubled):
     """What shop.mend stored is under a name that no code declares."""
     for model, column in ((TaskState, "name"), (Control, "name"), (Run, "task"), (FailedItem, "task")):
         model.objects.update(**{column: "shop.old"})
+    TaskState.objects.update(task="shop.old")
 
 
 def tidy(client, verb, name="shop.old", **sent):
@@ -149,12 +150,12 @@ def test_rename_offers_the_likeliest_name_and_carries_the_pass_over(boss, rename
     question = tidy(boss, "rename", new=NAME)
     assert "Nothing is lost" in words(question) and FailedItem.objects.get().task == "shop.old"
     assert "was renamed" in words(confirm(boss, question))
-    assert (FailedItem.objects.get().task, tables.place(NAME)["done"]) == (NAME, 4)
+    assert (FailedItem.objects.get().task, tables.progress(NAME)["done"]) == (NAME, 4)
     assert f"Rename: shop.old → {NAME}" in words(boss.get(url("taskstate_history", NAME)))
 
 
 def test_tidying_refuses_a_declared_task_and_never_overwrites_progress(boss, renamed):
-    run_now(NAME)
+    run_now(NAME), command("sync")
     before = everything_stored()
     assert "still declared" in words(tidy(boss, "forget", NAME))
     assert "progress of its own" in words(tidy(boss, "rename", new=NAME))

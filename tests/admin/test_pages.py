@@ -67,14 +67,13 @@ def test_the_task_list_makes_the_same_queries_for_5_tasks_or_500_and_none_on_his
         names = [f"job{number}" for number in numbers]
         for name in names:
             task(name=name)(fail)
-        for name in names[1:]:
-            tables.create_state(name)
+        command("sync")
         with statements() as seen:
             assert names[-1] in main(boss.get(url("taskstate_changelist")))
         return seen
 
     few, many = queries(range(5)), queries(range(5, 500))
-    assert len(few) == len(many) <= 6  # the session, the user, the report's three, and the banner's
+    assert len(few) == len(many) <= 10  # the session, the user, the report's three, the banner's and the list's four
     assert not [sql for sql in many if Run._meta.db_table in sql]
 
 
@@ -98,7 +97,7 @@ def test_a_task_page_says_what_it_is_and_how_it_is_doing(boss, troubled):
 
 def test_a_task_page_says_why_it_is_not_running(boss):
     task(name="resting", probability=0.1, cooldown=600)(lambda: 1)
-    task(name="backing")(fail)
+    task(name="backing", probability=0.1)(fail)
     task(name="heavy", heavy=True)(fail)
     task(name="quiet", probability=0.1, paths=["^/shop/"], timeout=None, expect=Expect(at_least=2, check=fail))(fail)
     run_now("resting"), run_now("backing")
@@ -122,7 +121,7 @@ def test_the_true_reason_with_mode_off_a_false_condition_and_a_killed_holder(bos
 
 
 def test_the_time_left_takes_in_the_wait_and_is_unknown_while_paused(boss, troubled):
-    TaskState.objects.update(rest_until=now() + 1800)
+    TaskState.objects.update(cooldown_until=now() + 1800)
     assert "4 of about 10 done. About 30 min left." in task_page(boss)
     command("pause", NAME)
     assert "4 of about 10 done. Run now" in task_page(boss)
@@ -262,8 +261,9 @@ def test_times_are_local_with_or_without_use_tz(boss, troubled, settings, use_tz
 def test_a_locale_does_not_reach_the_numbers_that_the_browser_reads(boss, troubled, settings):
     settings.LANGUAGE_CODE, settings.USE_THOUSAND_SEPARATOR = "de", True
     FailedItem.objects.update(id=12345)
-    place = tables.place(NAME) | {"done": 1500, "total": 3000}
-    TaskState.objects.filter(name=NAME).update(place=json.dumps(place))
+    progress = json.loads(tables.state(NAME).progress) | {"total": 3000}
+    progress["counts"]["done"] = 1500
+    TaskState.objects.filter(name=NAME).update(progress=json.dumps(progress))
     assert '<progress value="1500" max="3000"' in main(boss.get(url("taskstate_change", NAME)))
     assert 'name="_selected_action" value="12345"' in main(boss.get(url("faileditem_change", 12345)))
 

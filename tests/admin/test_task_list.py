@@ -6,6 +6,7 @@ from django.contrib.admin.models import LogEntry
 from maintenance import run_now, task
 from maintenance.models import Control, TaskState
 from tests.admin.pages import NAME, VIEW, confirm, every_page, everything_stored, hold, listed, main, staff, url, words
+from tests.support import tables
 from tests.support.shortcuts import fail, statements
 
 LIST = "/admin/maintenance/taskstate/"
@@ -73,10 +74,10 @@ def test_every_page_makes_as_many_queries_at_8_tasks_as_at_1000(boss, troubled):
         names = [f"task{number}" for number in numbers]
         for name in names:
             task(name=name)(fail)
-        rows = [Control(name=name) for name in names]
-        rows += [Control(name=f"per.tenant/{numbers[0]}-{n}", parent="per.tenant") for n in range(len(names) + 200)]
-        Control.objects.bulk_create(rows)
-        TaskState.objects.bulk_create(TaskState(name=row.name, first_seen=1) for row in rows)
+        Control.objects.bulk_create(Control(name=name) for name in names)
+        TaskState.objects.bulk_create(TaskState(name=name, task=name, first_seen=1) for name in names)
+        tables.add_jobs("per.tenant", [f"{numbers[0]}-{n}" for n in range(len(names) + 200)])
+        tables.create_state("maintenance.watchdog")
         pages = [*every_page(), url("taskstate_history", NAME)]
         counts = {}
         for page in [*pages, *(url("taskstate_change", name) for name in ("per.tenant", "per.tenant/bad"))]:

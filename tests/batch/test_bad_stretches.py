@@ -168,7 +168,7 @@ def test_a_visitors_update_at_repeatable_read_fails_nothing(databases, paged):
     declare(handle, paged=paged)
     connection.cursor().execute("SET default_transaction_isolation = 'repeatable read'")
     result = run_now("job")
-    assert (ending(result), result.items_failed, tables.state("job").wait_until) == ("succeeded/drained", 0, 0)
+    assert (ending(result), result.items_failed, tables.state("job").backoff_until) == ("succeeded/drained", 0, 0)
     clock.later(6)
     trigger("job")
     assert (set(done().values()), FailedItem.objects.count()) == ({1}, 0)

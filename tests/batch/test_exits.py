@@ -62,7 +62,7 @@ def test_these_end_the_run_without_charging_the_item_or_moving_the_cursor(paged,
     declare(handle, paged=paged, page_size=100, items=lambda self: Item.objects.filter(pk__gt=400))
     for _ in range(2):
         assert ending(run_now("job")) == expected
-        assert (tables.place("job")["after"], ledgered(), done()[501]) == (["500"], {}, 0)
+        assert (tables.progress("job")["after"], ledgered(), done()[501]) == (["500"], {}, 0)
     trouble.clear()
     later(wait)
     assert ending(trigger("job")) == "skipped/not_due"
@@ -97,7 +97,7 @@ def test_a_pause_stops_it_between_items(site, paged):
     site.journal.wait("item")
     command("pause", "job")
     assert worker.result() == "partial/paused"
-    assert tables.place("job")["after"] == [str(len(site.journal.read("item")))]
+    assert tables.progress("job")["after"] == [str(len(site.journal.read("item")))]
 
 
 @pytest.mark.parametrize("order_by", ["pk", ["rank"], "-pk"])

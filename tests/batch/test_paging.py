@@ -183,7 +183,7 @@ def test_each_row_that_stays_is_done_once_or_ledgered(seed):
     )
     for _ in range(400):
         run_task("job", interrupt_after=random.randrange(2, 15))
-        if not tables.place("job")["open"]:
+        if not tables.progress("job")["open"]:
             break
         victim = Item.objects.filter(pk=(pk := random.randrange(1, count + 1) * 2))
         change = random.choice(["insert", "delete", "leave", "mend", "none"])

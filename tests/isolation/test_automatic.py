@@ -166,7 +166,7 @@ def test_workers_that_are_killed_count_too(site):
         kill(worker := site.journal.read("ran")[-1]["pid"])
         wait_for(lambda: not alive(worker))
     assert places(site, 3) == ["web", "web", "own"]
-    assert tables.state("job").wait_until == 0
+    assert tables.state("job").backoff_until == 0
 
 
 def test_a_function_does_not_go_on_once_its_exiting_worker_has_freed_the_lock(site):

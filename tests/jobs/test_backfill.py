@@ -53,20 +53,20 @@ def test_each_row_is_done_once_beside_writing_visitors_through_kills_and_a_deplo
         def step():
             with suppress(OSError):  # its worker has just been killed
                 site.get()
-            pk = min(tables.place("job").get("done", 0) + next(ahead), ROWS)
+            pk = min(tables.progress("job").get("done", 0) + next(ahead), ROWS)
             written[pk] += Item.objects.filter(pk=pk).update(rank=F("rank") + 1)
             return condition()
 
         return wait_for(step, 120)
 
     def holder_past(share):
-        holder = tables.state("job").holder
-        return tables.place("job").get("done", 0) > ROWS * share and holder and json.loads(holder)["pid"]
+        holder = tables.state("job").owner
+        return tables.progress("job").get("done", 0) > ROWS * share and holder and json.loads(holder)["pid"]
 
     site.tasks(TASK.format(release="old"))
     old = site.serve(workers=2)
     os.kill(visit_until(lambda: holder_past(0.15)), signal.SIGKILL)
-    visit_until(lambda: holder_past(0.4) and tables.place("job")["total"])
+    visit_until(lambda: holder_past(0.4) and tables.progress("job")["total"])
     assert status("job")["progress"]["total"] == ROWS and status("job")["progress"]["seconds_left"] > 0
     with pytest.raises(CommandError, match="job has not finished"):
         require_finished()

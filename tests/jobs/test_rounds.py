@@ -39,7 +39,7 @@ def test_each_subject_gets_each_slot_once_and_a_failing_one_holds_up_nobody():
     later(DAY)
     trigger("job")
     assert sorted(served) == [(1, 0), (3, 0), (3, 0), (4, 0)]
-    assert (tables.state("job/1").runs, tables.state("job/2").streak) == (1, 2)
+    assert (tables.state("job/1").runs, tables.state("job/2").consecutive_failures) == (1, 2)
 
 
 @on_all_databases
@@ -138,13 +138,18 @@ def test_a_throttle_holds_the_work_and_is_neither_success_nor_failure():
     task(name="job", throttle=lambda: answers.pop()())(lambda: 1)
     nudge("job")
     assert [ending(trigger("job")) for _ in range(2)] == ["partial/throttled", "skipped/not_due"]
-    assert tables.state("job").held_why == "the replica lags"
+    assert tables.state("job").throttle_reason == "the replica lags"
     later(4)
     trigger("job")
     state = tables.state("job")
-    assert ("cannot measure" in state.held_why, state.runs, state.streak, state.last_success) == (True, 0, 0, None)
+    assert ("cannot measure" in state.throttle_reason, state.runs, state.consecutive_failures, state.last_success) == (
+        True,
+        0,
+        0,
+        None,
+    )
     later(4)
-    assert (ending(trigger("job")), tables.state("job").held_why) == ("succeeded/finished", None)
+    assert (ending(trigger("job")), tables.state("job").throttle_reason) == ("succeeded/finished", None)
 
 
 @on_all_databases
@@ -152,4 +157,4 @@ def test_a_first_pass_knows_its_size():
     make_items(30)
     declare()
     run_task("job", interrupt_after=10)
-    assert (tables.place("job")["done"], tables.place("job")["total"]) == (10, 30)
+    assert (tables.progress("job")["done"], tables.progress("job")["total"]) == (10, 30)

@@ -78,7 +78,7 @@ def test_a_paused_replica_holds_the_batch_which_says_why_and_goes_on_by_itself(r
     site.serve()
     site.visit_until(lambda: Item.objects.filter(done=1).exists())
     replica.pause()
-    site.visit_until(lambda: tables.state("job").held_why)
+    site.visit_until(lambda: tables.state("job").throttle_reason)
     assert "The replica 'other' is at least" in str(status("job"))
     before, fence = done(), tables.state("job").fence
     site.visit_until(lambda: tables.state("job").fence > fence + 1 and tables.state("job").lease_until is None)
@@ -100,12 +100,12 @@ def test_a_quiet_time_shows_no_lag_and_hides_none_and_a_lost_replica_holds_the_w
     assert replica_lag("other", 0.1)().startswith("The replica 'other' is at least 0.")
     later(100)
     assert ending(run_now("job")) == "partial/throttled"
-    assert "is at least 10" in tables.state("job").held_why  # since the first write that it lacks, not a day
+    assert "is at least 10" in tables.state("job").throttle_reason  # since the first write that it lacks, not a day
     replica.resume()
     wait_for(lambda: ending(run_now("job")) == "succeeded/finished")
     replica.stop()
     assert ending(run_now("job")) == "partial/throttled"
-    assert "replica_lag cannot measure" in tables.state("job").held_why
+    assert "replica_lag cannot measure" in tables.state("job").throttle_reason
 
 
 @on_all_databases
@@ -130,7 +130,7 @@ def test_a_sites_own_test_is_not_held_by_a_replica_that_cannot_see_its_transacti
 def test_an_unknown_alias_holds_the_work_and_is_named(throttle):
     task(name="job", throttle=throttle)(lambda: 1)
     assert ending(run_now("job")) == "partial/throttled"
-    assert "'othr' is not in DATABASES" in tables.state("job").held_why
+    assert "'othr' is not in DATABASES" in tables.state("job").throttle_reason
 
 
 @pytest.mark.parametrize("make", [lambda: replica_lag("other", 0), lambda: replica_lag("other", "soon")])
@@ -227,7 +227,7 @@ def test_one_held_job_holds_no_other():
     )
     nudge("job")
     trigger("job")
-    assert (sorted(served), tables.state("job/a").held_why) == (["b", "c"], "<lambda> returned true.")
+    assert (sorted(served), tables.state("job/a").throttle_reason) == (["b", "c"], "<lambda> returned true.")
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def test_an_unlock_that_cannot_get_the_row_says_so(site):
 def test_run_all_leaves_a_paused_task_and_its_stored_request():
     task(name="job")(lambda: 1)
     command("pause", "job")
-    tables.rows(Control).filter(name="job").update(forced_at=F("resumed_at") + 0.0001)
+    tables.rows(Control).filter(name="job").update(forced_at=F("pause_changed_at") + 0.0001)
     assert "job: would be skipped (paused)" in command("run", "--all", "--dry-run").out
     said = command("run", "--all", "--json")
     assert (said.code, said.err, said.json[0]["reason"]) == (0, "", "paused")

@@ -73,7 +73,7 @@ def problems(site):
 
 
 def age_stamps(site, seconds):
-    site.sql("UPDATE maintenance_fact SET seen = seen - ? WHERE kind = 'cluster'", seconds)
+    site.sql("UPDATE maintenance_keyvalue SET seen = seen - ? WHERE kind = 'cluster'", seconds)
 
 
 def test_a_heavy_win_runs_once_on_a_worker(site):
@@ -131,7 +131,7 @@ def test_busy_workers_are_not_called_stopped_and_work_waits_for_them(site):
     try:
         site.journal.wait("hogging", WORKERS)
         age_stamps(site, 400)
-        fresh = "SELECT 1 FROM maintenance_fact WHERE kind = 'cluster' AND seen > ?"
+        fresh = "SELECT 1 FROM maintenance_keyvalue WHERE kind = 'cluster' AND seen > ?"
         wait_for(lambda: site.sql(fresh, time.time() - 100), 150, "a sign of life")
         assert "cluster_down" not in problems(site)
         assert queue(site, "behind")

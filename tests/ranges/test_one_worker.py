@@ -105,7 +105,7 @@ def test_a_failed_on_pass_end_is_called_again_and_no_row_is():
     answers = [1, 0]
     declare(options=FOUR, on_pass_end=lambda self: 1 / answers.pop())
     assert [ending(run_now("job")) for _ in range(2)] == ["failed/exception", "succeeded/drained"]
-    assert (set(done().values()), tables.place("job")["last_size"]) == ({1}, 10)
+    assert (set(done().values()), tables.progress("job")["last_size"]) == ({1}, 10)
 
 
 def test_retries_are_served_during_a_pass_and_between_passes():

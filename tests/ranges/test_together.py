@@ -156,7 +156,7 @@ def test_an_outage_stops_all_workers_as_one_failure_and_quarantines_nothing(site
     share(site, 4, handle, max_attempts=1)
     assert results(together(4)) == ["failed/too_many_errors", *["partial/stopped"] * 3]
     assert (set(ledgered().values()), 10 <= len(ledgered()) <= 20) == ({(0, False)}, True)
-    assert (tables.state("job").streak, ending(trigger("job", "schedule"))) == (1, "skipped/not_due")
+    assert (tables.state("job").consecutive_failures, ending(trigger("job", "schedule"))) == (1, "skipped/not_due")
     site.journal.write("mended")
     later(600)
     until_drained()
@@ -216,7 +216,7 @@ def test_a_verb_stops_every_worker(site, together, verb, ends):
     assert max(done().values()) == 1
     progress = status("job")["progress"]
     assert progress is None if verb == "cancel" else progress["done"] == Item.objects.filter(done=1).count()
-    assert tables.state("job").streak == (verb == "unlock")
+    assert tables.state("job").consecutive_failures == (verb == "unlock")
 
 
 @on_postgresql

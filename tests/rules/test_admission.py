@@ -2,7 +2,7 @@ from math import inf
 
 import pytest
 
-from maintenance.rules.admission import Ask, Trigger, Wait, decide, only_retries, owed_slot
+from maintenance.rules.admission import RunMode, Trigger, Wait, decide, only_retries, owed_slot
 from maintenance.rules.options import Task
 from maintenance.rules.progress import Progress
 from maintenance.rules.state import State, Tallies
@@ -24,13 +24,13 @@ PAUSED = {"paused": True}
 NUDGED = {"nudges": 1, "nudged_at": NOW - 5}
 FORCED = {"forced_at": NOW - 7}
 COOLING = {"cooldown_until": SOON}
-QUEUED = {"queued_until": SOON}
+QUEUED = {"queued_until": SOON + 160}  # Requests wait for a worker only for the first 20 s of the mark.
 RUNNING = {"lease_until": SOON}
 OPEN = {"progress": Progress(open=True, started=NOW - 50)}
 FAILING = {"backoff_until": LATER, "tallies": Tallies(versions={DICE.version: {"waits": True}})}
 SLICED = OPEN | COOLING | {"last_reason": "budget"}
 
-WON, ALL, FORCE = {"ask": Ask.WON}, {"ask": Ask.FORCED_UNLESS_PAUSED}, {"ask": Ask.FORCED}
+WON, ALL, FORCE = {"mode": RunMode.WON}, {"mode": RunMode.FORCED_UNLESS_PAUSED}, {"mode": RunMode.FORCED}
 REQUEST, WORKER = {"trigger": Trigger.REQUEST}, {"trigger": Trigger.SCHEDULE}
 
 # The task, its state, who asks; then why it waits (None: it starts), and from when it may start.
@@ -41,7 +41,7 @@ TABLE = {
     "a nudge from a clock that is ahead": (DICE, NUDGED | {"nudged_at": LATER}, {}, None, NOW),
     "a served nudge": (DICE, NUDGED | {"nudges_served": 1}, {}, Wait.NOT_DUE, inf),
     "a slot has come": (HOURLY, {}, {}, None, SLOT),
-    "a served slot": (HOURLY, {"calendar_at": SLOT}, {}, Wait.NOT_DUE, SLOT + HOUR),
+    "a served slot": (HOURLY, {"slots_served_until": SLOT}, {}, Wait.NOT_DUE, SLOT + HOUR),
     "a slot from before the task": (HOURLY, {"first_seen": SLOT + 1}, {}, Wait.NOT_DUE, SLOT + HOUR),
     "an interval is just over": (INTERVAL, {"served_at": NOW - 100}, {}, None, NOW),
     "an interval is not over": (INTERVAL, {"served_at": NOW - 99}, {}, Wait.NOT_DUE, NOW + 1),
@@ -81,7 +81,7 @@ TABLE = {
     "back-off does not hold changed code": (FIXED, FAILING, WON, None, 0),
     "a request leaves a queued task": (DICE, QUEUED | NUDGED, REQUEST, Wait.QUEUED, SOON),
     "a worker takes it": (DICE, QUEUED | NUDGED, WORKER, None, NOW - 5),
-    "a lost message": (DICE, NUDGED | {"queued_until": NOW}, REQUEST, None, NOW),
+    "a lost message": (DICE, NUDGED | {"queued_until": NOW + 160}, REQUEST, None, NOW),
 }
 
 
@@ -107,8 +107,8 @@ def test_only_retries(facts, alone):
     ("task", "facts", "slot"),
     [
         (DICE, {"slot": SLOT}, None),
-        (HOURLY, {"calendar_at": SLOT - 5 * HOUR}, SLOT),
-        (HOURLY, {"calendar_at": SLOT}, None),
+        (HOURLY, {"slots_served_until": SLOT - 5 * HOUR}, SLOT),
+        (HOURLY, {"slots_served_until": SLOT}, None),
         (HOURLY, {"slot": SLOT - HOUR}, SLOT - HOUR),
         (HOURLY_BATCH, OPEN, None),
     ],

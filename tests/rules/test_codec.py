@@ -1,33 +1,13 @@
-"""The RELEASED values have every key that release 0.1 reads and writes. They never change."""
-
-import json
+"""What is stored in a state row's JSON comes back as it went."""
 
 import pytest
 
+from maintenance.rules.backlog import Backlog, Count
 from maintenance.rules.progress import Breaker, Counts, CrashProbe, Cursor, Position, Progress
+from maintenance.rules.ranges import Range, Split
 from maintenance.rules.state import RunOwner, Tallies
-from maintenance.store.codec import COLUMNS, decode, encode
+from maintenance.store.codec import decode, encode
 
-RELEASED_COLUMNS = """
-    name first_seen revision fence lease_until holder hung place slot calendar_at served_at nudges_served force_served
-    rest_until wait_until watermark last_run last_duration last_success last_status last_reason last_error streak
-    overruns runs failures processed items_failed tallies
-"""
-RELEASED = {
-    "progress": """{
-        "open": true, "order": "pk", "after": [4], "end": [9], "top": 11, "started": 100.5, "nudges": 2,
-        "done": 10, "failed": 3, "last_size": 50, "run_done": 4, "run_failed": 1, "streak": ["a", "b"],
-        "outage": true, "deaths": 6, "careful": 5, "trying": "t", "suspect": "s", "tidied": 7
-    }""",
-    "owner": """{
-        "trigger": "request", "started": 1.5, "host": "web", "pid": 42, "process_started": 0.5, "code": "c",
-        "release": "r", "cluster": "q", "opened": 1.25, "nudges": 3, "slot": 60.0
-    }""",
-    "tallies": """{
-        "hours": {"7": [1, 0, 5, 0.5]}, "output": [[9.5, 5]], "unwatched_until": 2.5, "triggers": {"request": 1},
-        "counters": {"bytes": 8}, "versions": {"c r": {"waits": true}}
-    }""",
-}
 PROGRESS = Progress(
     open=True,
     started=100.5,
@@ -38,65 +18,31 @@ PROGRESS = Progress(
     probe=CrashProbe(deaths=6, items_left=5, trying="t", suspect="s"),
     ledger_cursor=7,
 )
-VALUES = {
-    "progress": PROGRESS,
-    "owner": RunOwner(**json.loads(RELEASED["owner"])),
-    "tallies": Tallies(**json.loads(RELEASED["tallies"])),
-}
-each_json_column = pytest.mark.parametrize("attribute", RELEASED)
-
-
-def test_the_released_columns_keep_their_names_and_meanings():
-    assert set(RELEASED_COLUMNS.split()) <= set(COLUMNS.values())
-    renamed = ("owner", "progress", "cooldown_until", "backoff_until", "failures_in_a_row")
-    assert [COLUMNS[name] for name in renamed] == ["holder", "place", "rest_until", "wait_until", "streak"]
-
-
-@each_json_column
-def test_what_the_release_wrote_is_read_whole(attribute):
-    assert decode(attribute, RELEASED[attribute]) == VALUES[attribute]
-
-
-@each_json_column
-def test_every_key_that_the_release_reads_is_written(attribute):
-    written, released = json.loads(encode(attribute, VALUES[attribute])), json.loads(RELEASED[attribute])
-    assert {key: written[key] for key in released} == released
-
-
-@each_json_column
-def test_an_unknown_key_is_passed_over_and_not_written_back(attribute):
-    value = decode(attribute, json.dumps(json.loads(RELEASED[attribute]) | {"from_the_future": [1]}))
-    assert value == VALUES[attribute]
-    assert "from_the_future" not in encode(attribute, value)
+RANGES = (Range(None, Position([3], [3]), CrashProbe(1)), Range(Position([5], [5]), Position([9], [9])))
 
 
 @pytest.mark.parametrize(
-    ("attribute", "value"),
+    ("column", "value"),
     [
-        *VALUES.items(),
+        ("progress", PROGRESS),
         ("progress", Progress()),
         ("progress", PROGRESS._replace(cursor=Cursor("x", Position([0.1], ["0.10"]), Position([2.0], ["2.00"])))),
         *(("progress", PROGRESS.advanced(Position(key))) for key in (0, "", [None, 2**70], 'é"\0\ud800😀')),
         ("progress", PROGRESS._replace(cursor=Cursor(last_value=3)).tried_ahead("x").backed_off()),
+        ("owner", RunOwner(trigger="request", started=1.5, host="web", slot=60.0)),
         ("owner", None),
+        ("tallies", Tallies(hours={"7": [1, 0, 5, 0.5]}, output=[[9.5, 5]], versions={"c r": {"waits": True}})),
         ("tallies", Tallies()),
-        ("lease_until", None),
-        ("last_error", "{}"),
+        ("split", Split(free=RANGES, workers={"#0": 2}, halted=("#0",), failure_already_counted=("#1",))),
+        ("split", None),
+        ("backlog", Backlog(Count(5, True), 1.5, 4, catching_up=True)),
+        ("backlog", None),
     ],
 )
-def test_a_value_comes_back_as_it_went(attribute, value):
-    assert decode(attribute, encode(attribute, value)) == value
+def test_a_value_comes_back_as_it_went(column, value):
+    assert decode(column, encode(column, value)) == value
 
 
-@pytest.mark.parametrize(
-    ("attribute", "stored", "value"),
-    [
-        ("progress", "", Progress()),
-        ("progress", '{"open": true, "done": 2}', Progress(open=True, counts=Counts(done=2))),
-        ("owner", "", None),
-        ("owner", '{"trigger": "command", "started": 1}', RunOwner(trigger="command", started=1)),
-        ("tallies", "", Tallies()),
-    ],
-)
-def test_what_is_missing_takes_its_default(attribute, stored, value):
-    assert decode(attribute, stored) == value
+@pytest.mark.parametrize(("column", "value"), [("progress", Progress()), ("tallies", Tallies())])
+def test_a_new_row_has_the_defaults(column, value):
+    assert decode(column, "") == value

@@ -3,6 +3,7 @@
 import pytest
 
 from maintenance.rules import time_left
+from maintenance.rules.job_id import JobId
 from maintenance.rules.options import Task
 from maintenance.rules.progress import Counts, Progress
 from maintenance.rules.state import RunOwner, State
@@ -35,7 +36,7 @@ def test_it_is_true_at_any_moment_from_the_end_of_the_first_slice(total):
 
 @pytest.mark.parametrize(("name", "trigger"), [("job", "schedule"), ("job", "command"), ("job/1", "request")])
 def test_where_no_cooldown_follows_it_is_the_average_so_far(name, trigger):
-    assert time_left.outlook(Task(name=name), state_at(21, 3000, trigger)).seconds_left == 21
+    assert time_left.outlook(Task(name="job").as_job(JobId.parse(name)), state_at(21, 3000, trigger)).seconds_left == 21
 
 
 def test_a_last_slice_that_is_slower_than_the_others_still_has_time_left():

@@ -45,7 +45,7 @@ def test_a_batch_is_judged_by_its_whole_pass(expect, last):
     make_items(10, bad={2, 3})
     declare(max_items=4, options={"expect": expect})
     assert [ending(run_now("job")) for _ in range(3)] == ["partial/max_items", "partial/max_items", last]
-    assert not tables.place("job")["open"]
+    assert not tables.progress("job")["open"]
 
 
 @pytest.mark.parametrize("fault", ["raise", "kill", "empty"])

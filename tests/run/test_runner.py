@@ -209,7 +209,7 @@ def test_a_hung_run_fails_loses_the_lock_and_is_stuck_until_it_returns(site):
     assert "hangs_here" in Run.objects.get().traceback
     site.journal.write("release")
     assert holder.result() == "failed/timeout"
-    assert (endings("job"), status("job")["health"]) == (["failed/timeout"], "ok")
+    assert (endings("job"), status("job")["health"]) == (["failed/timeout"], "failing")
 
 
 def test_an_atomic_run_that_times_out_writes_nothing():

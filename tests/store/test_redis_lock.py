@@ -63,7 +63,7 @@ def test_key_prefixes_keep_sites_apart_and_cache_versions_do_not(site, redis, se
     use(KEY_PREFIX="one")
     declare_held(site)
     hold(site).kill()
-    TaskState.objects.update(lease_until=None, holder="")  # only Redis holds it now
+    TaskState.objects.update(lease_until=None, owner="")  # only Redis holds it now
     site.journal.write("release", 2)
     use(KEY_PREFIX="one", VERSION=2)
     assert ending(run_now("job")) == "skipped/locked"

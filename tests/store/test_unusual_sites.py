@@ -8,8 +8,6 @@ from django.utils import timezone
 from maintenance import Batch, run_now, task
 from maintenance.models import Run, TaskState
 from tests.site.shop.models import Item
-from tests.support import tables
-from tests.support.batches import declare
 from tests.support.clock import now
 from tests.support.marks import on_all_databases
 from tests.support.shortcuts import command, ending, later, make_items, status, trigger
@@ -80,12 +78,3 @@ def test_a_failed_slot_stays_owed_with_the_same_key_and_cooldown_does_not_hold_a
     later(1500)
     assert trigger("job").status == "succeeded"
     assert slots[0] == slots[1] == slots[2] - timedelta(hours=1)
-
-
-def test_state_written_by_a_newer_release_still_opens(database):
-    make_items(2)
-    declare()
-    tables.create_state("job")
-    assert ending(trigger("job")) == "skipped/not_due"
-    TaskState.objects.update(place='{"open":true,"from_the_future":1}')
-    assert ending(trigger("job")) == "succeeded/drained", "an open pass is due"

@@ -10,7 +10,7 @@ from maintenance import conf, process, runner
 from maintenance.declare import registry
 from maintenance.jobs import rounds
 from maintenance.rules import options
-from maintenance.rules.admission import Ask, Trigger
+from maintenance.rules.admission import RunMode, Trigger
 from maintenance.run.request import RunRequest
 from maintenance.store import clock, clusters, copies
 from maintenance.watch import calls, staleness
@@ -43,7 +43,7 @@ def set_constants(monkeypatch, **values):
 def trigger(name, trigger="request", won=False, **how):
     """An automatic trigger, in this thread. With won=True, the request has won the task's dice."""
     return rounds.attempt(
-        registry.get(name), RunRequest(Trigger(trigger), Ask.WON if won else Ask.IF_DUE, **how)
+        registry.get(name), RunRequest(Trigger(trigger), RunMode.WON if won else RunMode.IF_DUE, **how)
     ).result
 
 

@@ -1,11 +1,11 @@
-"""Reads and arranges the package's rows. Their columns and JSON keys are a stored format, which no release changes."""
+"""Reads and arranges the package's rows."""
 
 import hashlib
 import json
 
 from django.db import router
 
-from maintenance.models import Alert, Control, Fact, TaskState
+from maintenance.models import Alert, Control, KeyValue, TaskState
 from tests.support.clock import now
 
 
@@ -16,7 +16,16 @@ def rows(model):
 
 def create_state(name):
     rows(Control).get_or_create(name=name)
-    rows(TaskState).get_or_create(name=name, defaults={"first_seen": now()})
+    rows(TaskState).get_or_create(name=name, defaults={"task": name, "first_seen": now()})
+
+
+def add_jobs(task, keys, **state):
+    """Rows of jobs, without the cost of running them."""
+    rows(Control).bulk_create(Control(name=f"{task}/{key}", parent=task) for key in keys)
+    state = {"first_seen": now(), **state}
+    rows(TaskState).bulk_create(
+        TaskState(name=f"{task}/{key}", task=task, key=key, kind="job", **state) for key in keys
+    )
 
 
 def state(name):
@@ -24,8 +33,11 @@ def state(name):
     return rows(TaskState).filter(name=name).first() or TaskState(name=name)
 
 
-def place(name):
-    return json.loads(state(name).place or "{}")
+def progress(name):
+    """The stored progress of a pass, with its counts and its cursor's key at the top."""
+    stored = json.loads(state(name).progress or "{}")
+    after = stored.get("cursor", {}).get("after")
+    return stored | stored.get("counts", {}) | {"after": after and after[0]}
 
 
 def tallies(name):
@@ -39,4 +51,4 @@ def add_alert(task, kind, text):
 def stamp_cluster(name):
     """What a sweep of this cluster leaves behind, with nothing queued."""
     key = {"kind": "cluster", "task": "", "digest": hashlib.sha256(name.encode()).hexdigest()}
-    rows(Fact).update_or_create(**key, defaults={"value": json.dumps(name), "seen": now()})
+    rows(KeyValue).update_or_create(**key, defaults={"value": json.dumps(name), "seen": now()})

@@ -6,7 +6,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from maintenance import run_now, task
-from maintenance.models import Fact
+from maintenance.models import KeyValue
 from maintenance.testing import dice, run_due
 from tests.support.copying import LAPTOP, STAGING, WORKER
 from tests.support.marks import on_all_databases, on_postgresql
@@ -28,7 +28,7 @@ def runs():
 
 
 def record():
-    return list(Fact.objects.filter(kind="site").values_list("value", flat=True))
+    return list(KeyValue.objects.filter(kind="site").values_list("value", flat=True))
 
 
 @on_all_databases

@@ -9,7 +9,7 @@ from django.core import mail
 from django.db import connections
 
 from maintenance import Expect, run_now, task
-from maintenance.models import Alert, Fact, Run
+from maintenance.models import Alert, KeyValue, Run
 from maintenance.triggers.cluster import work
 from tests.support import internals, tables
 from tests.support.batches import declare
@@ -244,11 +244,11 @@ def test_facts_and_delivered_alerts_are_bounded_and_undelivered_ones_are_not(mon
     task(name="job")(lambda run: [run.notify(number, "news") for number in range(8)] and None)
     run_now("job")
     watch()
-    assert Alert.objects.count() == 3 and 0 < Fact.objects.filter(task="job").count() <= 5
+    assert Alert.objects.count() == 3 and 0 < KeyValue.objects.filter(task="job").count() <= 5
     settings.MAINTENANCE = {"ALERT_CHANNELS": ["no.such_channel"]}
     Alert.objects.create(kind="notice", text="undelivered", raised=0)
     live_through(401 * DAY, 401 * DAY)
-    assert ([alert.text for alert in Alert.objects.all()], Fact.objects.filter(task="job").count()) == (
+    assert ([alert.text for alert in Alert.objects.all()], KeyValue.objects.filter(task="job").count()) == (
         ["undelivered"],
         0,
     )

@@ -80,7 +80,7 @@ def test_a_kept_connection_that_has_died_costs_no_run(database, client, monkeypa
 def test_a_process_leaves_a_busy_task_to_another_until_that_one_stops(database, client, awake_for, sits_out):
     task(name="job", probability=1, cooldown=8)(lambda: 1)
     visit(client)
-    wakes_at = tables.state("job").rest_until
+    wakes_at = tables.state("job").cooldown_until
     later_for_all(wakes_at - 1 - now())
     visit(client)  # this look is good until well after it wakes
     later_for_all(max(wakes_at + awake_for - now(), 0))

@@ -12,7 +12,7 @@ from typing import Any
 from django.db.models import Model, QuerySet
 from django.db.models.deletion import Collector
 
-from maintenance.batch.protection import private
+from maintenance import compat
 from maintenance.batch.protection.row import Row
 from maintenance.batch.protection.watch import Watch, active, current
 from maintenance.store import write_lock
@@ -22,7 +22,7 @@ Method = Callable[..., Any]
 
 @cache
 def install() -> None:
-    _wrap(Model, private.SAVE_UPDATE, _save)
+    _wrap(Model, compat.SAVE_UPDATE, _save)
     _wrap(Model, "refresh_from_db", _refresh_from_db)
     _wrap(QuerySet, "bulk_update", _bulk_update)
     _wrap(QuerySet, "select_for_update", _select_for_update)
@@ -46,7 +46,7 @@ def _save(original: Method, item: Model, table: Any, using: str, pk: Any, values
         return original(item, table, using, pk, values, *rest)
     with watch.saving(rows, [field.attname for field, _, _ in values]) as allowed:
         if not allowed:
-            return private.SAVE_UPDATED
+            return compat.SAVE_UPDATED
         adopted = allowed[rows[0]]
         values = [
             (field, model, field.pre_save(item, False) if field.attname in adopted else value)
@@ -59,7 +59,7 @@ def _bulk_update(original: Method, queryset: Any, objs: Iterable[Model], fields:
     if not active:
         return original(queryset, objs, fields, *args, **kwargs)
     objs, fields = list(objs), list(fields or ())
-    watch, rows = _watched(objs, private.write_alias(queryset))
+    watch, rows = _watched(objs, compat.write_alias(queryset))
     if not watch:
         return original(queryset, objs, fields, *args, **kwargs)
     names = [name for name, field in watch.table.fields.items() if name in fields or field.name in fields]

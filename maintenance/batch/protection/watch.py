@@ -11,17 +11,21 @@ from typing import Any
 from django.db import connections
 from django.db.models import QuerySet
 
-from maintenance.batch.protection import private, values
+from maintenance import compat
+from maintenance.batch.protection import values
 from maintenance.batch.protection.row import Row
 from maintenance.batch.protection.table import Table
-from maintenance.store import database, statements
+from maintenance.models import FailedItem
+from maintenance.store import database, ledger, statements
 
 current: "ContextVar[Watch | None]" = ContextVar("watch", default=None)
 active: "set[Watch]" = set()  # in every thread, since a handler may save its items from threads of its own
 
 
-class WriteConflict(Exception):
+class WriteConflict(ledger.ItemFault):
     """A visitor wrote to an item while its handler ran, and the handler's write would have undone that."""
+
+    cause = FailedItem.Cause.CONFLICT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,7 +126,7 @@ class Watch:
         if self._locked_under is not None:
             return
         self._look_at(rows := list(self.rows.values()), lock=True)
-        self._locked_under, self._has_written = private.savepoints(connections[self.table.alias]), True
+        self._locked_under, self._has_written = compat.savepoints(connections[self.table.alias]), True
         for row in rows:
             if (row.left or self._policy.any_edit_conflicts) and (why := row.what_happened()):
                 raise self._conflict(row, why)

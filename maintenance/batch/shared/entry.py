@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from maintenance.declare import validate
 from maintenance.rules import admission
-from maintenance.rules.admission import Ask
+from maintenance.rules.admission import RunMode
 from maintenance.rules.options import Task
 from maintenance.rules.state import RunOwner, State
 from maintenance.run.request import RunRequest
@@ -15,7 +15,7 @@ from maintenance.store.shares import Share
 
 def is_shared(task: Task, state: State, request: RunRequest | None = None) -> bool:
     """A pass that has been split stays so, whatever `workers` is now. Retries between passes take one runner."""
-    asked = request is not None and request.ask is not Ask.IF_DUE
+    asked = request is not None and request.mode is not RunMode.IF_DUE
     return bool(state.split) or (task.workers > 1 and (asked or not admission.only_retries(task, state)))
 
 
@@ -23,7 +23,7 @@ def join(task: Task, request: RunRequest, owner: Callable[[State], RunOwner]) ->
     """Judged again under the lock: a pass that has ended meanwhile must not be followed by another."""
 
     def admit(state: State) -> RunOwner | None:
-        starts = admission.decide(task, state, request.ask, request.trigger).starts
+        starts = admission.decide(task, state, request.mode, request.trigger).starts
         return owner(state) if starts and is_shared(task, state, request) else None
 
     return None if _cannot_go_on(task) else Share.join(task, admit)
@@ -40,7 +40,7 @@ def reap(task: Task, state: State) -> State:
     state = shares.reap(task, state)
     if state.split and not state.split.workers and _cannot_go_on(task):
         # As after a change of its ordering, the pass starts again from the top.
-        changes = {"split": None, "lease_until": None, "progress": state.progress.rewound()}
+        changes = {"split": None, "progress": state.progress.rewound()}
         jobs.update(task.name, changes, {"revision": state.revision})
         return jobs.read(task.name)
     return state

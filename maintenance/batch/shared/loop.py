@@ -11,9 +11,11 @@ from maintenance.batch.scan import Scan
 from maintenance.batch.shared.leases import Leases
 from maintenance.batch.shared.outages import SharedOutages
 from maintenance.batch.sources.queryset import QuerySetSource
+from maintenance.rules import backlog
+from maintenance.rules.progress import Cursor
 from maintenance.rules.ranges import Split
 from maintenance.rules.result import Reason
-from maintenance.run.holds import Holds
+from maintenance.run.window_and_throttle import WindowAndThrottle
 from maintenance.store import jobs, shares
 
 _LINGER = 6  # how many ranges' time an idle worker waits for a straggler to hand some back
@@ -46,7 +48,7 @@ class _RangeScan(Scan):
 
 
 class SharedLoop(Loop):
-    def _equip(self, holds: Holds) -> None:
+    def _equip(self, holds: WindowAndThrottle) -> None:
         run, limits, source, commits, retries = self._run, self._limits, self._source, self._commits, self._retries
         assert isinstance(source, QuerySetSource)
         self._leases = Leases(run, limits, source, commits)
@@ -57,6 +59,10 @@ class SharedLoop(Loop):
         self._done_before = self._leases.task.progress.counts.done
         self._had_company = bool(self._leases.split.others(self._leases.worker))
         run.outputs.mid_pass = True
+
+    def _count_backlog(self) -> backlog.Count | None:
+        """A worker's cursor covers only its own range, so all of items() is counted instead."""
+        return self._source.backlog(self._leases.task.progress._replace(cursor=Cursor()))
 
     def _open_pass(self) -> bool:
         return True  # it opens when a worker takes the first range

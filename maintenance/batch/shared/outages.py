@@ -68,8 +68,8 @@ class SharedOutages(Outages):
         """Failures come faster than successes, so wait for the workers whose last item went well."""
         give_up_at = time.monotonic() + _LONGEST_WAIT
         while (task := self._read()).progress.counts.done == done:
-            holding = {f"{task.name}/{key}" for key, size in task.split.workers.items() if size} if task.split else ()
-            busy = [each for each in task.workers if each.running and each.name in holding]
+            holding = {key for key, size in task.split.workers.items() if size} if task.split else ()
+            busy = [each for each in task.workers if each.running and each.key in holding]
             if all(each.progress.breaker.failed_in_a_row for each in busy) or time.monotonic() > give_up_at:
                 return True
             if not may_go_on():
@@ -92,5 +92,8 @@ class SharedOutages(Outages):
         ledger.refund(state.name, (*whole.failed_in_a_row, *own.breaker.failed_in_a_row))
         breaker = whole._replace(failed_in_a_row=(), outage=True)
         split = state.split.halting(self._leases.worker, Reason.STOPPED.value)
-        split, progress = replace(split, alone=True, in_a_row=0, excused=()), state.progress._replace(breaker=breaker)
+        split, progress = (
+            replace(split, alone=True, in_a_row=0, failure_already_counted=()),
+            state.progress._replace(breaker=breaker),
+        )
         return replace(state, split=split, progress=progress), own._replace(breaker=breaker)

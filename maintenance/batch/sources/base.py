@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from django.db import DEFAULT_DB_ALIAS
 
 from maintenance.models import FailedItem
-from maintenance.rules.progress import Cursor, Position
+from maintenance.rules.backlog import Count
+from maintenance.rules.progress import Cursor, Position, Progress
 from maintenance.store.ledger import Ref
 
 GONE = object()
@@ -77,6 +78,10 @@ class Source(ABC):
 
     def items_left(self, cursor: Cursor) -> int | None:
         """A quick estimate, if one can be made."""
+        return None
+
+    def backlog(self, progress: Progress) -> Count | None:
+        """How many items are waiting, including those that have come since the pass began. None if it is unknown."""
         return None
 
     def is_at_end(self, cursor: Cursor) -> bool:

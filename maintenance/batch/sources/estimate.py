@@ -16,11 +16,18 @@ _SAMPLE = 10_000
 _SECONDS = 0.5  # for each of the two ways
 
 
-def rows_left(ranges: list[QuerySet[Any]], first: Column, cursor: Cursor, vendor: Vendor) -> int | None:
-    """A count, if that is quick. Otherwise the density of the next keys, taken to hold as far as the end."""
+def count(ranges: list[QuerySet[Any]], vendor: Vendor) -> int | None:
+    """None if there are too many rows to count quickly."""
     with suppress(OperationalError), vendor.time_limit(_SECONDS):
-        if (count := sum(rows.order_by().values("pk")[:_MOST_COUNTED].count() for rows in ranges)) < _MOST_COUNTED:
-            return count
+        if (found := sum(rows.order_by().values("pk")[:_MOST_COUNTED].count() for rows in ranges)) < _MOST_COUNTED:
+            return found
+    return None
+
+
+def rows_left(ranges: list[QuerySet[Any]], first: Column, cursor: Cursor, vendor: Vendor) -> int | None:
+    """Count the rows if that is quick. Otherwise take the density of the next keys to hold as far as the end."""
+    if (counted := count(ranges, vendor)) is not None:
+        return counted
     with suppress(OperationalError, ValueError, TypeError), vendor.time_limit(_SECONDS):
         if cursor.after and cursor.end and (row := ranges[-1].prefetch_related(None)[_SAMPLE : _SAMPLE + 1].first()):
             texts = (cursor.after.key[0], first.text(row), cursor.end.key[0])

@@ -20,7 +20,8 @@ from maintenance.batch.sources.orderings import refuse_unpageable
 from maintenance.declare.batch import Batch
 from maintenance.models import FailedItem
 from maintenance.process import log
-from maintenance.rules.progress import Cursor, Position
+from maintenance.rules.backlog import Count
+from maintenance.rules.progress import Cursor, Position, Progress
 from maintenance.run.endings import RunFailed
 from maintenance.store import clock, vendors
 from maintenance.store.ledger import Ref
@@ -102,6 +103,17 @@ class QuerySetSource(Source):
 
     def items_left(self, cursor: Cursor) -> int | None:
         return estimate.rows_left(self.ranges(cursor), self.keyset.columns[0], cursor, vendors.of(self.alias))
+
+    def backlog(self, progress: Progress) -> Count | None:
+        vendor, after = vendors.of(self.alias), progress.cursor.after
+        if (whole := estimate.count([self._rows], vendor)) is None:
+            return None
+        if self.deletes or not after:
+            return Count(whole, spans_passes=self.deletes)
+        if (ahead := estimate.count([*map(self._rows.filter, self.keyset.after(self._exact(after)))], vendor)) is None:
+            return None
+        handled_rows_leave = whole - ahead < progress.counts.done / 2
+        return Count(whole if handled_rows_leave else ahead, spans_passes=handled_rows_leave)
 
     def further_on(self, cursor: Cursor, distance: int | None) -> list[Any]:
         for rows in self.ranges(cursor)[:: 1 if distance else -1]:

@@ -1,4 +1,4 @@
-"""Last known facts, each a JSON value under a kind, a task and a key."""
+"""A key-value table. Each value is JSON, and is stored under a kind, a task and a key."""
 
 import json
 from collections import defaultdict
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
 
-from maintenance.models import Fact
+from maintenance.models import KeyValue
 from maintenance.store import clock, database
 from maintenance.text import digest
 
@@ -20,9 +20,7 @@ class Kind(StrEnum):
     STALE = "stale"  # value: a process, since when it is stale, and for which tasks
     WATCHDOG = "watchdog"  # value: open incidents and the like
     CHANNELS = "channels"  # value: the failures of each alert channel
-    RELEASED = "released"  # value: a task, and the ids of its items that were let out of quarantine
     REPLICA = "replica"  # value: the times of our writes that a replica was last seen to lack
-    FORGOTTEN = "forgotten"  # value: a task, and the totals of its jobs that left and were forgotten
     PLACEMENT = "placement"  # value: where a task with isolate=None runs
     CHECK_IN = "check_in"  # value: a task's last cron slot, and the status that Sentry has for it
     SITE = "site"  # value: who the real site is
@@ -34,8 +32,8 @@ class Known(NamedTuple):
     seen: float
 
 
-def rows() -> QuerySet[Fact]:
-    return database.rows(Fact)
+def rows() -> QuerySet[KeyValue]:
+    return database.rows(KeyValue)
 
 
 def get(kind: Kind, key: str = "", task: str = "", *, using: str = "") -> Known | None:
@@ -48,7 +46,7 @@ def put(kind: Kind, value: Any, key: str = "", task: str = "") -> None:
     identity = {"kind": kind.value, "task": task, "digest": digest(key)}
     content = {"value": json.dumps(value), "seen": clock.now()}
     if not rows().filter(**identity).update(**content):
-        rows().bulk_create([Fact(**identity, **content)], ignore_conflicts=True)
+        rows().bulk_create([KeyValue(**identity, **content)], ignore_conflicts=True)
 
 
 def replace(kind: Kind, stored: str | None, value: Any) -> bool:
@@ -60,7 +58,7 @@ def replace(kind: Kind, stored: str | None, value: Any) -> bool:
     content = {"value": json.dumps(value), "seen": clock.now()}
     if stored is not None:
         return bool(rows().filter(**identity, value=stored).update(**content))
-    rows().bulk_create([Fact(**identity, **content)], ignore_conflicts=True)
+    rows().bulk_create([KeyValue(**identity, **content)], ignore_conflicts=True)
     return rows().filter(**identity, value=content["value"]).exists()
 
 

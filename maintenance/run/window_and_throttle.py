@@ -14,11 +14,11 @@ from maintenance.store import clock
 _ASK_EVERY = 1.0
 
 
-class Holds:
+class WindowAndThrottle:
     def __init__(self, context: RunContext) -> None:
         self._context, self._run = context, context._active
         task, self._closes_at, self._ask_at = self._run.task, math.inf, 0.0
-        if task.window and not self._run.request.ask.forced:
+        if task.window and not self._run.request.mode.forced:
             self._closes_at = window.next_close(task.window, task.timezone, self._run.claim.owner.started)
 
     def reason(self) -> Reason | None:
@@ -26,10 +26,10 @@ class Holds:
         run = self._run
         if self._closes_at < math.inf and clock.now() >= self._closes_at:
             return Reason.WINDOW
-        if run.task.throttle and not run.held_why and time.monotonic() >= self._ask_at:
-            run.held_why = text.line(next(filter(None, map(self._ask, run.task.throttle)), ""), 300)
+        if run.task.throttle and not run.throttle_reason and time.monotonic() >= self._ask_at:
+            run.throttle_reason = text.line(next(filter(None, map(self._ask, run.task.throttle)), ""), 300)
             self._ask_at = time.monotonic() + _ASK_EVERY
-        return Reason.THROTTLED if run.held_why else None
+        return Reason.THROTTLED if run.throttle_reason else None
 
     def _ask(self, throttle: object) -> str:
         name = getattr(throttle, "__name__", type(throttle).__name__)
