@@ -506,3 +506,74 @@ def test_on_sqlite_a_handler_that_asks_for_a_row_lock_gets_the_write_lock():
     batch(handle)
     run_task("job")
     assert held == [False, True]
+
+
+def test_an_addition_is_not_lost_because_the_visitor_added_as_much():
+    batch(add_one, meanwhile=lambda: edit(1, cents=F("cents") + 1))
+    assert (run_task("job").processed, bills("cents")) == (1, [2])
+
+
+@on_all_databases
+@atomic_or_not
+def test_an_update_does_not_overwrite_an_edit_with_a_value_worked_out_before_it(atomic):
+    def handle(bill):
+        Bill.objects.filter(pk=bill.pk).update(cents=bill.cents + 1)
+
+    batch(handle, atomic=atomic, meanwhile=lambda: edit(1, cents=100))
+    assert (run_task("job").items_failed, bills("cents")) == ((0, [101]) if atomic else (1, [100]))
+
+
+@on_all_databases
+@atomic_or_not
+@pytest.mark.parametrize("how", ["expression", "condition", "own lock"])
+def test_a_write_that_looks_at_the_present_value_is_no_conflict(atomic, how):
+    def handle(bill):
+        row = Bill.objects.filter(pk=bill.pk)
+        if how == "own lock":
+            with transaction.atomic():
+                add_one(row.select_for_update().get())
+        else:
+            row.update(cents=F("cents") + 1) if how == "expression" else row.filter(cents=100).update(cents=101)
+
+    calls = batch(handle, atomic=atomic, meanwhile=lambda: edit(1, cents=100))
+    assert (run_task("job").processed, calls, bills("cents")) == (1, [1], [101])
+
+
+@with_both_handlers
+@atomic_or_not
+@pytest.mark.parametrize("other", [copy.copy, lambda bill: Bill.objects.get(pk=bill.pk)], ids=["copy", "read again"])
+def test_saving_another_instance_of_the_item_undoes_nothing(paged, atomic, other):
+    def handle(bill):
+        instance = other(bill)
+        edit(1, note="mine")
+        by_save(instance)
+
+    batch(handle, paged=paged, atomic=atomic)
+    assert (run_task("job").processed, bills("status", "note")) == (1, [("paid", "mine")])
+
+
+@atomic_or_not
+def test_saving_the_items_parent_undoes_nothing(atomic):
+    customer, _ = Customer.objects.create(), GiftCart.objects.create(pk=1)
+
+    def handle(self, cart):
+        parent = cart.cart_ptr
+        visitor(lambda: Cart.objects.update(customer=customer))
+        close(parent)
+
+    declare(handle, items=lambda self: GiftCart.objects.all(), options={"atomic": atomic})
+    assert (run_task("job").processed, *Cart.objects.values_list("open", "customer")) == (1, (False, customer.pk))
+
+
+@on_all_databases
+@with_both_handlers
+@pytest.mark.parametrize("saves_first", [False, True])
+def test_a_save_after_the_commit_undoes_nothing(paged, saves_first):
+    def handle(bill):
+        if saves_first:
+            bill.status = "sending"
+            bill.save()
+        transaction.on_commit(lambda: (edit(1, note="mine"), by_save(bill)))
+
+    batch(handle, paged=paged)
+    assert (run_task("job").items_failed, bills("status", "note")) == (0, [("paid", "mine")])

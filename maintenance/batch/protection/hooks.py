@@ -14,7 +14,7 @@ from django.db.models.deletion import Collector
 
 from maintenance import compat
 from maintenance.batch.protection.row import Row
-from maintenance.batch.protection.watch import Watch, active, current
+from maintenance.batch.protection.watch import Adopted, Watch, active, current
 from maintenance.store import write_lock
 
 Method = Callable[..., Any]
@@ -41,31 +41,36 @@ def _wrap(owner: type, name: str, wrapper: Method) -> None:
 
 def _save(original: Method, item: Model, table: Any, using: str, pk: Any, values: list[Any], *rest: Any) -> Any:
     """The UPDATE of one table in save(). By now the model's own save(), pre_save receivers and fields have run."""
-    watch, rows = _watched([item], using)
+    watch, saves = _watched([item], using)
     if not watch:
         return original(item, table, using, pk, values, *rest)
-    with watch.saving(rows, [field.attname for field, _, _ in values]) as allowed:
+
+    def write(allowed: Adopted) -> Any:
         if not allowed:
             return compat.SAVE_UPDATED
-        adopted = allowed[rows[0]]
-        values = [
-            (field, model, field.pre_save(item, False) if field.attname in adopted else value)
-            for field, model, value in values
+        adopted = allowed[id(item)]
+        now = [
+            (each[0], each[1], each[0].pre_save(item, False)) if each[0].attname in adopted else each for each in values
         ]
-        return original(item, table, using, pk, values, *rest)
+        return original(item, table, using, pk, now, *rest)
+
+    return watch.save(saves, [field.attname for field, _, _ in values], write)
 
 
 def _bulk_update(original: Method, queryset: Any, objs: Iterable[Model], fields: Any, *args: Any, **kwargs: Any) -> Any:
     if not active:
         return original(queryset, objs, fields, *args, **kwargs)
     objs, fields = list(objs), list(fields or ())
-    watch, rows = _watched(objs, compat.write_alias(queryset))
+    watch, saves = _watched(objs, compat.write_alias(queryset))
     if not watch:
         return original(queryset, objs, fields, *args, **kwargs)
-    names = [name for name, field in watch.table.fields.items() if name in fields or field.name in fields]
-    with watch.saving(rows, names) as allowed:
-        skipped = {id(row.item) for row in rows if row not in allowed}
+
+    def write(allowed: Adopted) -> Any:
+        skipped = {id(instance) for _, instance in saves} - allowed.keys()
         return original(queryset, [each for each in objs if id(each) not in skipped], fields, *args, **kwargs)
+
+    names = [name for name, field in watch.table.fields.items() if name in fields or field.name in fields]
+    return watch.save(saves, names, write)
 
 
 def _delete(original: Method, collector: Any) -> Any:
@@ -86,23 +91,27 @@ def _delete(original: Method, collector: Any) -> Any:
 def _refresh_from_db(original: Method, item: Model, using: Any = None, fields: Any = None, *a: Any, **kw: Any) -> Any:
     """Reading a deferred field comes here too."""
     original(item, using, fields, *a, **kw)
-    watch, rows = _watched([item], using)
-    if watch:
+    watch, saves = _watched([item], using)
+    if watch and watch.has(item):
         own = watch.table.fields
-        rows[0].note_refreshed([name for name in own if fields is None or name in fields or own[name].name in fields])
+        saves[0][0].note_refreshed(
+            [name for name in own if fields is None or name in fields or own[name].name in fields]
+        )
 
 
 def _select_for_update(original: Method, queryset: Any, *args: Any, **kwargs: Any) -> Any:
     """SQLite has no row locks, so there a handler that asks for one gets the write lock of the whole database."""
     locking = original(queryset, *args, **kwargs)
     write_lock.take_now(locking)
+    if (watch := current.get()) and watch.table.shares_rows_with(locking.model):
+        watch.handler_locks = True
     return locking
 
 
-def _watched(instances: list[Any], using: str | None) -> tuple[Watch | None, list[Row]]:
-    """Find the instances that a handler was given. One that has a new key, or goes to another database, is a copy."""
+def _watched(instances: list[Any], using: str | None) -> tuple[Watch | None, list[tuple[Row, Any]]]:
+    """Find the instances that stand for a handler's items, each with its row. In another database they do not."""
     for watch in list(active):
-        if using in (None, watch.table.alias) and (ours := [each for each in instances if watch.has(each)]):
-            rows = [row for each in ours if (row := watch.rows[id(each)]).pk == each.pk]
-            return (watch if rows else None), rows
+        models = [each for each in instances if isinstance(each, Model)] if using in (None, watch.table.alias) else []
+        if found := [(row, each) for each in models if (row := watch.row_of(each))]:
+            return watch, found
     return None, []

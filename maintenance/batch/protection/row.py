@@ -1,6 +1,7 @@
 """One item while its handler runs: what the handler was given, and what visitors have changed since."""
 
 from collections.abc import Collection
+from copy import copy
 from typing import Any
 
 from django.db import transaction
@@ -15,11 +16,19 @@ class Row:
         self._table, self.item, self.pk, self.key = table, item, pk, key
         self.given = given  # what the instance holds unless the handler changes it
         self.stored = dict(given)  # what the database held when it was last read
-        self.edited: set[str] = set()  # the fields that a visitor has changed
+        self.edited: Values = {}  # the fields that a visitor has changed, each with the value from before
         self.left = False  # a visitor took the row out of items()
         self.deleted = False  # a visitor deleted the row
         self.written = False  # the handler has written to the row
         self._before_own_write: Values = {}  # what a rollback of the handler's open transaction would bring back
+
+    def as_held_by(self, instance: Any) -> "Row":
+        """A handler may also save a copy of its item. Where that still has a value from before an edit, it is stale."""
+        if instance is self.item:
+            return self
+        other = copy(self)
+        other.item, other.given = instance, self.stored | self.edited
+        return other
 
     def note_visitors_writes(self, now: Values | None) -> set[str]:
         """Compare with what the database holds now, which is None if the row is gone. Returns the changed fields."""
@@ -32,7 +41,7 @@ class Row:
             for name in now.keys() & self.stored.keys()
             if not any(name in each and same(now[name], each[name]) for each in known)
         }
-        self.edited |= changed
+        self.edited = {name: self.stored[name] for name in changed} | self.edited
         self.stored = now
         return changed
 
@@ -49,23 +58,27 @@ class Row:
         """The handler has read these fields again, so it knows of any edit to them."""
         self.note_saved(names)
         self.stored |= values.snapshot(self.item, names)
-        self.edited -= set(names)
+        self.edited = {name: value for name, value in self.edited.items() if name not in names}
 
     def unsaved(self) -> Values:
         """The values that the handler has changed on the instance."""
         now = values.snapshot(self.item, self._table.fields)
         return {name: now[name] for name in now if name not in self.given or not same(now[name], self.given[name])}
 
-    def why_not_save(self, names: Collection[str]) -> str:
+    def why_not_save(self, names: Collection[str], *, may_repeat: bool) -> str:
         """Say what a visitor did that rules out saving these fields. Empty if they can be saved."""
         if not (self.left or self.edited):
             return ""
+
+        def agrees(name: str, value: Any) -> bool:
+            # If both sides have added 1, the values are equal and one addition would be lost. A new try is cheap.
+            in_doubt = may_repeat and values.is_amount(self._table.fields[name])
+            return name in self.stored and same(value, self.stored[name]) and not in_doubt
+
         differing = {
             name: value
             for name, value in self.unsaved().items()
-            if name in names
-            and name not in self._table.timestamps
-            and not (name in self.stored and same(value, self.stored[name]))
+            if name in names and name not in self._table.timestamps and not agrees(name, value)
         }
         if self.deleted or (self.left and differing):
             return self.what_happened()
@@ -80,12 +93,15 @@ class Row:
         """Say what a visitor did to the row. Empty if nothing, or if only a timestamp has moved."""
         if self.left:
             return "deleted it" if self.deleted else "took it out of items()"
-        edited = self.edited - self._table.timestamps
+        edited = self.edited.keys() - self._table.timestamps
         return f"changed its {', '.join(sorted(edited))}" if edited else ""
 
     def adopt_edits(self) -> set[str]:
         """Give the instance each visitor's value that the handler left alone, so that saving it undoes nothing."""
-        adopted = self.edited & self.stored.keys() - self.unsaved().keys() if self.edited else set()
+        if not self.edited:
+            return set()
+        loaded = self.stored.keys() & vars(self.item).keys()
+        adopted: set[str] = (self.edited.keys() & loaded) - self.unsaved().keys()
         for name in adopted:
             vars(self.item)[name], field = self.stored[name], self._table.fields[name]
             if field.is_relation and field.is_cached(self.item):

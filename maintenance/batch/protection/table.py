@@ -41,6 +41,16 @@ class Table:
     def has_model(self, model: Any) -> bool:
         return model._meta.concrete_model is self.meta.concrete_model
 
+    def shares_rows_with(self, model: Any) -> bool:
+        """Whether it is the items' model, or a parent or child of it by multi-table inheritance."""
+        own, other = self.meta.concrete_model, model._meta.concrete_model
+        return issubclass(other, own) or issubclass(own, other)
+
+    def is_overwritten_by(self, sql: object, name: str) -> bool:
+        """Whether an UPDATE, as Django writes it, sets this field with no regard to its present value."""
+        column = connections[self.alias].ops.quote_name(self.fields[name].column)
+        return str(sql).startswith("UPDATE ") and f" {column} = " in str(sql) and f".{column}" not in str(sql)
+
     def is_named_in(self, sql: object) -> bool:
         return bool(self._names.search(str(sql)))
 

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from django.db.models import DateField, DateTimeField, F, Model
+from django.db.models import DateField, DateTimeField, DecimalField, F, FloatField, IntegerField, Model
 from django.db.models.fields.files import FieldFile
 
 from maintenance.batch.sources import queries
@@ -43,6 +43,11 @@ def is_timestamp(field: Any) -> bool:
     if isinstance(field, DateField) and type(field).pre_save not in (DateField.pre_save, DateTimeField.pre_save):
         return True
     return bool(getattr(field, "auto_now", False))
+
+
+def is_amount(field: Any) -> bool:
+    """Whether two equal writes to this field may be two additions, as with a counter, and not one agreed value."""
+    return isinstance(field, IntegerField | DecimalField | FloatField) and not field.choices
 
 
 def builds_on_stored(field: Any, value: Any) -> bool:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
-from django.db import connections
+from django.db import connections, transaction
 from django.db.models import QuerySet
 
 from maintenance import compat
@@ -20,6 +20,10 @@ from maintenance.store import database, ledger, statements
 
 current: "ContextVar[Watch | None]" = ContextVar("watch", default=None)
 active: "set[Watch]" = set()  # in every thread, since a handler may save its items from threads of its own
+
+T = TypeVar("T")
+# For the id() of each instance that may be saved: the fields in which it has taken a visitor's value.
+Adopted = dict[int, set[str]]
 
 
 class WriteConflict(ledger.ItemFault):
@@ -43,6 +47,8 @@ class Watch:
         self._given = {id(item): (item, values.snapshot(item, table.fields)) for item in items}
         self.conflict: WriteConflict | None = None
         self.skipped: list[Row] = []
+        self.handler_locks = False  # whether the handler has called select_for_update() on the items' model
+        self._untouched = False
         self._has_written = False  # to any table
         self._locked_under: list[str] | None = None  # the savepoints that were open when an atomic handler locked
         self._checked_writes = 0  # how many writes are under way that have been checked already
@@ -61,19 +67,38 @@ class Watch:
             found[id(item)] = Row(self.table, item, parts[0] if len(parts) == 1 else tuple(parts), key, given)
         return found
 
-    @contextmanager
-    def saving(self, rows: list[Row], names: Collection[str]) -> Iterator[dict[Row, set[str]]]:
-        """Around saving these fields. Gives the rows to save, each with the fields that took a visitor's value."""
-        with self._writing(rows):
-            for row in rows:
-                if row not in self.skipped and (why := row.why_not_save(names)):
+    @cached_property
+    def _by_pk(self) -> dict[Any, Row]:
+        return {row.pk: row for row in self.rows.values()}
+
+    def row_of(self, instance: Any) -> Row | None:
+        """Find the item whose row this instance would write. One that has been given a new key is another row."""
+        if self.has(instance):
+            return row if (row := self.rows[id(instance)]).pk == instance.pk else None
+        # An instance that the handler has read under its own lock is as fresh as can be.
+        if current.get() is self and not self.handler_locks and self.table.shares_rows_with(type(instance)):
+            return self._by_pk.get(instance.pk)
+        return None
+
+    def save(self, saves: list[tuple[Row, Any]], names: Collection[str], write: Callable[[Adopted], T]) -> T:
+        """Save these fields of each instance, by calling `write` with those that may go ahead."""
+        if self._is_all_clear():
+            return write({id(instance): set() for _, instance in saves})
+        with self._writing([row for row, _ in saves]):
+            allowed: Adopted = {}
+            for row, instance in saves:
+                held = row.as_held_by(instance)
+                if row not in self.skipped and (why := held.why_not_save(names, may_repeat=self._policy.atomic)):
                     if not self._policy.skips_conflicts:
-                        raise self._conflict(row, why)
+                        raise self._conflict(held, why)
                     self.skipped.append(row)
-            allowed = {row: row.adopt_edits() for row in rows if row not in self.skipped}
-            yield allowed
-            for row in () if self._policy.atomic else allowed:
-                row.note_saved(names)
+                if row not in self.skipped:
+                    allowed[id(instance)] = held.adopt_edits()
+            result = write(allowed)
+            for row, instance in saves:
+                if instance is row.item and id(instance) in allowed:
+                    row.note_saved(names)
+        return result
 
     @contextmanager
     def deleting(self, rows: list[Row]) -> Iterator[None]:
@@ -88,13 +113,36 @@ class Watch:
         """An execute wrapper, for the writes that pass no hook: update(), raw SQL, and those to other tables."""
         if self._locked_under and statements.rolls_back_to(sql, self._locked_under):
             self._locked_under, self._has_written = None, False  # the row locks are released too
-        if self._checked_writes or self._locked_under is not None or not statements.is_write(sql):
+        if self._checked_writes or self._is_all_clear() or not statements.is_write(sql):
             return execute(sql, params, many, context)
-        if self.table.is_named_in(sql):
-            with self._writing(self._probably_among(params), lock=False):
-                return execute(sql, params, many, context)
-        self._before_first_write()
-        return execute(sql, params, many, context)
+        if not self.table.is_named_in(sql):
+            self._before_first_write()
+            return execute(sql, params, many, context)
+        mentioned = set(map(str, params)) if isinstance(params, list | tuple) else set()
+        rows = [row for row in self.rows.values() if str(row.key[0]) in mentioned]
+        # A statement that names no item's key may still write to any of them.
+        with self._writing(rows or list(self.rows.values()), lock=False):
+            for row in () if self.handler_locks else rows:
+                edited = [name for name in row.edited.keys() - self.table.timestamps if name in row.stored]
+                undone = [name for name in edited if self.table.is_overwritten_by(sql, name)]
+                if undone := [name for name in undone if str(row.stored[name]) not in mentioned]:
+                    raise self._conflict(row, f"changed its {', '.join(sorted(undone))}", "was not updated")
+            return execute(sql, params, many, context)
+
+    def outlast_transaction(self) -> None:
+        """Prepare for writes after the commit, each of which needs a lock of its own. Call it before the commit."""
+        if self._locked_under is not None:
+            stored = self._read(rows := list(self.rows.values()), lock=False)
+            for row in rows:
+                row.note_own_write(stored.get(str(row.key)))
+                row.note_saved(
+                    [name for name, value in row.unsaved().items() if values.same(value, row.stored.get(name))]
+                )
+        self._policy, self._locked_under = Policy(atomic=False), None
+
+    def _is_all_clear(self) -> bool:
+        """Whether this thread holds the lock on every row and no visitor had touched any, as in nearly every call."""
+        return self._locked_under is not None and self._untouched and current.get() is self
 
     @property
     def _key(self) -> list[Any]:
@@ -106,12 +154,12 @@ class Watch:
         if self.conflict:
             raise self.conflict
         on_own_thread = current.get() is self
-        if self._policy.atomic and on_own_thread:
-            self._lock_all()
-            yield
-            return
         self._checked_writes += on_own_thread
         try:
+            if self._policy.atomic and on_own_thread:
+                self._lock_all()
+                yield
+                return
             with database.writing(self.table.alias) if lock else nullcontext():
                 self._before_first_write()
                 self._look_at(rows, lock=lock)
@@ -127,6 +175,7 @@ class Watch:
             return
         self._look_at(rows := list(self.rows.values()), lock=True)
         self._locked_under, self._has_written = compat.savepoints(connections[self.table.alias]), True
+        self._untouched = not any(row.left or row.edited for row in rows)
         for row in rows:
             if (row.left or self._policy.any_edit_conflicts) and (why := row.what_happened()):
                 raise self._conflict(row, why)
@@ -142,7 +191,8 @@ class Watch:
         changed = {row: row.note_visitors_writes(stored.get(str(row.key))) for row in rows}
         if doubtful := [row for row in rows if self._may_have_left(row, changed[row])]:
             keys, latest = [row.key for row in doubtful], lock and any(changed.values())
-            matching = self.table.among(self._matching, keys, latest=latest)
+            with self._own_reads():
+                matching = self.table.among(self._matching, keys, latest=latest)
             for row in doubtful:
                 row.left = str(row.key) not in matching
 
@@ -155,12 +205,17 @@ class Watch:
 
     def _read(self, rows: list[Row], *, lock: bool) -> dict[str, values.Values]:
         names = {name for row in rows for name in row.given}
-        return self.table.read([row.key for row in rows], names, lock=lock)
+        with self._own_reads():
+            return self.table.read([row.key for row in rows], names, lock=lock)
 
-    def _probably_among(self, params: Any) -> list[Row]:
-        """The rows whose keys a statement mentions, or else all. This only spares reading a whole page each time."""
-        mentioned = set(map(str, params)) if isinstance(params, list | tuple) else set()
-        return [row for row in self.rows.values() if str(row.key[0]) in mentioned] or list(self.rows.values())
+    @contextmanager
+    def _own_reads(self) -> Iterator[None]:
+        """Our own select_for_update() passes the same hook as the handler's, and must not be taken for it."""
+        handler_locks = self.handler_locks
+        try:
+            yield
+        finally:
+            self.handler_locks = handler_locks
 
     def _conflict(self, row: Row, why: str, outcome: str = "was not saved") -> WriteConflict:
         message = f"The item {outcome}, because someone else {why} while the handler was running."
@@ -173,10 +228,11 @@ class Watch:
 @contextmanager
 def protect(watch: Watch) -> Iterator[None]:
     """Around the handler's call. A conflict is raised from here even if the handler has caught it."""
-    token = current.set(watch)
+    connection, token = connections[watch.table.alias], current.set(watch)
+    earlier_callbacks, watch.conflict = compat.callback_count(connection), None
     active.add(watch)
     try:
-        with connections[watch.table.alias].execute_wrapper(watch):
+        with connection.execute_wrapper(watch):
             yield
     except Exception:
         if not watch.conflict:
@@ -186,3 +242,13 @@ def protect(watch: Watch) -> Iterator[None]:
         current.reset(token)
     if watch.conflict:
         raise watch.conflict
+    # An on_commit callback runs after the row locks are gone, and may save the item too.
+    if callbacks := compat.take_callbacks(connection, earlier_callbacks):
+        watch.outlast_transaction()
+        for callback in callbacks:
+            transaction.on_commit(partial(_call_protected, watch, callback), using=connection.alias)
+
+
+def _call_protected(watch: Watch, callback: Callable[[], object]) -> None:
+    with protect(watch):
+        callback()
