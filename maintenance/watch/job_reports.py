@@ -87,7 +87,11 @@ class JobsReport(TaskReport):
 def of(task: Task, own: State, context: HealthContext) -> JobsReport:
     census, expired = JobCensus(task, own, context), expiry.totals(task.name)
     state = _rolled_up(task, own, census, expired)
-    problems = _explained(census, paused=False) | _own_problems(task, own, census.context, expired)
+    own_problems = _own_problems(task, own, census.context, expired)
+    # If for_each itself fails, that is the first thing to mend. Otherwise the jobs' explanation says more.
+    problems = own_problems | _explained(census, paused=False)
+    if Health.FAILING in own_problems:
+        problems[Health.FAILING] = own_problems[Health.FAILING]
     verdict = health.verdict_of(problems, done=_is_done(task, own, census), has_run=state.runs > 0)
     return JobsReport(task, state, verdict, census.context, census, expired, _explained(census, paused=True))
 
