@@ -12,6 +12,7 @@ from maintenance.rules.state import State
 RECHECK_RUNNING = 1.0
 RECHECK_THROTTLE = 3.0
 QUEUED_FOR = 180.0  # A message can be lost, so the mark that one is on its way must expire.
+_ENDS_WITHIN = 5.0  # A run's end is recorded this soon after its body has returned.
 _WAIT_FOR_WORKER = 20.0  # After this long, requests carry on with a light task whose message no worker has taken.
 _NEW_SUBJECTS_EVERY = 300.0  # for once=True, which has no other reason to ask for_each again
 
@@ -157,8 +158,18 @@ def causes(task: Task, state: State) -> dict[Cause, float]:
         owed_after = state.slots_served_until or state.first_seen
         found[Cause.CRON] = state.slot or calendar.next_slot(task.cron, task.timezone, owed_after)
     if task.at_least_every:
-        found[Cause.INTERVAL] = (state.served_at or state.first_seen) + task.at_least_every
+        found[Cause.INTERVAL] = _interval_ends(task, state, task.at_least_every)
     return found
+
+
+def _interval_ends(task: Task, state: State, interval: float) -> float:
+    served_at = state.served_at or state.first_seen
+    if not task.window:
+        return served_at + interval
+    # A run belongs to the window in which it began. The interval may also have been served with no run, by a cancel.
+    by_last_run = abs(state.last_end - served_at) < _ENDS_WITHIN
+    started = state.last_run if state.last_run and by_last_run else served_at
+    return window.interval_ends(task.window, task.timezone, started, served_at, interval)
 
 
 def _handed_down(state: State) -> float | None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from datetime import datetime, time, timedelta
+from functools import lru_cache
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -19,6 +20,14 @@ class Window(NamedTuple):
     text: str
 
 
+class _Span(NamedTuple):
+    """One opening of a window."""
+
+    opens: float
+    closes: float
+    declared_opening: datetime  # By the wall clock. On the night when that time is skipped, `opens` comes later.
+
+
 def parse(value: Any) -> tuple[Window, ...]:
     given = [value] if isinstance(value, str) else value
     if not isinstance(given, list | tuple) or not given or not all(isinstance(each, str) for each in given):
@@ -30,17 +39,30 @@ def next_open(windows: tuple[Window, ...], zone: str, moment: float) -> float:
     """Return when a window next opens, or `moment` itself if one is open."""
     if math.isinf(moment):
         return moment
-    return next(max(opens, moment) for opens, _ in _spans(windows, zone, moment))
+    return next(max(opens, moment) for opens, *_ in _spans(windows, zone, moment))
 
 
 def next_close(windows: tuple[Window, ...], zone: str, moment: float) -> float:
     """Return when the open window closes, or `moment` itself if none is open. Windows that touch count as one."""
     until = moment
-    for opens, closes in _spans(windows, zone, moment):
+    for opens, closes, _ in _spans(windows, zone, moment):
         if opens > until:
             return until
         until = max(until, closes)
     return math.inf
+
+
+@lru_cache(maxsize=4096)
+def interval_ends(windows: tuple[Window, ...], zone: str, started: float, served_at: float, interval: float) -> float:
+    """Return when a task with a window and at_least_every is next due, given when its last run began and ended.
+
+    An interval that reaches into a later window counts from the last window's opening, by the wall clock. Counted
+    from the run itself, a late start or a clock change would make it end just after that later window has closed.
+    """
+    begun = (span for span in _spans(windows, zone, started - _WEEK - 86400) if span.opens <= started)
+    last = max(begun, key=lambda span: span.closes)
+    ends = _when_reached(last.declared_opening + timedelta(seconds=interval))
+    return next_open(windows, zone, max(ends, served_at)) if ends >= last.closes else served_at + interval
 
 
 def seconds_open(windows: tuple[Window, ...] | None, zone: str, start: float, end: float) -> float:
@@ -48,13 +70,13 @@ def seconds_open(windows: tuple[Window, ...] | None, zone: str, start: float, en
     if not windows or start >= end:
         return end - start
     total, counted_to = 0.0, max(start, end - 2 * _WEEK)
-    for opens, closes in _spans(windows, zone, counted_to):
+    for opens, closes, _ in _spans(windows, zone, counted_to):
         total += max(min(closes, end) - max(opens, counted_to), 0.0)
         counted_to = max(counted_to, closes)
     return total
 
 
-def _spans(windows: tuple[Window, ...], zone: str, moment: float) -> Iterator[tuple[float, float]]:
+def _spans(windows: tuple[Window, ...], zone: str, moment: float) -> Iterator[_Span]:
     """When each window opens and closes, in order, for some two weeks from that moment."""
     today = datetime.combine(datetime.fromtimestamp(moment, ZoneInfo(zone)).date(), time(), ZoneInfo(zone))
     for day in (today + timedelta(days=offset) for offset in range(-1, 16)):
@@ -64,7 +86,7 @@ def _spans(windows: tuple[Window, ...], zone: str, moment: float) -> Iterator[tu
             if end <= start:  # A clock change skipped the whole window, so it opens after the change instead.
                 end = start + 60 * (each.closes - each.opens)
             if end > moment:
-                yield start, end
+                yield _Span(start, end, opens)
 
 
 def _when_reached(wall: datetime) -> float:
