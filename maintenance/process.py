@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextvars import Context
 from random import Random
 from typing import Generic, TypeVar
 
@@ -47,6 +48,17 @@ def after_fork(hook: Callable[[], object]) -> None:
 
 started.get()
 after_fork(started.get)
+
+
+def start_thread(target: Callable[[], object], name: str) -> threading.Thread:
+    """Start a daemon thread that inherits no context variables from the code that starts it.
+
+    That code is often serving a visitor. Sentry's SDK copies the current request and user to each new thread, and
+    would attach them to every event that the thread ever sends.
+    """
+    thread = Context().run(threading.Thread, target=target, name=name, daemon=True)
+    Context().run(thread.start)
+    return thread
 
 
 def label() -> str:

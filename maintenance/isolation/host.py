@@ -1,18 +1,15 @@
-"""What it takes to start a process of this site on this host: its Python, its manage.py and a free slot."""
+"""What it takes to start a process of this site on this host: its Python and its manage.py."""
 
 import json
 import os
 import shutil
 import sys
-import tempfile
-from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
 
 from django.conf import settings
 
 from maintenance import compat, text
-from maintenance.rules.options import MOST_ISOLATED, Task
+from maintenance.rules.options import Task
 from maintenance.store import database
 
 INSIDE = "MAINTENANCE_ISOLATED"  # in the environment of an isolated run and of all that it starts
@@ -69,32 +66,3 @@ def site_key() -> str:
     """Tells the sites of one host apart, by the database that holds their state."""
     given = database.connection().settings_dict
     return text.digest(" ".join(str(given[key]) for key in ("HOST", "PORT", "NAME")))[:16]
-
-
-def take_slot(name: str, *, alone: bool) -> IO[bytes] | None:
-    """A locked file, which the system unlocks when the last process that has it open ends, however it ends.
-
-    With `alone`, there is none for a task that has one already: its process may be yet to claim it.
-    """
-    import fcntl
-
-    folder = Path(tempfile.gettempdir(), f"maintenance-{os.getuid()}")
-    folder.mkdir(mode=0o700, exist_ok=True)
-    if folder.lstat().st_uid != os.getuid():
-        raise PermissionError(f"{folder} belongs to another user. Remove it, or set TMPDIR.")
-    paths = [folder / f"{site_key()}-{number}" for number in range(MOST_ISOLATED)]
-    with (folder / site_key()).open("ab") as turn, ExitStack() as opened:
-        fcntl.flock(turn, fcntl.LOCK_EX)  # one looks at a time, or two could each see the other's test as a run
-        free = []
-        for path in paths:
-            file = opened.enter_context(path.open("ab"))
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                free.append(file)
-            except BlockingIOError:
-                if alone and path.read_bytes() == name.encode():
-                    return None
-        if not free:
-            return None
-        Path(free[0].name).write_bytes(name.encode())
-        return open(os.dup(free[0].fileno()), "ab")

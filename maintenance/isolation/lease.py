@@ -2,57 +2,55 @@
 
 import threading
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 from django.db import Error, connections
 
-from maintenance import signals, text
+from maintenance import process, signals, text
 from maintenance.process import log
 from maintenance.rules.result import Reason, Status
 from maintenance.rules.settle import Outcome
 from maintenance.run.endings import Attempt
-from maintenance.run.record import NOT_RECORDED
+from maintenance.run.record import announce_not_recorded
+from maintenance.run.renewal import Renewal
 from maintenance.store import database, heartbeats, jobs
 from maintenance.store.claim import Claim, LockLost
 from maintenance.store.redis_lock import NoLock
 
-_LEAST_PATIENCE = 5.0  # with a very short lease, a slow moment is no outage
+_SHORTEST_OUTAGE = 5.0  # However short the lease is, a database that is slow for fewer seconds gets no run killed.
 
 
 class Lease:
     def __init__(self, claim: Claim, lock: NoLock) -> None:
-        self._claim, self._task, self._lock = claim, claim.task, lock
-        self._began = self._renewed = time.monotonic()
+        self._claim, self._task = claim, claim.task
+        self._began = time.monotonic()
+        self._renewal = Renewal(claim, lock, claimed_at=self._began)
         self._ended = threading.Event()
         self.taken_over = False
-        # On a thread, so that a database which hangs cannot delay the kill.
-        self._thread = threading.Thread(target=self._renew, name="maintenance-heartbeat", daemon=True)
-        self._thread.start()
+        # Renewals have a thread of their own, so that a database which hangs cannot delay killing the child.
+        self._thread = process.start_thread(self._keep_renewing, "maintenance-heartbeat")
 
     @property
     def in_doubt(self) -> bool:
-        """Whether another run may have started. An atomic run may go on regardless: the fence guards its writes."""
-        lapsed = time.monotonic() - self._renewed > max(self._task.lease, _LEAST_PATIENCE)
-        return lapsed and self._task.lock and not self._task.atomic
+        """Whether the child must be killed because another run may have started."""
+        return self._renewal.in_doubt(extra_seconds=max(_SHORTEST_OUTAGE - self._task.lease, 0.0))
 
-    def _renew(self) -> None:
-        name, lease, fence = self._task.name, self._task.lease, self._claim.fence
-        while self._task.lock and not self._ended.is_set():
+    def _keep_renewing(self) -> None:
+        with suppress(Error):
+            jobs.read(self._task.name)  # Reading a state sets this process's clock by the database's.
+        while self._task.lock and not self._ended.wait(self._renewal.period):
             try:
-                if (now := time.monotonic()) - self._renewed > lease / 4:
-                    self._lock.renew()
-                    heartbeats.write(name, fence, lease, hung=False)
-                    self._renewed = now
-                self.taken_over = (jobs.read_fence_and_pause(name) or [None])[0] != fence
+                self._renewal.renew(time.monotonic())
+                self.taken_over = self._renewal.read_status().taken_over
             except Exception as error:
-                log.debug("A heartbeat of %s failed: %s", name, text.describe(error))
+                log.debug("A heartbeat of %s failed: %s", self._task.name, text.describe(error))
                 database.reset()
-            self._ended.wait(min(lease / 8, 1.0))
         connections.close_all()
 
     def stop(self) -> None:
         self._ended.set()
-        self._thread.join(_LEAST_PATIENCE)
+        self._thread.join(_SHORTEST_OUTAGE)
         heartbeats.remove_file(self._task.name, self._claim.fence)
 
     def record(self, outcome: Outcome) -> Attempt:
@@ -62,7 +60,7 @@ class Lease:
         hung = task.is_batch and result.reason is not Reason.ABANDONED
         outcome = replace(outcome, duration=time.monotonic() - self._began, hung=hung)
         try:
-            heartbeats.write(task.name, claim.fence, 0.0, hung=False)  # a run with a live beat cannot be abandoned
+            self._renewal.expire()
             ended = claim.finish(outcome, fresh=True)
             if not outcome.suspect:  # an item that hung keeps its batch stuck, so that someone is told
                 claim.no_longer_hung()
@@ -74,7 +72,8 @@ class Lease:
             if result.reason is not Reason.SHUTDOWN:  # which the child may have recorded itself
                 result = replace(result, status=Status.FAILED, reason=Reason.LOCK_LOST)
         except Error as error:
-            result = replace(result, error=f"{result.error} That {NOT_RECORDED}: {text.describe(error)}")
+            result = replace(result, error=f"{result.error} That could not be recorded: {text.describe(error)}")
+            announce_not_recorded(claim, replace(outcome, result=result))
         if result.status is Status.FAILED:
             log.warning("%s failed (%s): %s", task.name, result.reason, result.error)
         if result.reason is not Reason.SHUTDOWN or state:

@@ -10,23 +10,28 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from multiprocessing import Pipe
 from typing import IO, Any, NoReturn
 
 from django.db import connections
 
 from maintenance import process, text
-from maintenance.isolation import automatic, host
+from maintenance.isolation import automatic, host, slots
 from maintenance.isolation.child import Order, RunHere
+from maintenance.isolation.slots import NoSlot
 from maintenance.isolation.tree import how_it_ended
 from maintenance.process import log
+from maintenance.rules import admission
 from maintenance.rules.admission import Trigger
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result, Status
+from maintenance.rules.state import State
 from maintenance.run.endings import Attempt, RunFailed, reason_for
 from maintenance.run.heartbeat import Heartbeat
 from maintenance.run.pace import SharedPace
 from maintenance.run.request import RunRequest
+from maintenance.store import controls, database, jobs, process_waits
 
 ELSEWHERE = Attempt(Result(Status.SKIPPED, Reason.LOCKED))
 _POLL = 0.2
@@ -62,12 +67,31 @@ def attempt(task: Task, request: RunRequest, run_here: RunHere, ended: Callable[
 
 
 def _wait_for_slot(task: Task, request: RunRequest) -> IO[bytes] | None:
-    """A person waits their turn. A request or a worker leaves the task due, for a later trigger."""
+    """A person waits until it is their turn. A request or a worker leaves the task due, for a later trigger."""
     longest_wait = {Trigger.REQUEST: 0.0, Trigger.SCHEDULE: (request.budget or 0.0) / 4}.get(request.trigger, math.inf)
     give_up_at = time.monotonic() + longest_wait
-    while not (slot := host.take_slot(task.name, alone=not longest_wait)) and time.monotonic() < give_up_at:
-        time.sleep(_POLL)
-    return slot
+    state = jobs.read(task.name)
+    # A slot that the task already holds belongs to a process that is still loading, and will claim this very run.
+    take = partial(slots.take, task, process_waits.since(state), unless_it_has_one=not longest_wait)
+    slot = take()
+    if slot is NoSlot.MUST_WAIT and not request.mode.forced:
+        _record_wait(task, state)
+    try:
+        while slot is NoSlot.MUST_WAIT and time.monotonic() < give_up_at:
+            time.sleep(_POLL)
+            slot = take()
+    except BaseException:
+        slots.leave_line(task)
+        raise
+    return None if isinstance(slot, NoSlot) else slot
+
+
+def _record_wait(task: Task, state: State) -> None:
+    with database.unless_busy():
+        process_waits.begin(state)
+        if not admission.decide(task, state).starts:
+            # Only a win of the dice asked for this run. Storing the win keeps the task due until its turn comes.
+            controls.record_win(state)
 
 
 class _Launch:
@@ -120,7 +144,7 @@ class _Launch:
             finally:
                 connections.close_all()
 
-        threading.Thread(target=finish, name="maintenance-isolated", daemon=True).start()
+        process.start_thread(finish, "maintenance-isolated")
 
     def _listen(self) -> None:
         with suppress(EOFError):

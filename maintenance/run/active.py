@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from maintenance import text
 from maintenance.rules import expect
@@ -31,6 +31,7 @@ class Effects:
 class ActiveRun:
     def __init__(self, request: RunRequest, claim: Claim, heartbeat: Heartbeat) -> None:
         self.task, self.request, self.claim, self.heartbeat = claim.task, request, claim, heartbeat
+        self.state_at_start = replace(claim.state)
         self.alias = database.alias()
         self.in_test = database.in_transaction()
         self.began = time.monotonic()

@@ -17,7 +17,7 @@ from maintenance.run.endings import RunStopped
 from maintenance.run.guard import Guard, InUse
 from maintenance.run.observer import Observer
 from maintenance.run.renewal import Renewal
-from maintenance.store import database, heartbeats, jobs
+from maintenance.store import clock, database, heartbeats
 from maintenance.store.claim import Claim, LockLost
 from maintenance.store.redis_lock import NoLock
 from maintenance.store.threads import Threads
@@ -36,14 +36,15 @@ class Heartbeat:
         self.observer = observer
         self._claim, self.task, self._lock = claim, claim.task, lock
         self._stops_on_pause = stops_on_pause
-        self._period = min(self.task.lease / 3, 1.0)
         self._shutdown = process.shutdown.get()
         self._body_thread = threading.get_ident()
         self._changed = threading.Condition()
         self._ended = False
         self._began = self._last_read = time.monotonic()
         self._deadline = math.inf
-        self.renewal = Renewal(claim, lock, self._period)
+        # The process may have been frozen since it took the claim, so the lease is counted from the claim's own time.
+        self.renewal = Renewal(claim, lock, claimed_at=self._began - (clock.now() - claim.owner.started))
+        self._period = self.renewal.period
         self._stop: Reason | None = None
         self._hung: Outcome | None = None
         self._checked_in, self._longest_step = self._began, 0.0
@@ -192,16 +193,15 @@ class Heartbeat:
                 self.guard.end(RunStopped(Reason.RETRY_LATER, _NO_CONNECTION))
 
     def _read_state(self) -> None:
-        fence, paused_at = jobs.read_fence_and_pause(self._claim.state.name) or (None, None)
+        taken_over, paused_at = self.renewal.read_status()
         # A forced run passes the pause that it started under, but not a later one.
         paused = paused_at is not None and (self._stops_on_pause or paused_at > self._claim.state.paused_at)
         with self._changed:
             if self._stop is Reason.TIMEOUT or self.abandoned:
                 return
-            if self.task.lock and fence != self._claim.fence:
+            if taken_over:
                 self._stop = Reason.LOCK_LOST
             else:
-                self.renewal.held(self.renewal.last)
                 self._stop = Reason.PAUSED if paused else None
 
     def _record_exit(self, outcome: Outcome) -> None:
@@ -209,8 +209,7 @@ class Heartbeat:
         try:
             database.avoid_pools()
             self.guard.end(RunStopped(Reason.ABANDONED))
-            # A run with a live beat cannot be abandoned.
-            heartbeats.write(self._claim.state.name, self._claim.fence, 0.0, hung=False)
+            self.renewal.expire()
             self._claim.finish(replace(outcome, moves=self.observer.ended(Reason.ABANDONED)), fresh=True)
             log.warning("%s failed (abandoned): %s", self.task.name, outcome.result.error)
         except (Exception, LockLost) as error:  # another process records it, once the lease has lapsed

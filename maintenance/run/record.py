@@ -2,9 +2,11 @@
 
 import os
 import socket
+from contextlib import suppress
 from dataclasses import replace
 
 from django.db import Error
+from django.dispatch import Signal
 
 from maintenance import process, signals, text
 from maintenance.process import log
@@ -16,10 +18,11 @@ from maintenance.rules.state import RunOwner, State
 from maintenance.run.active import ActiveRun
 from maintenance.run.endings import Attempt, RunFailed
 from maintenance.run.request import RunRequest
-from maintenance.store import database
-from maintenance.store.claim import LockLost
+from maintenance.store import database, process_waits
+from maintenance.store.claim import Claim, LockLost
 
-NOT_RECORDED = "could not be recorded"  # a result's error is all that tells a receiver of run_finished
+# Sent in place of history.run_ended, with the same arguments, when the end of a run did not reach the database.
+end_not_recorded = Signal()
 
 _RECORD_TRIES = 3
 _LOST = "Another run took the lock over, or it was unlocked. Nothing more of this run was saved."
@@ -58,15 +61,24 @@ def save(run: ActiveRun, outcome: Outcome) -> Attempt:
                 if not (run.task.is_batch or run.heartbeat.guard.interrupted):
                     run.claim.no_longer_hung()
                 return Attempt(result)
-            return Attempt(cancelling.result(result, ended := run.claim.finish(outcome)), ended)
+            ended = run.claim.finish(outcome)
+            with suppress(Error):  # The run is recorded by now, and must not be recorded again.
+                process_waits.score(run.task, run.state_at_start)
+            return Attempt(cancelling.result(result, ended), ended)
         except LockLost:
             return Attempt(replace(result, status=Status.FAILED, reason=Reason.LOCK_LOST, error=_LOST))
         except Error as error:
             if run.in_test:
                 raise
             database.reset()
-            message = f"The run ended ({result.reason}) but {NOT_RECORDED}: {text.describe(error)}"
-    return Attempt(replace(result, status=Status.FAILED, reason=Reason.EXCEPTION, error=message))
+            message = f"The run ended ({result.reason}) but could not be recorded: {text.describe(error)}"
+    result = replace(result, status=Status.FAILED, reason=Reason.EXCEPTION, error=message)
+    announce_not_recorded(run.claim, replace(outcome, result=result))
+    return Attempt(result)
+
+
+def announce_not_recorded(claim: Claim, outcome: Outcome) -> None:
+    end_not_recorded.send_robust(claim.task.body, task=claim.task, owner=claim.owner, outcome=outcome)
 
 
 def announce(run: ActiveRun, result: Result, duration: float, error: BaseException | None) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from django.conf import settings
 
@@ -79,9 +80,10 @@ def _update(task: Task, how: Callable[[Placement], Placement], owed: Callable[[P
 
 
 def _decode(stored: str) -> Placement:
-    known = {key: value for key, value in json.loads(stored).items() if key in Placement.__annotations__}
-    known.update({key: tuple(value) for key, value in known.items() if isinstance(value, list)})
-    return Placement(**known)
+    fields: dict[str, Any] = {
+        key: tuple(value) if isinstance(value, list) else value for key, value in json.loads(stored).items()
+    }
+    return Placement(**fields)
 
 
 def _note_path(task: Task) -> Path | None:

@@ -30,7 +30,7 @@ class Threads:
             worker, _ = self._idle.get().popitem()
         except KeyError:
             worker = _Worker(self._idle.get())
-            threading.Thread(target=worker.work, name=self._name, daemon=True).start()
+            process.start_thread(worker.work, self._name)
         worker.give(call, _now() + after)
         return partial(worker.cancel, call)
 

@@ -92,17 +92,25 @@ class Dispatcher:
             self._review()
 
     def _serve(self, name: str, won: bool) -> None:
-        """Called by the pool, on one of its threads or inline."""
+        """Make one of the pool's calls, on one of its threads or inline."""
         if name == REFRESH:
-            fresh = runs.refresh_schedule()
-            with self._lock:
-                old, now = self._cached, clock.now()
-                self._cached = {key: old.get(key, CachedSchedule()).refreshed(now, new) for key, new in fresh.items()}
-                self._stale_at = now + schedule.GOOD_FOR
-                # The request that asked for this refresh also starts whatever turns out to be due.
-                for due in schedule.outlook(list(self._tasks.values()), self._cached, now).due:
-                    self._pool.add(due, hold=False)
-            return
+            self._refresh_schedule()
+        else:
+            self._run_task(name, won)
+
+    def _refresh_schedule(self) -> None:
+        with self._lock:
+            waiting_for_thread = self._pool.waiting_for_thread()
+        fresh = runs.refresh_schedule(waiting_for_thread)
+        with self._lock:
+            old, now = self._cached, clock.now()
+            self._cached = {key: old.get(key, CachedSchedule()).refreshed(now, new) for key, new in fresh.items()}
+            self._stale_at = now + schedule.GOOD_FOR
+            # The request that asked for this refresh also starts whatever turns out to be due.
+            for due in schedule.outlook(list(self._tasks.values()), self._cached, now).due:
+                self._pool.add(due, after_response=False)
+
+    def _run_task(self, name: str, won: bool) -> None:
         cached, now = self._cached.get(name, CachedSchedule()), clock.now()
         if (task := self._tasks.get(name)) and (cached.start_at <= now or (won and cached.win_at <= now)):
             pace = SharedPace() if self.mode == "inline" else WebPace(self._traffic)

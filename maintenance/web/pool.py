@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import Context
 from dataclasses import dataclass
 
 from django.core.signals import request_finished
@@ -80,17 +81,22 @@ class Pool:
                 with suppress(RuntimeError):
                     self._add_thread()
 
-    def add(self, name: str, *, won: bool = False, hold: bool = True) -> None:
+    def add(self, name: str, *, won: bool = False, after_response: bool = True) -> None:
         """Call with the lock held. A task has at most one pending call, and none while it runs here."""
         if not self.may_start(name):
             return
-        call = self._pending.setdefault(name, _Call(won, time.monotonic() + _LONGEST_HOLD if hold else 0.0))
+        not_before = time.monotonic() + _LONGEST_HOLD if after_response else 0.0
+        call = self._pending.setdefault(name, _Call(won, not_before))
         call.won |= won
-        if hold and not self._listening:
+        if after_response and not self._listening:
             # Connected only while calls wait, so that other requests pay nothing for it.
             self._listening = True
             request_finished.connect(self._on_request_finished, weak=False)
         self._add_thread()
+
+    def waiting_for_thread(self) -> set[str]:
+        """Call with the lock held. Returns the tasks that cannot start only because MOST_THREADS are running."""
+        return self._pending.keys() - self._startable().keys()
 
     def retire(self) -> None:
         with self._lock:
@@ -112,14 +118,15 @@ class Pool:
             with self._lock:
                 if not (taken := self._take(beside_others=True)):
                     return
-            self._do(*taken)
+            # The visitor's language, user and request are in context variables, and must not reach the call.
+            Context().run(self._do, *taken)
 
     def _add_thread(self) -> None:
         """Keep one thread free for what is pending, in case those at work overrun."""
         if not self._threaded:
             return
         if self._startable() and len(self.running) == self._threads:
-            threading.Thread(target=self._work, name="maintenance", daemon=True).start()
+            process.start_thread(self._work, "maintenance")
             if not self._threads:
                 atexit.register(self._stop)
                 # This is the hook of concurrent.futures. Python has no public one that precedes the wait for threads.
@@ -135,7 +142,7 @@ class Pool:
     def _work(self) -> None:
         while taken := self._wait():
             while taken:
-                self._do(*taken)
+                Context().run(self._do, *taken)  # Each call starts without the context variables of the last.
                 taken = self._wait(_KEEP_CONNECTION) if database.kept() else None
             database.reset()
 

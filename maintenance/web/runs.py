@@ -1,5 +1,7 @@
 """What a web process does off the request: refresh its cached schedule, and run or queue a task."""
 
+from collections.abc import Collection
+
 from django.db import Error
 
 from maintenance import conf, process, runner, text
@@ -12,7 +14,7 @@ from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.result import Reason
 from maintenance.run.pace import Pace
 from maintenance.run.request import RunRequest
-from maintenance.store import clock, controls, copies, database, jobs
+from maintenance.store import clock, controls, copies, database, jobs, process_waits
 from maintenance.triggers import cluster
 from maintenance.watch import report, staleness
 from maintenance.web import schedule
@@ -22,13 +24,17 @@ _WATCHDOG_WAITS = 120.0
 _logged: process.PerProcess[set[str]] = process.PerProcess(set)
 
 
-def refresh_schedule() -> dict[str, CachedSchedule]:
-    """For all tasks, from one query."""
+def refresh_schedule(waiting_for_thread: Collection[str]) -> dict[str, CachedSchedule]:
+    """Read the schedule of every task in one query, and record which due tasks this process has no thread for."""
     tasks = registry.tasks()
     try:
         copy = copies.check()
         known = jobs.read_all(create=tasks)
         held = {name for name, task in tasks.items() if copy and copy.holds(task)}
+        for name in tasks.keys() & waiting_for_thread:
+            if admission.decide(tasks[name], known[name]).starts:
+                with database.unless_busy():
+                    process_waits.begin(known[name])
         staleness.check_self()
         cluster.request_sweeps()
     except BaseException as error:

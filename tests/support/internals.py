@@ -3,14 +3,19 @@
 Outside tests/rules, no other test module may import a private one.
 """
 
+import os
 import threading
 from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
 
 from maintenance import conf, process, runner
 from maintenance.declare import registry
+from maintenance.isolation import host, parent
 from maintenance.jobs import rounds
 from maintenance.rules import options
 from maintenance.rules.admission import RunMode, Trigger
+from maintenance.run.heartbeat import Heartbeat
 from maintenance.run.request import RunRequest
 from maintenance.store import clock, clusters, copies
 from maintenance.watch import calls, staleness
@@ -93,3 +98,26 @@ def record_wins_and_run_nothing(monkeypatch, seed):
     set_constants(monkeypatch, schedule_cache_seconds=1e6)
     dispatcher.current.get()._stale_at = clock.now() + 1e5
     return won
+
+
+class HeldLaunches:
+    """Stands in for the processes of isolated runs. Each holds its real slot until the test lets it do its run."""
+
+    def __init__(self, monkeypatch):
+        self.running = {}
+        monkeypatch.setattr(host, "can_isolate", lambda: True)
+        monkeypatch.setattr(parent, "_Launch", self._launch)
+
+    def _launch(self, task, request, run_here, slot):
+        self.running[task.name] = os.dup(slot.fileno()), partial(run_here, task, request, Heartbeat)
+        return SimpleNamespace(finish_in_background=lambda ended: None)
+
+    def finish(self, *names):
+        for name in names:
+            slot, run = self.running.pop(name)
+            run()
+            os.close(slot)
+
+    def close(self):
+        for slot, _ in self.running.values():
+            os.close(slot)

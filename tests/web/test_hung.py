@@ -305,3 +305,22 @@ def test_the_watchdog_does_not_wait_for_ever_for_a_worker(database, client, sett
     later_for_all(100)
     visit(client)
     assert tables.state("maintenance.watchdog").runs == 1
+
+
+def test_tasks_take_turns_at_the_threads(client, release, monkeypatch):
+    internals.set_constants(monkeypatch, most_threads=1)
+    started = []
+    for name in "abcd":
+        task(name=name, probability=1, cooldown=0)(lambda name=name: started.append(name) or time.sleep(0.02))
+    wait_for(lambda: client.get("/") and len(started) >= 8)
+    assert set(started[:5]) == set("abcd")
+
+
+def test_a_task_that_has_no_thread_says_that_it_waits_for_its_turn(client, release, monkeypatch):
+    internals.set_constants(monkeypatch, most_threads=1)
+    task(name="a", probability=1, budget=0.05, lease=1e5)(lambda: release.wait(60) * 1)
+    task(name="b")(lambda: 1)
+    wait_for(lambda: client.get("/") and status("a")["running"])
+    nudge("b")
+    later_for_all(6)
+    wait_for(lambda: client.get("/") and "waiting for its turn" in command("status", "b").out)
