@@ -1,16 +1,14 @@
-"""Every run comes through `attempt`: Redis lock, admission, claim, body, record."""
+"""Makes one attempt at a task or job: take the Redis lock, check that it may start, claim it, run it, record it."""
 
 import time
 from contextvars import Context
 from dataclasses import replace
-from functools import partial
 
 from maintenance import process, signals
 from maintenance.batch.loop import Loop, run_batch
 from maintenance.batch.shared import entry
 from maintenance.batch.shared.loop import SharedLoop
 from maintenance.isolation import automatic, host, parent
-from maintenance.process import log
 from maintenance.rules import admission, waits
 from maintenance.rules.admission import RunMode, Trigger, Wait
 from maintenance.rules.options import Task
@@ -26,8 +24,8 @@ from maintenance.run.heartbeat import Heartbeat
 from maintenance.run.request import RunRequest
 from maintenance.run.transaction import unfenced
 from maintenance.run.window_and_throttle import WindowAndThrottle
-from maintenance.store import clock, copies, database, jobs, schemas, subjects
-from maintenance.store.claim import Claim, abandoned, cut_off
+from maintenance.store import clock, copies, database, jobs, schemas, shares, subjects
+from maintenance.store.claim import Claim
 from maintenance.store.redis_lock import NoLock
 from maintenance.store.shares import Share
 
@@ -38,9 +36,10 @@ _SKIPPED = {
     Wait.WINDOW: Reason.WINDOW,
 }
 
-_MOVES = Attempt(Result(Status.SKIPPED, Reason.LOCKED))  # the run may start, but not in this process
+# This very object is returned when the run may start, but must do so in another process.
+_MOVES = Attempt(Result(Status.SKIPPED, Reason.LOCKED))
 
-# The cooldowns of tasks with lock=False, which are per process.
+# A task with lock=False has a cooldown in each process. This holds when each one ends, by the task's name.
 local_cooldowns: process.PerProcess[dict[str, float]] = process.PerProcess(dict)
 
 
@@ -51,37 +50,32 @@ def attempt(task: Task, request: RunRequest) -> Attempt:
             return done
         request = replace(request, moved_at=time.monotonic())
 
-    def ended(done: Attempt) -> None:
+    def note_cooldown(done: Attempt) -> None:
         if done.state and not task.lock:
             local_cooldowns.get()[task.name] = done.state.cooldown_until
 
     task = parent.as_child_sees(task)
     refused = _refusal(task, request, reap(task, jobs.read(task.name)))
-    return refused or parent.attempt(task, request, _attempt_here, ended)
+    return refused or parent.attempt(task, request, _attempt_here, note_cooldown)
 
 
-def _attempt_here(task: Task, request: RunRequest, beating: type[Heartbeat]) -> Attempt:
+def _attempt_here(task: Task, request: RunRequest, heartbeat_class: type[Heartbeat]) -> Attempt:
     lock = (request.lock if task.lock and task.workers == 1 else NoLock)(task.name, task.lease)
     if not lock.acquire():
         return Attempt(Result(Status.SKIPPED, Reason.LOCKED))
     try:
         # A new context has no language, time zone or other leftovers of a request or an earlier run.
-        return Context().run(_claim_and_run, task, request, lock, beating)
+        return Context().run(_claim_and_run, task, request, lock, heartbeat_class)
     finally:
         lock.release()
 
 
 def reap(task: Task, state: State) -> State:
-    """The state to judge a start by. If its owner's lease has lapsed, that run is first recorded as abandoned."""
-    if state.split:
-        return entry.reap(task, state)
-    if state.lapsed and state.owner:
-        message = abandoned(state)
-        with database.unless_busy():
-            if ended := cut_off(task, state, Reason.ABANDONED, message, moves=automatic.note_lapsed(task, state)):
-                log.warning("%s failed (abandoned): %s", task.name, message)
-                state = ended
-    return with_local_cooldown(task, state)
+    """Record runs whose leases have lapsed as abandoned, and return the state by which to decide on a start."""
+    with database.unless_busy():
+        moves = bool(state.owner and state.lapsed and not state.split and automatic.note_lapsed(task, state))
+        state = shares.claim_class(state).reap(task, state, moves=moves)
+    return with_local_cooldown(task, entry.rewind_if_unshareable(task, state))
 
 
 def with_local_cooldown(task: Task, state: State) -> State:
@@ -98,31 +92,32 @@ def skipped(wait: Wait) -> Result:
 
 
 def _refusal(task: Task, request: RunRequest, state: State) -> Attempt | None:
+    """Return a skipped attempt if the task may not start now."""
     if copies.stops(task, state, request.mode):
         return Attempt(Result(Status.SKIPPED, Reason.COPY), state)
     wait = admission.decide(task, state, request.mode, request.trigger).wait
     return Attempt(skipped(wait), state) if wait else None
 
 
-def _claim_and_run(task: Task, request: RunRequest, lock: NoLock, beating: type[Heartbeat]) -> Attempt:
+def _claim_and_run(task: Task, request: RunRequest, lock: NoLock, heartbeat_class: type[Heartbeat]) -> Attempt:
     state = reap(task, jobs.read(task.name))
     if refused := _refusal(task, request, state):
         return refused
     if automatic.moves(task, request, state) or (request.moved_at and state.split):
         return _MOVES
-    asked = request
-    if state.forced and not request.mode.forced:
+    original = request
+    if state.forced and not request.mode.forced:  # A person has stored a request, which this run serves.
         request = replace(request, trigger=Trigger.MANUAL, mode=RunMode.FORCED)
     pausable = request.mode is not RunMode.FORCED
     if entry.is_shared(task, state, request):
-        claim: Claim | None = entry.join(task, asked, partial(record.owner, task, request))
+        claim: Claim | None = entry.join(task, original, as_request=request)
     else:
         claim = Claim.take(task, state, record.owner(task, request, state), unless_paused=pausable)
     if claim is None:
         return Attempt(Result(Status.SKIPPED, Reason.LOCKED))
 
-    observer = automatic.observer(claim, asked)
-    with beating(claim, lock, observer, stops_on_pause=pausable) as heartbeat:
+    observer = automatic.observer(claim, original)
+    with heartbeat_class(claim, lock, observer, stops_on_pause=pausable) as heartbeat:
         run = ActiveRun(request, claim, heartbeat)
         in_public = request.trigger is not Trigger.MANUAL or state.forced
         with schemas.restored(start_in_public=in_public), observer.watching(), database.short_reads():
@@ -141,6 +136,7 @@ def _claim_and_run(task: Task, request: RunRequest, lock: NoLock, beating: type[
 
 
 def _perform(run: ActiveRun) -> Ending:
+    """Check the task's conditions and call its code. Whatever is raised becomes part of the returned ending."""
     task, request = run.task, run.request
     try:
         run.heartbeat.check_in()
@@ -160,10 +156,13 @@ def _perform(run: ActiveRun) -> Ending:
         if not wanted:
             # An open pass keeps its slot and its nudges for when it goes on.
             return Ending(Reason.CONDITION, served=not (task.is_batch and run.claim.state.progress.open))
-        if held := (holds := WindowAndThrottle(context)).reason():
-            return Ending(held)
+        window_and_throttle = WindowAndThrottle(context)
+        if reason := window_and_throttle.reason():
+            return Ending(reason)
+        if not task.is_batch:
+            return run_function(run, context)
         loop = SharedLoop if isinstance(run.claim, Share) else Loop
-        return run_batch(run, context, holds, loop) if task.is_batch else run_function(run, context)
+        return run_batch(run, context, window_and_throttle, loop)
     except BaseException as error:
         return Ending(reason_for(error, request.interrupts), error)
     finally:

@@ -1,4 +1,4 @@
-"""Ledger entries whose items have left items(): they are dropped, and told of if they had retries to come."""
+"""Drops ledger entries whose items have left items(), with a notice if they were waiting for a retry."""
 
 from functools import partial
 
@@ -25,7 +25,7 @@ class Departures:
         self._rows = ledger.entries(run.task.name).exclude(model="").exclude(conflicts)
 
     def check(self) -> None:
-        """One page of the ledger in each run."""
+        """Compare the next page of the ledger with items(). Each run checks only one page."""
         progress = self._commits.progress
         page = ledger.page(self._rows.exclude(fence=self._run.claim.fence), progress.ledger_cursor)
         checked = progress.ledger_checked(page[-1].pk if len(page) == ledger.PAGE else 0)
@@ -38,7 +38,7 @@ class Departures:
             self.drop(gone, checked)
 
     def drop(self, gone: list[FailedItem], progress: Progress) -> None:
-        """If one of these still had retries to come, find all such, so that one notice tells of them."""
+        """Drop these entries. If any was waiting for a retry, find the others too, so that one notice names all."""
         run, last = self._run, 0
         left = {each.pk: each.key for each in gone if each.model and each.retry_at and each.cause != _POSTPONED}
         waiting = self._rows.filter(retry_at__isnull=False).exclude(cause=_POSTPONED)

@@ -1,4 +1,4 @@
-"""The batch loop: scan new items, give failed ones their retries, and leave by a named exit."""
+"""The batch loop: open or resume a pass, scan its new items, retry failed ones, and say how the run ended."""
 
 from maintenance import text
 from maintenance.batch import departures, sources
@@ -29,58 +29,60 @@ _STAYED = (
 )
 
 
-def run_batch(run: ActiveRun, context: RunContext, holds: WindowAndThrottle, kind: "type[Loop]") -> Ending:
+def run_batch(
+    run: ActiveRun, context: RunContext, window_and_throttle: WindowAndThrottle, loop_class: "type[Loop]"
+) -> Ending:
     batch: Batch = run.task.body()
     batch.run = context
     run.outputs.mid_pass = run.claim.state.progress.open and validate.limits(batch, run.task.limits).resume
-    # A forced run or a win opens a pass whether or not one is due.
+    # A forced run, or a request that won the dice, opens a pass whether or not one is due.
     scan = run.request.mode is not RunMode.IF_DUE or not admission.only_retries(run.task, run.claim.state)
     failure = None
     with unfenced(run), batch.around_run():
         try:
-            loop = kind(run, batch, holds)
+            loop = loop_class(run, batch, window_and_throttle)
             stop, drained = loop.work(scan=scan)
         except BaseException as error:
             failure = error
             raise
-    if failure:  # around_run() swallowed it, but the run did not finish
+    if failure:  # around_run() swallowed the error, but the run did not finish.
         raise failure
     return loop.ending(stop, drained=drained)
 
 
 class Loop:
-    def __init__(self, run: ActiveRun, batch: Batch, holds: WindowAndThrottle) -> None:
+    def __init__(self, run: ActiveRun, batch: Batch, window_and_throttle: WindowAndThrottle) -> None:
         self._run, self._batch = run, batch
         self._limits = validate.limits(batch, run.task.limits)
         self._source = sources.of(batch)
         self._commits = Committer(run, batch, self._source)
         self._retries = Retries(run, batch, self._limits, self._source, self._commits)
-        self._served = False
-        self._equip(holds)
+        self._served = False  # Whether the run has done all that made it due.
+        self._prepare_scan(window_and_throttle)
 
-    def _equip(self, holds: WindowAndThrottle) -> None:
+    def _prepare_scan(self, window_and_throttle: WindowAndThrottle) -> None:
         run, limits, source, commits, retries = self._run, self._limits, self._source, self._commits, self._retries
         budget = _FEED_BUDGET if run.request.budget is None and not source.sees_whole_pass else run.request.budget
         self._outages = Outages(limits.max_consecutive_errors, source, commits, retries)
-        self._exits = Exits(run, holds, limits, commits, self._outages, budget)
-        self._items = Scan(run, limits, source, commits, retries, self._outages, self._exits)
+        self._exits = Exits(run, window_and_throttle, limits, commits, self._outages, budget)
+        self._scan = Scan(run, limits, source, commits, retries, self._outages, self._exits)
 
     def work(self, *, scan: bool) -> tuple[Reason | None, bool]:
-        """Returns the limit that ended the run, if any, and whether the pass drained."""
+        """Return the limit that ended the run, if any, and whether the pass reached its end."""
         retry_at = self._run.claim.state.retry_at
         retrying = retry_at is not None and retry_at <= clock.now()
         # New items and retries each get half of a limited run, so that neither starves the other.
-        stop = self._scan(share=0.5 if retrying else 1.0) if scan and self._open_pass() else None
+        stop = self._scan.new_items(share=0.5 if retrying else 1.0) if scan and self._open_pass() else None
         if stop is None:
-            self._outages.tripped_at = 0  # a limit that is reached at the last item ends nothing
-        self._retries.set_aside()
+            self._outages.tripped_at = 0  # A limit that is reached at the last item ends nothing.
+        self._retries.quarantine_rejected()
         if stop is Reason.TOO_MANY_ERRORS:
             return stop, False
-        stop_retrying = self._retry() if retrying else None
+        stop_retrying = self._scan.failed_items() if retrying else None
         if stop and retrying:
-            stop = self._scan(share=1.0)
+            stop = self._scan.new_items(share=1.0)
         overlong = not self._source.sees_whole_pass and clock.now() - self._run.claim.owner.opened > _LONGEST_FEED_PASS
-        drained = scan and (stop is None or (overlong and stop is Reason.BUDGET))  # retries never hold a pass open
+        drained = scan and (stop is None or (overlong and stop is Reason.BUDGET))  # Retries never hold a pass open.
         if drained and self._commits.progress.open:
             self._retries.quarantine_spent(self._commits.progress.breaker.failed_in_a_row)
             self._run.outputs.mid_pass = False
@@ -92,9 +94,10 @@ class Loop:
         return stop or stop_retrying, drained
 
     def ending(self, stop: Reason | None, *, drained: bool) -> Ending:
+        """Decide how the run ended. If the pass is over, check its expectations and publish its files."""
         run, commits = self._run, self._commits
         progress = commits.progress.counted(run.effects.processed, run.effects.failed)
-        counts = progress.counts  # of the whole pass, if one is open
+        counts = progress.counts  # While a pass is open, the run is judged by the counts of the whole pass.
         done, failed = (counts.done, counts.failed) if progress.open else (counts.run_done, counts.run_failed)
         reported = run.counters.keys() - {departures.COUNTER}
         reason = stop or (Reason.DRAINED if done or failed or reported else Reason.NOTHING_TO_DO)
@@ -103,19 +106,19 @@ class Loop:
         if postponements:
             run.put_off_by = PutOffBy.VISITORS
         self._measure_backlog(stop, drained=drained)
-        if run.last_error and ((tried := self._none_succeeded()) or stop is Reason.TOO_MANY_ERRORS):
+        if run.last_error and ((tried := self._tried_without_success()) or stop is Reason.TOO_MANY_ERRORS):
             what = f"No item succeeded, out of {tried} tried"
             if stop is Reason.TOO_MANY_ERRORS:
                 what = f"{self._outages.tripped_at} items failed in a row, which looks like an outage"
-            # Failed items back off by themselves. The task does only to spare new items during an outage.
-            spares = progress.breaker.outage and progress.open and not drained
+            # Each failed item has its own back-off. The whole task backs off only to spare new items in an outage.
+            backs_off = progress.breaker.outage and progress.open and not drained
             return Ending(
                 Reason.TOO_MANY_ERRORS,
                 RunFailed(f"{what}. Last: {text.describe(run.last_error)}"),
-                # The ledger has the rest. If earlier runs of the pass did some items, a new pass would repeat those.
+                # If earlier runs of this pass did some items, it counts as served, or a new pass would repeat them.
                 served=self._served and done > 0,
-                progress=progress.backed_off() if spares else closed,
-                backoffs=progress.breaker.backoffs + 1 if spares else 0,
+                progress=progress.backed_off() if backs_off else closed,
+                backoffs=progress.breaker.backoffs + 1 if backs_off else 0,
             )
         try:
             if commits.stayed:
@@ -126,11 +129,13 @@ class Loop:
                     pass
         except BaseException as error:
             return Ending(reason_for(error, run.request.interrupts), error, progress=closed)
-        no_news = self._retries.had_entries and not (done or failed)  # it only passed over failed items
+        only_skipped_failed_items = self._retries.had_entries and not (done or failed)
         # One item that gives way once is routine. A run that only puts work off, or does so again, is no success.
         if not stop and postponements > (1 if commits.done else 0):
             reason = Reason.POSTPONED
-        return Ending(reason, served=self._served, progress=closed, error_rate=None if no_news else rate)
+        return Ending(
+            reason, served=self._served, progress=closed, error_rate=None if only_skipped_failed_items else rate
+        )
 
     def _measure_backlog(self, stop: Reason | None, *, drained: bool) -> None:
         """Only work that needs more than one run is counted, so a batch that keeps up pays nothing."""
@@ -158,12 +163,6 @@ class Loop:
             self._commits.save(progress)
         return True
 
-    def _scan(self, share: float) -> Reason | None:
-        return self._items.new_items(share)
-
-    def _retry(self) -> Reason | None:
-        return self._items.failed_items()
-
-    def _none_succeeded(self) -> int:
-        """How many items were tried, if none of them was done."""
+    def _tried_without_success(self) -> int:
+        """Return how many items were tried if none of them succeeded, and otherwise 0."""
         return 0 if self._commits.done else self._commits.settled

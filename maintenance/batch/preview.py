@@ -30,8 +30,8 @@ def preview(task: Task, state: State) -> Preview:
         return Preview()
     batch = task.body()
     slot = admission.owed_slot(task, state)
-    facts = {"last_success": state.last_complete_pass_at, "scheduled_for": slot}
-    times = {name: clock.to_datetime(moment) if moment else None for name, moment in facts.items()}
+    moments = {"last_success": state.last_complete_pass_at, "scheduled_for": slot}
+    times = {name: clock.to_datetime(moment) if moment else None for name, moment in moments.items()}
     with ExitStack() as files:
         # A dry run records nothing, so what the task reports or writes to run.output() is dropped.
         calls = dict.fromkeys(("check_in", "report", "observe", "notify"), lambda *args, **kwargs: None)
@@ -46,7 +46,7 @@ def preview(task: Task, state: State) -> Preview:
             except Exception as error:
                 failure = error
                 raise
-    raise failure  # around_run() swallowed it, which does not save a real run either
+    raise failure  # around_run() swallowed the error, but a real run would still fail.
 
 
 def _count(task: Task, state: State, batch: Batch) -> Preview:

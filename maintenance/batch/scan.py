@@ -17,9 +17,9 @@ from maintenance.rules.progress import Position
 from maintenance.rules.result import Reason
 from maintenance.run.active import ActiveRun
 
-_SMALL_PAGE = 100  # a forced run starts with whole pages if the site has already made them this small
+_SMALL_PAGE = 100  # A forced run starts with whole pages if the site has already made them this small.
 
-# By class, for batches whose every page is slow. Short runs would otherwise spend their budget growing it again.
+# The page size of each batch class whose pages are all slow. Without it, each short run would start from one item.
 _slow_sizes: process.PerProcess[dict[type, PageSize]] = process.PerProcess(dict)
 
 
@@ -44,7 +44,10 @@ class Scan:
             self.size = known._replace(items=min(known.items, limits.page_size))
 
     def new_items(self, share: float) -> Reason | None:
-        """Returns the exit that came first, or None at the cursor's end."""
+        """Handle items until the run must stop, and return why. Return None if the cursor has reached its end.
+
+        `share` is the part of the run's budget and of max_items that may be spent.
+        """
         commits, source = self._commits, self._source
         while not source.is_at_end(cursor := commits.progress.cursor):
             stop = self._exits.reached(share)
@@ -64,10 +67,10 @@ class Scan:
             if not (items := source.page(cursor, size)):
                 break
             last = source.position(items[-1])
-            self._retries.set_aside()
-            if not (fresh := self._unledgered(items)):
+            self._retries.quarantine_rejected()
+            if not (fresh := self._without_failed(items)):
                 commits.save(commits.progress.advanced(last))
-                self._exits.moved = self._exits.moved or self._limits.resume
+                self._exits.made_progress = self._exits.made_progress or self._limits.resume
             elif commits.paged:
                 self._by_page(fresh, last)
             else:
@@ -75,28 +78,31 @@ class Scan:
         return None
 
     def failed_items(self) -> Reason | None:
+        """Retry the failed items that are due. Return why the run must stop, if it must."""
         in_a_row, limit = 0, self._limits.max_consecutive_errors or math.inf
         while entry := self._retries.next_due():
             if stop := self._exits.reached():
                 return stop
             in_a_row = 0 if self._retries.try_again(entry) else in_a_row + 1
-            self._exits.moved = True
+            self._exits.made_progress = True
             if self._commits.progress.breaker.outage and in_a_row >= limit:
                 self._retries.delay_due()
                 break
         return None
 
-    def _unledgered(self, items: list[Any]) -> list[Any]:
+    def _without_failed(self, items: list[Any]) -> list[Any]:
         return self._retries.without_entries(items)
 
     def _by_page(self, items: Sized, last: Position) -> None:
-        """A page that fails or meets a locked row charges nobody: it is halved until the bad items stand alone."""
+        """Handle a page. If it fails, no item loses an attempt: pages are halved until a bad item stands alone."""
         commits = self._commits
         began, finished = time.monotonic() - commits.rested, commits.finished
         if isinstance(items, list) and len(items) == 1:
             self._try_new(items[0])
         else:
-            self._retries.try_page(items, last)
+            before = commits.progress
+            commits.handle(items, before.advanced(last))
+            self._retries.after_handler(before.breaker)
         took = time.monotonic() - commits.rested - began
         if commits.finished != finished + len(items):
             self.size = self.size.halved(len(items))
@@ -108,6 +114,7 @@ class Scan:
             _slow_sizes.get().pop(self._run.task.body, None)
 
     def _by_item(self, items: list[Any], share: float, read_at: float) -> None:
+        """Handle a page one item at a time. Leave the rest to be read again once it is no longer fresh."""
         for index, item in enumerate(items):
             if index and time.monotonic() - read_at > self._source.fresh_for:
                 self.size = PageSize(min(2 * index, self._limits.page_size))
@@ -117,4 +124,15 @@ class Scan:
         self.size = PageSize(min(2 * self.size.items, self._limits.page_size))
 
     def _try_new(self, item: Any) -> bool:
-        return self._outages.try_new(item, lambda: not self._exits.reached())
+        """Handle one new item. Return False if the rest of its page must be read again."""
+        commits, retries, position = self._commits, self._retries, self._source.position(item)
+        limit = self._outages.before_item()
+        if not (error := retries.before_new_item(position)):
+            before = commits.progress
+            error = commits.handle([item], before.advanced(position))
+            retries.after_handler(before.breaker)
+        failure = retries.new_item_failed(position, error, limit) if error else None
+        return self._outages.after_item(failure, self._may_go_on)
+
+    def _may_go_on(self) -> bool:
+        return not self._exits.reached()

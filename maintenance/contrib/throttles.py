@@ -45,13 +45,20 @@ def replica_lag(alias: str, seconds: Duration) -> Callable[[], str]:
 
 
 def database_load(sessions: int | str, using: str = DEFAULT_DB_ALIAS) -> Callable[[], str]:
-    """Holds the work while more than that many other sessions are running a statement on the database's server."""
+    """Holds the work while more than that many other sessions are running a statement on the database's server.
+
+    It also holds the work, and says why, while sessions that cannot be counted may be exceeding the limit.
+    """
     most = validate.parsed({"sessions": sessions}, {"sessions": values.count})["sessions"]
 
     def database_load() -> str:
         _require(using)
-        active = vendors.of(using).active_sessions()
-        return f"The database {using!r} has {active} active sessions, and the limit is {most}." if active > most else ""
+        active, uncertain, why_uncertain = vendors.of(using).active_sessions()
+        if active > most:
+            return f"The database {using!r} has {active} active sessions, and the limit is {most}."
+        if active + uncertain > most:
+            return f"database_load cannot measure the database {using!r}, because {why_uncertain}."
+        return ""
 
     vars(database_load)["measured_database"] = using
     return database_load

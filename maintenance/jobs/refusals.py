@@ -6,4 +6,4 @@ class Refused(Exception):
 
 
 class Held(Refused):
-    """A run holds the task."""
+    """The operation has to wait, because a run or an open transaction holds the task."""

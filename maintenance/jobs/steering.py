@@ -7,17 +7,16 @@ from maintenance.declare.batch import Feed
 from maintenance.jobs.refusals import Held, Refused
 from maintenance.rules import cancelling
 from maintenance.rules.options import Task
-from maintenance.rules.result import Reason
 from maintenance.rules.state import State
 from maintenance.store import claim, controls, database, jobs, redis_lock, shares
 
-_TRIES = 10  # each waits a second at most
+_TRIES = 10  # Each try waits for a locked row for a second at most.
 _UNLOCKED = "It was unlocked by a person. Nothing more of this run was saved."
 _RUNNING = "is running. Pause it, and rewind once the run has stopped."
 
 
 def unlock(task: Task, fence: int | None = None) -> bool:
-    """Fence the holders out. Returns whether there was one, and raises Held if one is still there.
+    """End the runs that hold the task or its jobs. Return whether there was one, and raise Held if one remains.
 
     With `fence`, only the run that has that fencing number is cut off.
     """
@@ -26,7 +25,7 @@ def unlock(task: Task, fence: int | None = None) -> bool:
     for job in [task, *holders]:
         try:
             found.append(_unlock(job, fence))
-        except Held as error:  # the others are still unlocked
+        except Held as error:  # The other jobs are still unlocked.
             refusals.append(error)
     if refusals:
         raise refusals[0]
@@ -34,17 +33,17 @@ def unlock(task: Task, fence: int | None = None) -> bool:
 
 
 def rewind(task: Task) -> bool:
-    """Restart each open pass from the top. Returns whether there was one."""
+    """Restart each open pass from the top. Return whether there was one."""
     if not task.is_batch:
         raise Refused(f"{task.name} is a function, so it has no pass to rewind.")
     if issubclass(task.body, Feed):
         raise Refused(f"{task.name} is a feed, whose cursor never rewinds. To read it all again, give it a new name.")
     states = [runner.reap(job, state) for job, state in _states(task)]
     chosen = [state for state in states if not task.has_jobs or state.progress.open or state.running]
-    # Refused before the transaction, which on SQLite would first wait for the run's own.
+    # This is checked before our transaction, which on SQLite would first wait for the run's transaction.
     if running := next((state for state in chosen if state.lease_until), None):
         raise Held(f"{running.name} {_RUNNING}")
-    with database.writing():  # all of them or none
+    with database.writing():  # Either every job is rewound, or none is.
         for state in chosen:
             rewound = {"progress": state.progress.rewound(), "split": None}
             if not jobs.update(state.name, rewound, {"revision": state.revision}):
@@ -53,7 +52,7 @@ def rewind(task: Task) -> bool:
 
 
 def cancel(task: Task, pass_started: float | None = None) -> bool:
-    """End each open pass and withdraw each stored request. Returns whether there was either.
+    """End each open pass and withdraw each stored request. Return whether there was either.
 
     A batch that is running keeps its lock until it has stopped, so no other run overlaps it. A function runs on.
     With `pass_started`, for one job or a plain task, only the pass that began then is cancelled.
@@ -61,20 +60,23 @@ def cancel(task: Task, pass_started: float | None = None) -> bool:
     if pass_started is not None and not task.has_jobs:
         runner.reap(task, jobs.read(task.name))
         return _cancel(task, pass_started)
-    if task.has_jobs:  # first, so that no round hands down more, and a command that works through them stops
+    if task.has_jobs:
+        # The task is marked first, so that no round makes more jobs due, and a command that runs the jobs stops.
         own = jobs.read(task.name)
         if own.last_status != "failed":
             jobs.update(task.name, cancelling.ENDED, {"revision": own.revision, "lease_until": None})
     found = [(job, runner.reap(job, state)) for job, state in _states(task)]
-    return any([_cancel(job) for job, state in found if _cancelling(job, state)])  # noqa: C419
+    cancelled = [_cancel(job) for job, state in found if _changes_to_cancel(job, state)]
+    return any(cancelled)
 
 
 def _states(task: Task) -> list[tuple[Task, State]]:
+    """Return the task and then each of its jobs, with their states."""
     found = [jobs.read(task.name), *(jobs.read_jobs(task.name) if task.has_jobs else ())]
     return [(task, found[0]), *((task.as_job(state.id), state) for state in found[1:])]
 
 
-def _cancelling(task: Task, state: State) -> dict[str, object]:
+def _changes_to_cancel(task: Task, state: State) -> dict[str, object]:
     return cancelling.changes(task, state, keeps_cursor=task.is_batch and issubclass(task.body, Feed))
 
 
@@ -96,38 +98,22 @@ def _write_cancel(task: Task, pass_started: float | None) -> bool:
         if pass_started is not None and not (state.progress.open and state.progress.started == pass_started):
             raise Refused(f"That pass of {task.name} has ended, so nothing was cancelled.")
         if not (state.owner and (task.has_jobs or not task.is_batch)):
-            changes = _cancelling(task, state)
+            changes = _changes_to_cancel(task, state)
             return bool(changes) and jobs.update(task.name, changes, {})
-        transaction.set_rollback(True, using=database.alias())  # a function's own commit must still hold
+        transaction.set_rollback(True, using=database.alias())  # A running function must still be able to commit.
     return controls.withdraw(state)
 
 
 def _unlock(task: Task, fence: int | None) -> bool:
     for _ in range(_TRIES):
         with database.unless_busy():
-            if (state := jobs.read(task.name)).split:
-                if fence is not None and fence < state.split.since:
-                    raise Refused(f"That run of {task.name} has ended, so nothing was unlocked.")
-                for row in state.workers:
-                    shares.unlock(task, row, _UNLOCKED)
-                return bool(state.workers)
-            found = (state.owner is not None or fence is not None) and _cut_off_holder(task, fence)
-            if found is not None:
+            state = jobs.read(task.name)
+            if fence is not None and (fence < state.split.since if state.split else fence != state.fence):
+                raise Refused(f"That run of {task.name} has ended, so nothing was unlocked.")
+            unlocked = [shares.claim_class(state).unlock(task, row, _UNLOCKED) for row in claim.held_rows(state)]
+            if state.split:  # Workers hold no Redis lock.
+                return bool(unlocked)
+            if all(unlocked):  # Otherwise the run ended by itself just now, and another may have started.
                 redis_lock.break_lock(task.name)
-                return found
+                return bool(unlocked)
     raise Held(f"{task.name} was not unlocked: an open transaction holds its row. Try again, or stop its process.")
-
-
-@database.retry_on_conflict
-def _cut_off_holder(task: Task, fence: int | None) -> bool | None:
-    """Whether there was a holder, or None if it could not be cut off."""
-    with database.vendor().short_lock_timeout(), database.writing():
-        # Written before it is read: with the row locked, a busy batch cannot move it on in between.
-        jobs.update(task.name, {}, {}, short_wait=True, idle_seconds=task.lease)
-        state = jobs.read(task.name)
-        if fence not in (None, state.fence):
-            raise Refused(f"That run of {task.name} has ended, so nothing was unlocked.")
-        if state.split or (state.owner and not claim.cut_off(task, state, Reason.LOCK_LOST, _UNLOCKED)):
-            transaction.set_rollback(True, using=database.alias())
-            return None
-    return state.owner is not None

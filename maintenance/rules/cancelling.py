@@ -1,4 +1,4 @@
-"""What a cancel does to a job's state, and to the record of a run that it meets."""
+"""What a cancel does to a job's state, and to the record of a run that was in progress."""
 
 from dataclasses import replace
 from typing import Any
@@ -14,7 +14,10 @@ ENDED = {"last_status": Status.PARTIAL.value, "last_reason": Reason.CANCELLED.va
 
 
 def changes(task: Task, state: State, *, keeps_cursor: bool) -> dict[str, Any]:
-    """Empty if there is nothing to cancel. What made the work due counts as served, or it would start again at once."""
+    """Return the columns to change, which are none if there is nothing to cancel.
+
+    Whatever made the work due is marked as served. Otherwise the work would start again at once.
+    """
     found: dict[str, Any] = {}
     running = state.owner if task.is_batch and not task.has_jobs else None
     if state.forced:
@@ -23,7 +26,7 @@ def changes(task: Task, state: State, *, keeps_cursor: bool) -> dict[str, Any]:
         found["nudges_served"] = state.nudges
     if task.is_job and (state.round_slot or 0.0) > (state.slots_served_until or 0.0):
         found |= {"slot": None, "slots_served_until": state.round_slot}
-    if task.form and state.consecutive_failures:  # nothing but a person would ever run these values again
+    if task.form and state.consecutive_failures:  # Cancelling dismisses a form job's failure, which nothing retries.
         found |= {"consecutive_failures": 0, "failure_is_final": False, "backoff_until": 0.0}
     if state.progress.open or running or state.throttled_since:
         old = state.progress
@@ -50,7 +53,7 @@ def result(of_run: Result, ended: State) -> Result:
 
 
 def outcome(of_run: Outcome, state: State) -> Outcome:
-    """What to record. Whatever the run has in memory, its pass stays closed."""
+    """Return the outcome to record. After a cancel the run's own progress is dropped, so its pass stays closed."""
     cancelled = state.split.cancelled if state.split else state.owner and state.owner.cancelled
     if not cancelled or of_run.result.status is Status.SUCCEEDED:
         return of_run

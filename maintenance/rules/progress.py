@@ -5,7 +5,9 @@ It is saved in the transaction of each item or page, so after a crash it describ
 
 from typing import Any, NamedTuple
 
-UNPROVEN = "?"  # before an item's digest in a CrashProbe: one death in its retry may be any restart of a server
+# In a CrashProbe, this prefix on an item's digest means that one death is not enough to blame the item. A server's
+# restart could have caused it.
+UNPROVEN = "?"
 
 
 class Position(NamedTuple):
@@ -34,8 +36,8 @@ class Counts(NamedTuple):
 class Breaker(NamedTuple):
     """Tells an outage from bad items."""
 
-    failed_in_a_row: tuple[str, ...] = ()  # new items, by digest. Their quarantine waits for a success
-    outage: bool = False  # they reached the limit, and nothing has succeeded since
+    failed_in_a_row: tuple[str, ...] = ()  # digests of new items, which are not quarantined until another succeeds
+    outage: bool = False  # the failures in a row reached the limit, and nothing has succeeded since
     backoffs: int = 0  # runs of this outage that ended with new items waiting
     done_ahead: tuple[str, ...] = ()  # items that were tried before their turn, and succeeded
 
@@ -45,10 +47,11 @@ class CrashProbe(NamedTuple):
 
     deaths: int = 0  # runs that died at this cursor
     items_left: int = 0  # for how many more items attempts are recorded
-    trying: str = ""
+    trying: str = ""  # the digest of the item that is being tried
     suspect: str = ""  # what was being tried when the last run died
 
     def passed(self, digest: str = "") -> "CrashProbe":
+        """Note that the run has got past an item alive, which clears that item of suspicion."""
         cleared = self.suspect.removeprefix(UNPROVEN) in (digest, self.trying)
         return CrashProbe(0, max(self.items_left - 1, 0), "", "" if cleared else self.suspect)
 
@@ -74,7 +77,7 @@ class Progress(NamedTuple):
         return self._replace(cursor=self.cursor._replace(after=position))
 
     def counted(self, run_done: int, run_failed: int) -> "Progress":
-        """With this run's totals so far. Retries outside a pass belong to no pass."""
+        """Store this run's totals so far. If a pass is open, add what is new in them to the counts of the pass."""
         done, failed, last_size, done_before, failed_before = self.counts
         if self.open:
             done, failed = done + run_done - done_before, failed + run_failed - failed_before
@@ -101,11 +104,11 @@ class Progress(NamedTuple):
         return self._replace(breaker=Breaker(done_ahead=self.breaker.done_ahead), probe=self.probe.passed())
 
     def tried_ahead(self, digest: str) -> "Progress":
-        """The cursor stays where it is, so the scan must know to leave this item out."""
+        """Note an item that was handled ahead of the cursor, so that the scan leaves it out."""
         return self._replace(breaker=self.breaker._replace(done_ahead=(*self.breaker.done_ahead, digest)))
 
     def passed_over(self, digest: str = "") -> "Progress":
-        """An item that says nothing about an outage: it no longer matched, or it had failed before."""
+        """Move on from an item that says nothing about an outage, because it no longer matched or had failed before."""
         return self._replace(probe=self.probe.passed(digest))
 
     def failed(self, digest: str, limit: int | None) -> "Progress":
@@ -122,19 +125,22 @@ class Progress(NamedTuple):
     # A run
 
     def probing_if_needed(self, items: int) -> "Progress":
-        """One death is what any restart of a server causes. Two at one cursor point to an item."""
+        """Start recording attempts after two deaths at one cursor. Any restart of a server can cause one death."""
         return self._replace(probe=self.probe._replace(items_left=items)) if self.probe.deaths >= 2 else self
 
     def backed_off(self) -> "Progress":
         return self._replace(breaker=self.breaker._replace(backoffs=self.breaker.backoffs + 1))
 
     def run_ended(self, *, died: bool, hung: bool = False, at: str = "") -> "Progress":
-        """No restart explains a hang, so it counts as two deaths. `at` names the item, if the run could tell."""
+        """Count the run's death, if it died. `at` is the digest of the item in hand, if the run could tell.
+
+        A hang counts as two deaths, because no restart explains it.
+        """
         deaths, items_left, trying, suspect = self.probe
         trying = trying.removeprefix(UNPROVEN) if hung else trying
-        probe = CrashProbe(
-            deaths + died + (died and hung), items_left, "", (at or trying or suspect) if died else suspect
-        )
+        if died:
+            deaths, suspect = deaths + (2 if hung else 1), at or trying or suspect
+        probe = CrashProbe(deaths, items_left, "", suspect)
         return self._replace(counts=self.counts._replace(run_done=0, run_failed=0), probe=probe)
 
 

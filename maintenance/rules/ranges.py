@@ -12,8 +12,8 @@ from typing import NamedTuple
 from maintenance.rules.progress import CrashProbe, Position, Progress
 
 MOST_WORKERS = 10_000
-LARGEST = 100_000  # items in a range, which bounds the OFFSET that cuts it
-OVERDUE = 1.5  # after this many times its intended length, what is left of a range is handed back
+LARGEST = 100_000  # The most items in a range. This bounds the OFFSET of the query that finds a range's end.
+OVERDUE = 1.5  # A worker hands the rest of a range back once it has taken this many times as long as intended.
 _GROWTH = 4
 
 
@@ -24,7 +24,7 @@ class Range(NamedTuple):
 
     @property
     def suspect(self) -> bool:
-        """A run died in it. It stays in one piece, so that the search for the cause starts where that run stood."""
+        """Whether a run died in this range. Such a range is not cut or merged, so that the cause can be found."""
         return bool(self.probe.deaths or self.probe.items_left)
 
 
@@ -32,22 +32,21 @@ class Range(NamedTuple):
 class Split:
     """A split pass, as its task's row holds it. A worker is named by its row's key, such as "#0"."""
 
-    since: int = 0  # the task's fencing number when it was split
-    force: float = 0.0  # the stored request that it serves, which stands meanwhile so that every worker sees it
+    since: int = 0  # The task's fencing number when the pass was split.
+    force: float = 0.0  # The time of the stored request that the pass serves. It stays stored so all workers see it.
     cancelled: bool = False
-    free: tuple[Range, ...] = ()  # the last is the frontier, and the others were handed back
-    workers: Mapping[str, int] = field(default_factory=dict)  # about how many items each holds. 0: none
-    used: int = 0  # of max_items, since the pass last had no worker
-    retrier: str = ""  # the worker that has the ledger's retries
-    closer: str = ""  # the worker that ends the pass, once the others have left
-    halted: tuple[str, ...] = ()  # workers that must stop, because one has ended for a reason that binds them all
-    halt: str = ""  # the reason that they are to give
-    failure_already_counted: tuple[
-        str, ...
-    ] = ()  # workers that were there when a failure was counted, so that theirs is the same one
-    alone: bool = False  # after an outage, one worker goes on by itself until an item succeeds in its turn
-    in_a_row: int = 0  # new items that have failed on any worker, with no success between them
-    done_then: int = 0  # how many items the pass had done when those began to fail
+    free: tuple[Range, ...] = ()  # The last is the part that nobody has reached yet. The others were handed back.
+    workers: Mapping[str, int] = field(default_factory=dict)  # About how many items each worker holds.
+    used: int = 0  # How much of max_items has been given out since the pass last had no worker.
+    retrier: str = ""  # The worker that is retrying the failed items.
+    closer: str = ""  # The worker that ends the pass, once the others have left.
+    halted: tuple[str, ...] = ()  # Workers that must stop, because another ended for a reason that applies to all.
+    halt: str = ""  # The reason that the halted workers are to give.
+    # Workers that were present when another's failure was counted. If they fail too, it is taken for the same fault.
+    failure_already_counted: tuple[str, ...] = ()
+    alone: bool = False  # After an outage, one worker goes on by itself until the item at its cursor succeeds.
+    in_a_row: int = 0  # New items that have failed on any worker, with no success between them.
+    done_then: int = 0  # How many items the pass had done when those failures began.
 
     @property
     def drained(self) -> bool:
@@ -74,11 +73,11 @@ class Split:
         return replace(self, workers={**self.workers, worker: size}, used=self.used + size)
 
     def handed_back(self, worker: str, rest: Range | None, settled: int | None = None) -> "Split":
-        """Free what the worker has not done. Unless it says how many items it `settled`, it is charged for all."""
+        """Free the `rest` of a worker's range. Without `settled`, the whole range counts towards max_items."""
         unused = 0 if settled is None else self.workers[worker] - settled
         return replace(
             self,
-            free=_with(self.free, rest) if rest else self.free,
+            free=_with_range(self.free, rest) if rest else self.free,
             workers={**self.workers, worker: 0},
             used=self.used - unused,
             retrier="" if self.retrier == worker else self.retrier,
@@ -97,28 +96,29 @@ class Split:
         return replace(self, halted=self.others(worker), halt=reason)
 
     def failed(self, done: int) -> "Split":
-        """A new item has failed, when all workers together had done this many."""
+        """Count a new item's failure. `done` is how many items all workers together have done."""
         return replace(self, in_a_row=self.in_a_row + 1 if done == self.done_then else 1, done_then=done)
 
 
 def rest_of(progress: Progress) -> Range | None:
-    """What a cursor has yet to cover."""
+    """Return the range that the cursor has yet to cover, if any."""
     _, after, end, *_ = progress.cursor
     return Range(after, end, progress.probe) if progress.open and end and after != end else None
 
 
 def seconds(workers: int) -> float:
-    """How long a range should take. Leases queue on one row, so all workers together take 50 a second at most."""
+    """Return how long a range should take. Taking one locks the task's row, so aim at 50 a second in all, or fewer."""
     return max(0.5, workers / 50)
 
 
 def next_size(size: int, settled: int, took: float, target: float) -> int:
-    """From the last range's size, and how its items went. The first range is a single item."""
+    """Return the size of a worker's next range, given that it `settled` that many items in `took` seconds."""
     fitting = settled * target / took if took > 0 else math.inf
     return int(max(1, min(fitting if settled else size * _GROWTH, size * _GROWTH, LARGEST)))
 
 
-def _with(free: tuple[Range, ...], rest: Range) -> tuple[Range, ...]:
+def _with_range(free: tuple[Range, ...], rest: Range) -> tuple[Range, ...]:
+    """Add a range to the free ones, and merge it with the one that follows it directly."""
     for index, each in enumerate(free):
         if each.after == rest.end and not (each.suspect or rest.suspect):
             return (*free[:index], each._replace(after=rest.after), *free[index + 1 :])

@@ -43,7 +43,7 @@ class Reason(StrEnum):
 
 @dataclass(frozen=True)
 class Result:
-    """What one attempt to run a task came to."""
+    """The result of one attempt to run a task."""
 
     status: Status
     reason: Reason
@@ -53,7 +53,7 @@ class Result:
 
 
 def continued(earlier: Result | None, later: Result) -> Result:
-    """Two slices of one job's work, as one result."""
+    """Add up the results of two successive runs of one job."""
     if earlier is None:
         return later
     last = earlier if later.reason is Reason.NOT_DUE else later
@@ -62,7 +62,7 @@ def continued(earlier: Result | None, later: Result) -> Result:
 
 
 def combined(results: Mapping[str, Result]) -> Result:
-    """The results of a task's jobs, by name, as one: the worst ending, with the sums of the counts."""
+    """Combine the results of a task's jobs into one, which has the worst ending and the sums of the counts."""
     if len(results) < 2:
         return next(iter(results.values()), Result(Status.IDLE, Reason.NOTHING_TO_DO))
     order = (Status.FAILED, Status.PARTIAL, Status.SUCCEEDED, Status.IDLE, Status.SKIPPED)

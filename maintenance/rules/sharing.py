@@ -12,12 +12,12 @@ from maintenance.rules.result import Reason, Status
 from maintenance.rules.settle import Outcome, settle
 from maintenance.rules.state import RunOwner, State
 
-_GOES_ON = (Reason.BUDGET, Reason.SHUTDOWN, Reason.THROTTLED, Reason.ALL_LEASED)
-_BINDS_ALL = (Reason.STOPPED, Reason.RETRY_LATER, Reason.MAX_ITEMS)
+_PASS_GOES_ON = (Reason.BUDGET, Reason.SHUTDOWN, Reason.THROTTLED, Reason.ALL_LEASED)
+_STOPS_ALL_WORKERS = (Reason.STOPPED, Reason.RETRY_LATER, Reason.MAX_ITEMS)
 
 
 def whole(state: State, workers: Sequence[State]) -> State:
-    """A split task as everyone but its workers sees it: one run, with the counts of them all."""
+    """Return a split task's state as status and health see it: as one run, with the counts of all its workers."""
     claimed = sorted((each for each in workers if each.owner), key=lambda each: (each.lapsed, each.name))
     progress = state.progress
     for each in claimed:
@@ -39,7 +39,7 @@ def added(progress: Progress, more: Progress) -> Progress:
 
 
 def joined(state: State, worker: str, owner: RunOwner, fence: int) -> tuple[State, Progress]:
-    """The task, and the worker's own progress. A pass that one runner began is split at its cursor."""
+    """Return the task's new state and the worker's progress. A pass that one runner began is split at its cursor."""
     split, progress = state.split, state.progress
     if split is None:
         rest = ranges.rest_of(progress)
@@ -47,7 +47,7 @@ def joined(state: State, worker: str, owner: RunOwner, fence: int) -> tuple[Stat
         progress = progress._replace(probe=CrashProbe()) if rest and rest.suspect else progress
     if owner.stored_force:
         split = replace(split, force=state.forced_at)
-    # The first to come takes over the failures whose quarantine waits for a success.
+    # The first worker to join takes over the failures whose quarantine waits for a success.
     own = Progress(open=progress.open, total=0, breaker=progress.breaker)
     progress = progress._replace(breaker=progress.breaker._replace(failed_in_a_row=()))
     changed = replace(state, split=split.joined(worker), progress=progress, fence=fence)
@@ -55,21 +55,21 @@ def joined(state: State, worker: str, owner: RunOwner, fence: int) -> tuple[Stat
 
 
 def cancelled(split: Split) -> dict[str, Any]:
-    """The changes to the task's row. It stays split until its workers have stopped, so that no run overlaps them."""
+    """Return the columns to change. The task stays split until its workers stop, so that no run overlaps them."""
     if not split.workers:
         return {"split": None}
     return {"split": replace(split.halting("", Reason.CANCELLED.value), free=(), cancelled=True)}
 
 
 def with_breaker(progress: Progress, split: Split, worker: str, own: Breaker) -> Progress:
-    """Only the worker that goes on alone says whether there is an outage."""
+    """Copy the worker's view of an outage to the task, if this is the worker that was left to go on alone."""
     if not split.alone or worker in split.halted:
         return progress
     return progress._replace(breaker=own._replace(failed_in_a_row=progress.breaker.failed_in_a_row))
 
 
-def is_silent(outcome: Outcome) -> bool:
-    """A worker that found nothing to lease was no run."""
+def found_no_work(outcome: Outcome) -> bool:
+    """Whether the worker got no range and did nothing. That is not recorded as a run."""
     result = outcome.result
     return result.reason is Reason.ALL_LEASED and not (result.processed or result.items_failed or outcome.counters)
 
@@ -77,7 +77,7 @@ def is_silent(outcome: Outcome) -> bool:
 def left(
     task: Task, state: State, worker: str, own: Progress, owner: RunOwner, outcome: Outcome, jitter: float
 ) -> State:
-    """The task after a worker's run, which ended with the progress `own`."""
+    """Return the task's state after a worker's run, which ended with the progress `own`."""
     split, progress, reason = state.split, state.progress, outcome.result.reason
     assert split
     closed, rest = split.closer == worker and outcome.progress is not None and not own.open, ranges.rest_of(own)
@@ -96,28 +96,28 @@ def left(
         progress = progress._replace(breaker=progress.breaker._replace(failed_in_a_row=waiting), probe=probe)
 
     new = state
-    if not is_silent(outcome):
+    if not found_no_work(outcome):
         new = settle(task, replace(state, progress=progress), owner, replace(outcome, progress=None), state.now, jitter)
         failed = outcome.result.status is Status.FAILED
-        one_unlock = reason is Reason.LOCK_LOST and state.last_reason == reason  # it cuts the workers off in turn
+        same_unlock = reason is Reason.LOCK_LOST and state.last_reason == reason  # One unlock ends each worker in turn.
         if not closed and (
-            worker in split.halted or one_unlock or (failed and worker in split.failure_already_counted)
+            worker in split.halted or same_unlock or (failed and worker in split.failure_already_counted)
         ):
             new = _only_counted(state, new)
-        elif reason in _BINDS_ALL:
+        elif reason in _STOPS_ALL_WORKERS:
             after = after.halting(worker, (reason if reason is Reason.MAX_ITEMS else Reason.STOPPED).value)
         elif failed:
             after = replace(after, failure_already_counted=after.others(worker))
         elif progress.open and owner.trigger != "request":
-            new.cooldown_until = 0.0  # the pass goes on, and has a place to fill
+            new.cooldown_until = 0.0  # The pass goes on, so another worker may take this one's place at once.
     stays = progress.open or after.workers
-    serves = split.force == state.forced_at and (closed or reason not in _GOES_ON)
+    serves = split.force == state.forced_at and (closed or reason not in _PASS_GOES_ON)
     new = replace(new, force_served=split.force if serves and split.force else state.force_served)
     return replace(new, progress=progress, split=after if stays else None)
 
 
 def _only_counted(before: State, new: State) -> State:
-    """Another worker's ending stands for this one's, so eight that meet one fault are one failure in a row."""
+    """Keep the run's counts but not its ending, so that eight workers that meet one fault count as one failure."""
     kept = ("last_status", "last_reason", "last_error", "consecutive_failures", "backoff_until", "cooldown_until")
     tallies = replace(new.tallies, versions=before.tallies.versions)
     return replace(new, tallies=tallies, hung=new.hung or before.hung, **{name: getattr(before, name) for name in kept})

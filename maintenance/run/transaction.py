@@ -21,7 +21,7 @@ def fenced(
     run: ActiveRun,
     changes: Callable[[Effects], Mapping[str, Any]] = lambda totals: {},
     *,
-    first: Callable[[], object] | None = None,
+    reported: Effects | None = None,
     also: str = "",
     publish: bool = False,
     keep_failures: bool = False,
@@ -29,20 +29,17 @@ def fenced(
 ) -> Iterator[Effects]:
     """A transaction that commits only if the run still holds its claim, and saves `changes` to the state row.
 
-    What is reported meanwhile, and by `first`, which runs just before the transaction, counts once it has committed.
-    With `keep_failures`, for work that is not tried again in this run, the failures count either way.
-    Another database, named in `also`, commits after the fence has held and before the state does.
+    What the task reports inside the block counts only once the transaction has committed. So does `reported`, which
+    comes from `held_back()`. With `keep_failures`, reported failures count even after a rollback.
+    `also` names a second database. It commits after the claim has been confirmed, and before the state row commits.
     With `lock_late`, SQLite's write lock is taken at the first write instead of at the start.
     """
     run.heartbeat.guard.exit_if_forked()
     aliases = dict.fromkeys((run.alias, also or run.alias))
     involved = [connections[alias] for alias in aliases]
-    committed, pending = run.effects, Effects()
+    committed, pending = run.effects, reported or Effects()
     run.effects = pending
     try:
-        if first:
-            with unfenced(run):
-                first()
         with write_lock.at_first_write(*aliases) if lock_late else nullcontext(), database.writing(*aliases):
             marks = [(each, compat.atomic_depth(each), compat.callback_count(each)) for each in involved]
             try:
@@ -56,9 +53,9 @@ def fenced(
             for notice in committed.notices + pending.notices:
                 notice()
             totals = Effects(committed.processed + pending.processed, committed.failed + pending.failed)
-            saved, asked = changes(totals), time.monotonic()
+            saved, confirmed_at = changes(totals), time.monotonic()
             run.claim.confirm(saved)
-            # Run here instead of by Django, where one that raises would drop the rest and look like a rollback.
+            # We run on_commit callbacks ourselves. In Django, one that raises drops the rest and looks like a rollback.
             callbacks = [callback for each, _, count in marks for callback in compat.take_callbacks(each, count)]
         committed = totals
     except BaseException:
@@ -67,9 +64,9 @@ def fenced(
     finally:
         run.effects = committed
     run.claim.committed(saved)
-    run.heartbeat.renewal.held(asked)
+    run.heartbeat.renewal.held(confirmed_at)
     try:
-        if publish:  # only now, since a deferred constraint can fail the commit itself
+        if publish:  # Files appear only now, because a deferred constraint can fail the commit itself.
             run.outputs.publish()
     finally:
         for callback in callbacks:
@@ -77,8 +74,18 @@ def fenced(
 
 
 @contextmanager
+def held_back(run: ActiveRun) -> Iterator[Effects]:
+    """Collect what the task reports inside the block. It counts only if it is then committed with `fenced()`."""
+    committed, run.effects = run.effects, Effects()
+    try:
+        yield run.effects
+    finally:
+        run.effects = committed
+
+
+@contextmanager
 def unfenced(run: ActiveRun) -> Iterator[None]:
-    """Around a task's code that runs outside our transactions: leaves the connections usable."""
+    """Guard a task's code that runs outside our transactions, and leave the connections usable after it."""
     if run.in_test:
         with _inside_test(), run.heartbeat.guard:
             yield
@@ -96,6 +103,7 @@ def unfenced(run: ActiveRun) -> Iterator[None]:
 
 
 def _after_commit(run: ActiveRun, callback: Callable[[], object]) -> None:
+    """Call an on_commit callback. A failure is counted but not retried, since the work has been committed."""
     try:
         with run.heartbeat.guard:
             callback()

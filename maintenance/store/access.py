@@ -9,7 +9,7 @@ from maintenance.store import database
 
 
 def write_error() -> Error | None:
-    """Tries a write of no row, which a standby, a read-only mode and a missing privilege all refuse."""
+    """Try an UPDATE that matches no row. A standby, a read-only mode and a missing privilege all refuse it."""
     connection = database.connection()
     savepoint = transaction.atomic(using=connection.alias) if connection.in_atomic_block else nullcontext()
     try:

@@ -28,12 +28,12 @@ def storable(model: type[Model], column: str, words: str) -> str:
 
 
 def fitted(model: type[Model], column: str, words: str) -> str:
-    """Storable, and cut to the column's length."""
+    """Return the text with unfit characters escaped, cut to the column's length."""
     return storable(model, column, words)[: getattr(model._meta.get_field(column), "max_length", None)]
 
 
 def save(row: M, *columns: str) -> M:
-    """Save a row of ours, of which these columns hold text from outside."""
+    """Save one of the package's rows, after fitting the named columns, which hold text from outside."""
     for column in columns:
         setattr(row, column, fitted(type(row), column, getattr(row, column)))
     row.save(using=database.alias())

@@ -1,4 +1,4 @@
-"""The one clock: the database's, so that hosts need not agree on the time."""
+"""Tells the time by the database's clock, so that hosts need not agree on the time."""
 
 import sys
 import time
@@ -9,9 +9,9 @@ from django.utils import timezone
 
 from maintenance.store.vendors.base import Vendor
 
-_COARSEST_TICK = 0.002  # SQLite's
+_COARSEST_TICK = 0.002  # SQLite's clock can be this many seconds behind.
 
-_skew = 0.0
+_skew = 0.0  # How many seconds the database's clock is ahead of this host's.
 
 
 def now() -> float:
@@ -19,11 +19,15 @@ def now() -> float:
 
 
 def sql(vendor: Vendor) -> str:
+    """Return SQL for the present time."""
     return repr(time.time()) if _is_faked() else vendor.now
 
 
 def learn(asked: float, answer: float) -> None:
-    """Correct this host's clock by the least that fits the database's answer to a query sent at `asked`."""
+    """Adjust the skew to the time that the database gave in `answer` to a query sent at `asked`.
+
+    The database read its clock at some point between `asked` and now. The skew moves only as far as that requires.
+    """
     global _skew
     _skew = 0.0 if _is_faked() else min(max(_skew, answer - time.time()), answer - asked + _COARSEST_TICK)
 
@@ -36,6 +40,6 @@ def _is_faked() -> bool:
 
 
 def to_datetime(moment: float) -> datetime:
-    """In the form that the site's own models use: aware, or local time where USE_TZ is off."""
+    """Return the time as the site's own models hold it: aware, or in local time where USE_TZ is off."""
     aware = datetime.fromtimestamp(moment, UTC)
     return aware if settings.USE_TZ else timezone.make_naive(aware, timezone.get_default_timezone())

@@ -13,7 +13,7 @@ from maintenance.models import TaskState
 from maintenance.store import vendors
 from maintenance.store.vendors.base import Fault, Vendor
 
-_RENEWED_FOR = 30.0  # so that a new address or password takes effect
+_RENEW_FOR_SECONDS = 30.0  # After this a connection is really closed, so that a new address or password takes effect.
 _inherited: list[object] = []  # A forked child keeps its parent's pools here, so that they are never finalized.
 
 P = ParamSpec("P")
@@ -62,7 +62,7 @@ def _writing_to_all(aliases: list[str]) -> Iterator[None]:
 
 @contextmanager
 def short_reads() -> Iterator[None]:
-    """Around a run, so that its slow reads keep no visitor from writing to any database."""
+    """Wrap a run, so that its slow reads keep no visitor from writing to any database."""
     with ExitStack() as stack:
         for name in connections:
             stack.enter_context(vendors.of(name).short_reads())
@@ -70,12 +70,12 @@ def short_reads() -> Iterator[None]:
 
 
 def fault(error: BaseException) -> Fault | None:
-    """Whether the database was locked or lost, as opposed to refusing what it was given."""
+    """Return what was wrong with the database, or None if the error is the fault of the statement or of other code."""
     if not isinstance(error, Error):
         return None
     if isinstance(error, InterfaceError) or type(error) is Error:
         return Fault.LOST
-    if isinstance(error, OperationalError) and not error.__cause__:  # raised by a wrapper or a pool, with no code
+    if isinstance(error, OperationalError) and not error.__cause__:  # A wrapper or a pool raised it, with no code.
         return Fault.LOST
     return next(filter(None, (each.fault(error) for each in vendors.ALL.values())), None)
 
@@ -91,7 +91,7 @@ def answers(*aliases: str) -> bool:
 
 
 def is_busy(error: BaseException) -> bool:
-    return fault(error) not in (None, Fault.LOST)
+    return fault(error) not in (None, Fault.LOST, Fault.READ_ONLY)
 
 
 @contextmanager
@@ -105,7 +105,7 @@ def unless_busy() -> Iterator[None]:
 
 
 def retry_on_conflict(write: Callable[P, T]) -> Callable[P, T]:
-    """Above READ COMMITTED, a write fails if it overlaps another to its row. At that level it waits instead."""
+    """Repeat a write at READ COMMITTED if a stricter isolation level refused it for overlapping another write."""
 
     @wraps(write)
     def retrying(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -161,17 +161,17 @@ def drop_dead() -> None:
 
 
 def close_or_renew() -> None:
-    """As after a request. But a connection that CONN_MAX_AGE = 0 would close is renewed, where that is cheaper."""
+    """Close old connections as Django does after a request. Where resetting the session is cheaper, do that instead."""
     for each in kept():
         with suppress(Error):
-            young = each.settings_dict["CONN_MAX_AGE"] == 0 and compat.seconds_obsolete(each) < _RENEWED_FOR
+            young = each.settings_dict["CONN_MAX_AGE"] == 0 and compat.seconds_obsolete(each) < _RENEW_FOR_SECONDS
             if young and vendors.of(each.alias).renew_session():
                 continue
         each.close_if_unusable_or_obsolete()
 
 
 def discard() -> None:
-    """Leave this thread as a new one is, without even a closed connection."""
+    """Close this thread's connections and forget their objects, so that the thread is like a new one."""
     reset()
     for each in connections.all(initialized_only=True):
         del connections[each.alias]

@@ -62,6 +62,6 @@ def add(task: Task, owner: RunOwner, outcome: Outcome) -> None:
 
 
 def insert(vendor: Vendor, values: dict[str, Any]) -> str:
-    """An INSERT of that row, to which a FROM may be added."""
+    """Return an INSERT ... SELECT of these values. A caller can make it conditional by adding a FROM clause."""
     columns = ", ".join(map(vendor.connection.ops.quote_name, values))
     return f"INSERT INTO {Run._meta.db_table} ({columns}) SELECT {', '.join(['%s'] * len(values))}"

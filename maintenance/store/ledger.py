@@ -1,4 +1,4 @@
-"""The ledger of failed items."""
+"""The ledger: the table of items that have failed, and that wait for a retry or for a person."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Ref:
     key: str
     payload: str
     model: str = ""
-    by_payload: bool = False  # the key as Python reads it does not single the row out
+    by_payload: bool = False  # True if `key` alone does not identify the item.
 
     @property
     def digest(self) -> str:
@@ -46,6 +46,7 @@ def new_entry(name: str, ref: Ref) -> FailedItem:
 
 
 def among(name: str, model: str, digests: Collection[str]) -> set[str]:
+    """Return those of these digests that have an entry."""
     return set(entries(name).filter(model=model, digest__in=digests).values_list("digest", flat=True))
 
 
@@ -59,13 +60,12 @@ def page(chosen: QuerySet[FailedItem], after: int) -> list[FailedItem]:
 
 
 def drop(name: str, ids: list[int], unfinished: dict[int, str]) -> None:
-    """Remove entries whose items have left, with one notice of the keys of those that had retries to come."""
+    """Remove entries whose items have left items(). One notice names the `unfinished`, which awaited a retry."""
     ids = list({*ids, *unfinished})
     for start in range(0, len(ids), PAGE):
         chosen = entries(name).filter(pk__in=ids[start : start + PAGE])
-        chosen.filter(model="").update(
-            retry_at=None, released_at=None
-        )  # the only copy of a feed's item is kept for a person
+        # An entry is the only copy of a feed's item, so it is quarantined instead.
+        chosen.filter(model="").update(retry_at=None, released_at=None)
         chosen.exclude(model="").delete()
     if count := len(unfinished):
         named = ", ".join(list(unfinished.values())[:_KEYS_NAMED]) + (", ..." if count > _KEYS_NAMED else "")
@@ -76,6 +76,7 @@ def drop(name: str, ids: list[int], unfinished: dict[int, str]) -> None:
 def record(
     entry: FailedItem, error: BaseException, limits: Limits, fence: int, *, charge: bool, final: bool = False
 ) -> None:
+    """Store a failure. With `charge` it uses up one of the item's attempts. With `final` it quarantines the item."""
     now = clock.now()
     # quarantine_after counts from the first failure that was the item's own.
     if not entry.tries or (charge and not entry.attempts):
@@ -91,12 +92,12 @@ def record(
 
 
 def refund(name: str, digests: Collection[str]) -> None:
-    """These failures were the start of an outage, so they are not the items' own."""
+    """Give these items their attempts back, because their failures turned out to be the start of an outage."""
     entries(name).filter(digest__in=digests, retry_at__isnull=False).update(attempts=0)
 
 
 def postpone(entry: FailedItem, fence: int) -> None:
-    """An item that gave way comes back soon, and then ever less often, for as long as it does."""
+    """Schedule another try for an item that gave way to a visitor. The longer that goes on, the longer the wait."""
     now = clock.now()
     if entry.pk is None:
         entry.first_failed, entry.last_failed, entry.error = now, now, _POSTPONED
@@ -120,7 +121,8 @@ def dismiss(chosen: QuerySet[FailedItem]) -> int:
 
 
 def _save(entry: FailedItem) -> None:
-    if entry.pk is None:  # since items() changed to another model, an entry of the old one may have this key
+    if entry.pk is None:
+        # If items() has changed to another model, an entry for the old model may have the same key.
         same_key = entries(entry.task).filter(digest=entry.digest).exclude(model=entry.model)
         same_key.update(digest=text.digest(f"{entry.digest} {clock.now()}"))
     charsets.save(entry, "key", "error", "traceback")

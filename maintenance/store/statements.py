@@ -1,4 +1,4 @@
-"""Tells from the text of a statement whether it writes. In doubt, it does."""
+"""Tells from the text of a statement whether it writes. A statement that is not recognised counts as a write."""
 
 import re
 from collections.abc import Collection

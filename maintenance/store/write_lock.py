@@ -19,13 +19,14 @@ _deferred: "ContextVar[tuple[_DeferredBegin, ...]]" = ContextVar("deferred_write
 
 @contextmanager
 def at_first_write(*aliases: str) -> Iterator[None]:
-    """Around a transaction on these databases. It changes nothing where rows have locks of their own."""
+    """Wrap a transaction on these databases. Only those on SQLite are affected."""
     chosen = [vendor.connection for vendor in map(vendors.of, set(aliases)) if vendor.one_writer]
     wrappers = tuple(_DeferredBegin(each) for each in chosen if not each.in_atomic_block)
     with ExitStack() as stack:
         stack.callback(_deferred.reset, _deferred.set(wrappers))
         for each in wrappers:
-            each.connection.ensure_connection()  # which may add execute wrappers of its own, and ours must be last
+            # Connecting may add other execute wrappers, and ours must be the last.
+            each.connection.ensure_connection()
             stack.enter_context(each.connection.execute_wrapper(each))
         yield
 
@@ -38,11 +39,11 @@ def take_now(locking: QuerySet[Any]) -> None:
 
 
 class _DeferredBegin:
-    """An execute wrapper."""
+    """An execute wrapper that holds back BEGIN until the first write."""
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
-        self._held_back: list[str] = []  # the BEGIN, and any savepoint statements after it
+        self._held_back: list[str] = []  # The BEGIN, and any savepoint statements after it.
         self._begun = False
 
     def __call__(self, execute: Callable[..., Any], sql: Any, *arguments: Any) -> Any:

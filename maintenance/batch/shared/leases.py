@@ -18,6 +18,7 @@ from maintenance.run.active import ActiveRun
 from maintenance.store import jobs
 from maintenance.store.shares import Share
 
+# Changes the task's state, its split and the worker's own progress, while the task's row is locked.
 Take = Callable[[State, Split, Progress], tuple[State, Split, Progress]]
 
 
@@ -27,10 +28,10 @@ class Leases:
         self._run, self._limits, self._source, self._commits = run, limits, source, commits
         self.claim, self.worker = run.claim, run.claim.worker
         self.seconds = ranges.seconds(run.task.workers)
-        self.task = jobs.read(run.task.name)  # as of the last exchange
-        self.healthy = False  # an item has succeeded in its turn, since the last one that failed
+        self.task = jobs.read(run.task.name)  # The task's state as of this worker's last exchange.
+        self.healthy = False  # Whether an item at the cursor has succeeded since the last failure.
         self._size, self._began, self._settled_before = 1, time.monotonic(), 0
-        self._drained = False  # the cursor has no item left, although it may not stand on its end
+        self._drained = False  # Whether the range has no item left, even if the cursor is short of its end.
 
     @property
     def split(self) -> Split:
@@ -50,7 +51,7 @@ class Leases:
 
     @property
     def room(self) -> float:
-        """A range's size binds only for the sake of max_items: rows may have come since it was cut."""
+        """How many more items the worker may take. Rows added to its range count against it only under max_items."""
         bound = self.holds and self._limits.max_items
         return self.split.workers[self.worker] - self._settled if bound else math.inf
 
@@ -61,6 +62,7 @@ class Leases:
         return self.holds and slow and self._settled > 0 and self.split.retrier != self.worker
 
     def allowance(self, split: Split, share: float) -> float:
+        """Return how much of max_items is left for all workers together."""
         return math.ceil(self._limits.max_items * share) - split.used if self._limits.max_items else math.inf
 
     def range_ended(self, *, drained: bool) -> None:
@@ -68,7 +70,7 @@ class Leases:
         self._size = ranges.next_size(self._size, self._settled, time.monotonic() - self._began, self.seconds)
 
     def next_range(self, share: float, at_least: int) -> None:
-        """Hand back what is left of the last range, and take another if there is one. If all are done, `closes`."""
+        """Hand back the rest of the last range and take another. If all are done, take the right to end the pass."""
         self._size = max(self._size, at_least)
         self._exchange(partial(self._next_range, share))
         if self.holds and self.task.progress.total is None and self.split.free:
@@ -81,7 +83,7 @@ class Leases:
         self._exchange(lambda state, split, own: (state, split, own))
 
     def take_counts(self) -> None:
-        """The pass ends in this run, which therefore needs all that the other workers have left."""
+        """Take over the counts and failures that the other workers have left, because the pass ends in this run."""
 
         def take(state: State, split: Split, own: Progress) -> tuple[State, Split, Progress]:
             whole = state.progress
@@ -99,6 +101,8 @@ class Leases:
         return self._commits.settled - self._settled_before
 
     def _exchange(self, take: Take) -> None:
+        """Hand back whatever the worker holds, and apply `take`, in one transaction."""
+
         def change(state: State, own: Progress) -> tuple[State, Progress]:
             assert state.split
             split, rest = state.split, None if self._drained else ranges.rest_of(own)
@@ -122,7 +126,7 @@ class Leases:
         if self.worker in split.halted or split.closer:
             return state, split, own
         if not can_resume(progress, source.order):
-            if any(split.workers.values()):  # they are at work under the ordering of other code
+            if any(split.workers.values()):  # Workers from another deploy still hold ranges of another ordering.
                 return state, split, own
             cursor, owner = source.begin(progress.cursor), self.claim.owner
             split = replace(split, free=(Range(None, cursor.end),) if cursor and cursor.end else ())
@@ -147,7 +151,7 @@ class Leases:
         return state, split, own._replace(probe=CrashProbe(suspect=state.progress.probe.suspect))
 
     def _estimate(self) -> None:
-        """Outside the lock, and by whoever took the first range."""
+        """Estimate the size of the pass, without the task's lock. Only a worker with the only range does so."""
         if sum(map(bool, self.split.workers.values())) > 1:
             return
         progress, frontier = sharing.added(self.task.progress, self._commits.progress), self.split.free[-1]

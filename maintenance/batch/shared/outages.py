@@ -7,7 +7,7 @@ from functools import partial
 
 from maintenance.batch.commit import Committer
 from maintenance.batch.outages import Outages
-from maintenance.batch.retries import Retries
+from maintenance.batch.retries import Failure, Retries
 from maintenance.batch.shared.leases import Leases
 from maintenance.batch.sources.base import Source
 from maintenance.rules.progress import Cursor, Progress
@@ -16,7 +16,8 @@ from maintenance.rules.state import State
 from maintenance.run.endings import RunStopped
 from maintenance.store import jobs, ledger
 
-_NEVER = 2**31  # a limit that is not reached, under which a quarantine still waits for a success
+# No worker reaches this limit. It is used in place of None, so that a quarantine still waits for a success.
+_NEVER = 2**31
 _POLL = 0.02
 _LONGEST_WAIT = 10.0
 
@@ -25,40 +26,48 @@ class SharedOutages(Outages):
     def __init__(self, limit: int | None, source: Source, commits: Committer, retries: Retries, leases: Leases) -> None:
         super().__init__(limit, source, commits, retries)
         self._leases = leases
+        self._failed_before_item = 0
 
-    def try_new(self, item: object, may_go_on: Callable[[], bool]) -> bool:
-        """A worker that is alone after an outage acts as a single runner does."""
+    def before_item(self) -> int | None:
+        limit, self._failed_before_item = super().before_item(), self._failed_in_this_run
+        return limit if self._leases.split.alone else limit and _NEVER
+
+    def after_item(self, failure: Failure | None, may_go_on: Callable[[], bool]) -> bool:
+        """Count a failure across all workers. A worker that is alone after an outage acts as a single runner does."""
         if self._leases.split.alone:
-            failed, go_on = self._commits.settled - self._commits.finished, super().try_new(item, may_go_on)
-            self._leases.healthy = self._commits.settled - self._commits.finished == failed and not self._outage
+            go_on = super().after_item(failure, may_go_on)
+            self._leases.healthy = self._failed_in_this_run == self._failed_before_item and not self._outage
             return go_on
-        limit = self._present_limit()
-        if self._retries.try_new(item, limit and _NEVER) is not None and limit:
+        if failure and (limit := self._limit_for(self._before_item)):
             self._count_failure(limit, may_go_on)
         return True
+
+    @property
+    def _failed_in_this_run(self) -> int:
+        return self._commits.settled - self._commits.finished
 
     @property
     def _outage(self) -> bool:
         return self._commits.progress.breaker.outage
 
     def _look_from(self) -> Cursor:
-        """The frontier, which nobody else leases from meanwhile."""
+        """Look ahead in the last free range. During an outage, no other worker takes items from it."""
         cursor, free = self._commits.progress.cursor, self._leases.split.free
         return cursor._replace(after=free[-1].after, end=free[-1].end) if free else cursor
 
     def _count_failure(self, limit: int, may_go_on: Callable[[], bool]) -> None:
-        split = self._leases.claim.exchange(self._failed).split
+        split = self._leases.claim.exchange(self._add_failure).split
         assert split
         if self._leases.worker in split.halted:
             raise RunStopped(Reason(split.halt))
         if split.in_a_row >= limit and self._nobody_succeeds(split.done_then, may_go_on):
-            self._leases.task = self._leases.claim.exchange(partial(self._tripped, split.done_then))
+            self._leases.task = self._leases.claim.exchange(partial(self._declare_outage, split.done_then))
             if self._leases.halt:
                 raise RunStopped(self._leases.halt)
             if self._outage:
                 self.tripped_at, self._leases.healthy = limit, False
                 return
-        # Others go on succeeding, so this is a stretch of bad items. Only its latest may be the start of an outage.
+        # Others go on succeeding, so this is a stretch of bad items. Only the latest could start an outage.
         progress = self._commits.progress
         if len(waiting := progress.breaker.failed_in_a_row) >= 2 * limit:
             self._retries.quarantine_spent(waiting[:-limit])
@@ -80,11 +89,12 @@ class SharedOutages(Outages):
     def _read(self) -> State:
         return jobs.read(self._leases.task.name)
 
-    def _failed(self, state: State, own: Progress) -> tuple[State, Progress]:
+    def _add_failure(self, state: State, own: Progress) -> tuple[State, Progress]:
         assert state.split
         return replace(state, split=state.split.failed(self._read().progress.counts.done)), own
 
-    def _tripped(self, done: int, state: State, own: Progress) -> tuple[State, Progress]:
+    def _declare_outage(self, done: int, state: State, own: Progress) -> tuple[State, Progress]:
+        """Stop the other workers and refund the failures, unless an item has succeeded since `done` was counted."""
         assert state.split
         if self._leases.worker in state.split.halted or self._read().progress.counts.done != done:
             return state, own
@@ -92,8 +102,6 @@ class SharedOutages(Outages):
         ledger.refund(state.name, (*whole.failed_in_a_row, *own.breaker.failed_in_a_row))
         breaker = whole._replace(failed_in_a_row=(), outage=True)
         split = state.split.halting(self._leases.worker, Reason.STOPPED.value)
-        split, progress = (
-            replace(split, alone=True, in_a_row=0, failure_already_counted=()),
-            state.progress._replace(breaker=breaker),
-        )
+        split = replace(split, alone=True, in_a_row=0, failure_already_counted=())
+        progress = state.progress._replace(breaker=breaker)
         return replace(state, split=split, progress=progress), own._replace(breaker=breaker)

@@ -13,7 +13,7 @@ from maintenance.rules.backlog import Count
 from maintenance.rules.progress import Cursor, Position, Progress
 from maintenance.store.ledger import Ref
 
-GONE = object()
+GONE = object()  # Stands for a failed item that is no longer in its source.
 
 Handler = Callable[[Sequence[Any]], None]
 
@@ -42,15 +42,15 @@ class Span:
 class Source(ABC):
     order: str  # a stored cursor means something only if it belongs to this ordering
     alias = DEFAULT_DB_ALIAS  # the database that handlers are taken to write to
-    model = ""  # as the ledger names it
+    model = ""  # the label of the items' model in the ledger
     fresh_for = math.inf  # seconds after which the rest of a page is read again
     locks = False  # whether items are read again under lock
     waits = True  # whether an item waits for its row while a visitor holds it
-    deletes = False
+    deletes = False  # whether it is a purge
     sees_whole_pass = True  # whether it knows where a pass ends, and can read any item before that
 
     def __init__(self) -> None:
-        self.rejected: dict[Ref, BaseException] = {}  # what cannot be keyed or stored, for the loop to set aside
+        self.rejected: dict[Ref, BaseException] = {}  # The loop quarantines these, which cannot be keyed or stored.
 
     @abstractmethod
     def begin(self, last: Cursor) -> Cursor | None:
@@ -89,7 +89,7 @@ class Source(ABC):
         return cursor.after is not None and cursor.after == cursor.end
 
     def span(self, cursor: Cursor, size: int) -> Span | None:
-        """The next page by its bounds, where it need not be loaded."""
+        """Return the bounds of the next page, if it can be handled without loading its rows."""
         return None
 
     def lock(self, items: Sequence[Any], *, retry: bool) -> Sequence[Any]:
@@ -97,7 +97,7 @@ class Source(ABC):
         return items
 
     def handle(self, items: Any, handler: Handler, *, retry: bool) -> Handled:
-        """Called in the items' transaction."""
+        """Lock the items if need be, and pass those that still match to the handler. Call it in their transaction."""
         if items := self.lock(items, retry=retry):
             handler(items)
         return Handled(len(items))

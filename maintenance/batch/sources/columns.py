@@ -17,8 +17,8 @@ from maintenance.store.vendors.base import Vendor
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Column:
-    name: str  # as the cursor's signature has it
-    attribute: str  # of the model, for one of its own fields
+    name: str  # the column's name in the cursor's record of its ordering
+    attribute: str  # the model's attribute, or empty if the column is not one of the model's own fields
     annotation: str  # the attribute that brings the exact value with each row. An automatic key needs none
     expression: Any
     field: Any  # knows the value's type and its text form
@@ -34,7 +34,7 @@ class Column:
         return str(self.field.value_to_string(SimpleNamespace(**{self.field.attname: value})))
 
     def exact(self, row: Model) -> Any:
-        """In a form that JSON can hold."""
+        """Return the row's value as the database holds it, in a form that JSON can store."""
         value = getattr(row, self.annotation or self.attribute)
         if value is None or isinstance(value, int | float | str):
             return value
@@ -54,11 +54,11 @@ class Column:
         return [later, self.equal(None)] if self.nulls_last else [later]
 
     def up_to(self, exact: Any, ties: Q) -> Q:
-        """The values that come earlier, and this one where `ties` holds."""
+        """Match the values that come before `exact`, and rows with that very value if they also match `ties`."""
         if exact is None:
             return (~self.equal(None) | ties if ties else Q()) if self.nulls_last else self.equal(None) & ties
         earlier = self._where(lookups.GreaterThan if self.descending else lookups.LessThan, exact)
-        # Spelt so that the column bounds an index scan, which an OR at the top would not.
+        # `a <= x AND (a < x OR ties)` lets an index scan stop at x, which `a < x OR ...` would not.
         bound = self._where(lookups.GreaterThanOrEqual if self.descending else lookups.LessThanOrEqual, exact)
         bound = bound & (earlier | ties) if ties else bound
         return bound | self.equal(None) if self.nulls_last is False else bound

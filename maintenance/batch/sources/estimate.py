@@ -13,7 +13,7 @@ from maintenance.store.vendors.base import Vendor
 
 _MOST_COUNTED = 2_000_000
 _SAMPLE = 10_000
-_SECONDS = 0.5  # for each of the two ways
+_SECONDS = 0.5  # The time limit for counting, and again for sampling.
 
 
 def count(ranges: list[QuerySet[Any]], vendor: Vendor) -> int | None:
@@ -25,7 +25,7 @@ def count(ranges: list[QuerySet[Any]], vendor: Vendor) -> int | None:
 
 
 def rows_left(ranges: list[QuerySet[Any]], first: Column, cursor: Cursor, vendor: Vendor) -> int | None:
-    """Count the rows if that is quick. Otherwise take the density of the next keys to hold as far as the end."""
+    """Count the rows if that is quick. Otherwise assume that all keys are as dense as the next few thousand."""
     if (counted := count(ranges, vendor)) is not None:
         return counted
     with suppress(OperationalError, ValueError, TypeError), vendor.time_limit(_SECONDS):

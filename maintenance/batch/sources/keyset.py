@@ -42,7 +42,7 @@ class Keyset:
         return Q(*(column.among([key[index] for key in keys]) for index, column in enumerate(self.key)))
 
     def after(self, exact: Any) -> list[Q]:
-        """The rows after a position, as ranges in order. Joined by OR, they would rescan every tie."""
+        """Match the rows after a position, as conditions to query in turn. One query with OR would rescan every tie."""
         ranges: list[Q] = []
         same = Q()
         for column, value in zip(self.columns, exact, strict=True):

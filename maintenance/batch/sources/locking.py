@@ -37,7 +37,7 @@ def read(rows: QuerySet[Any], keys: Q) -> list[Any]:
     no_key = query.select_for_no_key_update
     if is_one_table(rows):
         return list(chosen.select_for_update(no_key=no_key))
-    # Locked first and tested second, because a statement sees other tables as they were before it waited.
+    # The rows are locked first and tested second, because a statement sees other tables as they were before it waited.
     list(rows.model._base_manager.using(rows.db).filter(keys).order_by("pk").select_for_update(no_key=no_key))
     if query.select_for_update and _can_lock(chosen):
         chosen = chosen.select_for_update(of=query.select_for_update_of, no_key=no_key)
@@ -49,11 +49,11 @@ def _can_lock(rows: QuerySet[Any]) -> bool:
     query = rows.query.clone()
     if vendors.of(rows.db).locks_any_query:
         return True
-    query.get_compiler(rows.db).pre_sql_setup()  # makes the joins of select_related()
+    query.get_compiler(rows.db).pre_sql_setup()  # This adds the joins of select_related().
     optional = any(getattr(join, "join_type", None) == LOUTER for join in query.alias_map.values())
     return not (query.distinct or query.group_by or (optional and not query.select_for_update_of))
 
 
 def _may_read_other_rows(part: Any) -> bool:
-    """A subquery does, and raw SQL may hold anything."""
+    """A subquery reads other rows, and raw SQL may."""
     return bool(getattr(part, "subquery", False)) or hasattr(part, "sql") or hasattr(part, "sqls")

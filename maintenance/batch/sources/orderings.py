@@ -15,7 +15,7 @@ from maintenance.store.vendors.base import Vendor
 
 
 def columns(rows: QuerySet[Any], order_by: Any, vendor: Vendor) -> list[Column]:
-    """With the primary key last, unless the ordering has it."""
+    """Return the ordering's columns. The primary key is added at the end, unless the ordering has it."""
     found: dict[str, Column] = {}
     key = [field.attname for field in rows.model._meta.pk_fields]
     for term in map(_as_order_by, [order_by] if isinstance(order_by, str) else order_by or rows.query.order_by):
@@ -31,13 +31,14 @@ def columns(rows: QuerySet[Any], order_by: Any, vendor: Vendor) -> list[Column]:
 
 
 def term_for(column: Column, vendor: Vendor) -> OrderBy:
-    if column.nulls_last in (None, _puts_nulls_last(vendor, column.descending)):  # saying so would cost MySQL its index
+    # The place of NULLs is stated only if it is not the default, because MySQL then cannot use an index.
+    if column.nulls_last in (None, _puts_nulls_last(vendor, column.descending)):
         return OrderBy(column.expression, column.descending)
     return OrderBy(column.expression, column.descending, **{"nulls_last" if column.nulls_last else "nulls_first": True})
 
 
 def _puts_nulls_last(vendor: Vendor, descending: bool) -> bool:
-    """Where the ordering does not say."""
+    """Whether the database sorts NULLs last when the ordering does not say where they go."""
     return bool(vendor.connection.features.nulls_order_largest != descending)
 
 
@@ -54,7 +55,7 @@ def _column(rows: QuerySet[Any], term: Any, vendor: Vendor, index: int) -> Colum
     name = str(getattr(expression, "name", "")) if type(expression) is F else ""
     own = next((each for each in meta.concrete_fields if name in (each.name, each.attname)), None)
     field = own or _output_field(rows, expression)
-    while field.is_relation:  # a foreign key orders by its value, and not by the other model
+    while field.is_relation:  # A foreign key orders by its value, and not by the other model's ordering.
         field = field.target_field
     if field.generated:
         field = field.output_field.clone()
@@ -64,7 +65,8 @@ def _column(rows: QuerySet[Any], term: Any, vendor: Vendor, index: int) -> Colum
     # An expression is put in brackets, because a comparison inside it would otherwise run into ours.
     expression = F(own.attname) if own else Func(expression, template="(%(expressions)s)", output_field=field)
     if own not in meta.pk_fields and (length := vendor.sorted_length(field)):
-        expression = Left(expression, length)  # long values are sorted by their start, so they are compared by it too
+        # MySQL sorts long values by their start, so the cursor must compare only that much too.
+        expression = Left(expression, length)
     name = own.attname if own else name or text.digest(_kinds(term.expression))[:8]
     nulls_last = None
     if not own or own.null or own.generated:

@@ -11,23 +11,23 @@ from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.declare.batch import Purge
 from maintenance.rules.progress import Cursor
 
-_FAR = 1000  # rows: from here on, sorting them costs more than a query that may be in vain
+_SLOW_TO_SORT = 1000  # To skip this many rows, it pays to try a query that needs no sorting first.
 
 
 class PurgeSource(QuerySetSource):
     deletes = True
 
     @property
-    def _plain(self) -> bool:
+    def _has_default_handler(self) -> bool:
         return type(self._batch).process_page is Purge.process_page
 
     def page(self, cursor: Cursor, size: int) -> list[Any]:
-        self._ask_again()
+        self._call_items_again()
         return super().page(cursor, size)
 
     def span(self, cursor: Cursor, size: int) -> Span | None:
-        """None for a lone row, and where a row's match depends on other rows."""
-        if size < 2 or not self._plain or not locking.is_one_table(rows := self._ask_again()):
+        """Return None for a single row, and where other rows decide whether a row matches. Those have to be loaded."""
+        if size < 2 or not self._has_default_handler or not locking.is_one_table(rows := self._call_items_again()):
             return None
         ranges: list[QuerySet[Any]] = []
         count = 0
@@ -43,7 +43,7 @@ class PurgeSource(QuerySetSource):
             if held := part.count():
                 ranges.append(part)
                 count += held
-            if count >= size:  # rows came in between the two queries
+            if count >= size:  # Rows were added between the two queries.
                 return None
         return Span(ranges, count, cursor.end) if count > 1 and cursor.end else None
 
@@ -63,34 +63,37 @@ class PurgeSource(QuerySetSource):
     def _row_at(self, rows: QuerySet[Any], index: int) -> Any:
         """The row at that index, or None."""
         first, *others = self.keyset.columns
-        if index >= _FAR and others and first.attribute:
-            # The first column's index counts rows off without reading or sorting them. Only a tie needs more.
+        if index >= _SLOW_TO_SORT and others and first.attribute:
+            # The first column's index can skip rows without reading or sorting them. Only a tie needs the full sort.
             value = rows.order_by(rows.query.order_by[0]).values(first.attribute)[index : index + 1]
             if len(found := rows.filter(**{first.attribute: Subquery(value)})[:2]) == 1:
                 return found[0]
         return rows[index : index + 1].first()
 
-    def _ask_again(self) -> QuerySet[Any]:
-        """For each page, since deleting cannot be undone. Not in its transaction: a snapshot must follow the lock."""
+    def _call_items_again(self) -> QuerySet[Any]:
+        """Call items() for each page, because deleting cannot be undone.
+
+        This is outside the page's transaction, where a query in items() would fix a snapshot before the lock is taken.
+        """
         self._given = self._prepared(self._batch.items())
         return self._given
 
     def _delete(self, locked: list[Any], rows: QuerySet[Any], handler: Handler) -> Handled:
         if not locked:
             return Handled(0)
-        keys = [self.keyset.exact_key(item) for item in locked]  # deleting a row clears its key
+        keys = [self.keyset.exact_key(item) for item in locked]  # Deleting a row clears its key.
         chosen = locking.unlocked(rows).filter(self.keyset.among(keys))
-        stock = type(rows).delete is QuerySet.delete
+        djangos_delete = type(rows).delete is QuerySet.delete
         composite = len(self.keyset.key) > 1
-        if composite and stock and self._plain:
-            # By key alone: on MySQL, Django cannot delete composite keys under a subquery of their own table.
+        if composite and djangos_delete and self._has_default_handler:
+            # Select by key alone. On MySQL, Django cannot delete composite keys under a subquery of their own table.
             chosen = QuerySet(rows.model, using=rows.db).filter(pk__in=[item.pk for item in locked])
-        if not self._plain or (composite and not stock):
+        if not self._has_default_handler or (composite and not djangos_delete):
             handler(locked)
-        elif (counts := chosen.delete()) and stock and counts[1].get(rows.model._meta.label) == len(keys):
+        elif (counts := chosen.delete()) and djangos_delete and counts[1].get(rows.model._meta.label) == len(keys):
             return Handled(len(keys))
         remaining = {str(self.keyset.exact_key(row)) for row in chosen.prefetch_related(None)}
         stayed = sum(str(key) in remaining for key in keys)
         # With Django's own delete(), a row that the site's own handler leaves there was spared on purpose.
-        spared = not self._plain and stock and rows.model.delete is Model.delete
+        spared = not self._has_default_handler and djangos_delete and rows.model.delete is Model.delete
         return Handled(len(keys) - stayed, 0 if spared else stayed)

@@ -6,7 +6,7 @@ from django.db.models import QuerySet
 
 
 def parts(node: Any) -> list[Any]:
-    """An expression or a condition, and all that it holds."""
+    """Return an expression or condition, followed by every expression inside it."""
     children = node.get_source_expressions() if hasattr(node, "get_source_expressions") else ()
     return [node, *(part for child in children for part in parts(child))]
 

@@ -27,8 +27,8 @@ from maintenance.store import clock, vendors
 from maintenance.store.ledger import Ref
 
 _POSITIONS_REMEMBERED = 100
-_LOOKED_AT = 10
-_LONG_AGO = 2 * 86400.0
+_ROWS_PER_LOOK_AHEAD = 10
+_LONG_AGO = 2 * 86400.0  # Two days after the epoch, which is in 1970 in every time zone.
 
 
 class QuerySetSource(Source):
@@ -38,7 +38,7 @@ class QuerySetSource(Source):
         super().__init__()
         self._batch, given = batch, batch.items()
         refuse_unpageable(given)
-        # Never a replica: one that lags would hand back rows that are already done.
+        # Items are never read from a replica, because one that lags would hand back rows that are already done.
         self.alias = compat.chosen_alias(given) or router.db_for_write(given.model)
         self.keyset = Keyset(given, batch.order_by, vendors.of(self.alias))
         self.order, self.model = self.keyset.signature, self.keyset.meta.label_lower
@@ -57,7 +57,7 @@ class QuerySetSource(Source):
             return None
         top, key = None, self.keyset.key
         if len(key) == 1 and key[0] is not self.keyset.columns[0] and isinstance(key[0].field, IntegerField):
-            # Under another ordering, new rows can land before the end for ever. Their keys give them away.
+            # Unless ordered by key, new rows could land before the end for ever. The highest key keeps them out.
             top = self._table.aggregate(top=Max(key[0].attribute, output_field=IntegerField()))["top"]
         first, highest = self.keyset.columns[0], None
         if first.nulls_last and first.exact(end) is None:
@@ -92,7 +92,7 @@ class QuerySetSource(Source):
 
     def cut(self, cursor: Cursor, size: int) -> tuple[Position | None, int]:
         """The position of the `size`th item after the cursor, and `size`. If there are fewer, None and their count."""
-        self._passed.clear()  # a worker's ranges come in any order
+        self._passed.clear()  # A worker's ranges come in any order.
         held = 0
         for rows in self.ranges(cursor):
             if edge := rows.prefetch_related(None)[size - held - 1 : size - held].first():
@@ -117,7 +117,9 @@ class QuerySetSource(Source):
 
     def further_on(self, cursor: Cursor, distance: int | None) -> list[Any]:
         for rows in self.ranges(cursor)[:: 1 if distance else -1]:
-            if found := list(rows[distance : distance + _LOOKED_AT] if distance else rows.reverse()[:_LOOKED_AT]):
+            if found := list(
+                rows[distance : distance + _ROWS_PER_LOOK_AHEAD] if distance else rows.reverse()[:_ROWS_PER_LOOK_AHEAD]
+            ):
                 return found
             distance = distance and max(distance - rows.count(), 1)
         return []
@@ -177,7 +179,7 @@ class QuerySetSource(Source):
 
     @cached_property
     def _since_long_ago(self) -> list[QuerySet[Any]]:
-        """Where else a failed item may be: in items() as it would be had `run.last_success` not moved on."""
+        """items() with a very old `run.last_success`, so that a filter on that time leaves no failed item out."""
         run = self._batch.run
         if (real := run.last_success) is None:
             return []
@@ -200,13 +202,14 @@ class QuerySetSource(Source):
     def _exact(self, position: Any) -> Any:
         if position.exact:
             return position.exact
-        # Release 0.1 stored only the text. The row knows best, if it has not moved.
+        # Release 0.1 stored only the values' text. The row has the exact values, unless it has changed since.
         row = self._by_text([self.keyset.key_of(position.key)]).first()
         if row is not None and (found := self.position(row)).key == position.key:
             return found.exact
         return self._from_text(self.keyset.columns, position.key)
 
     def _require_advance(self, after: Position | None, rows: list[Any]) -> None:
+        """Fail the run if one of these rows is at a position that the cursor has passed, to avoid an endless loop."""
         if after and after.exact not in self._passed:
             self._passed.append(after.exact)
         for position in map(self.position, rows):

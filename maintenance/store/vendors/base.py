@@ -1,29 +1,38 @@
-"""What the package asks of a database, with the answers that most give."""
+"""What the package asks of a database, with the answers that are right for most databases."""
 
 import socket
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import transaction
 
 
 class Fault(Enum):
-    """An error that says nothing against the statement which met it."""
+    """The kinds of error that come from the state of the database, and not from a mistake in the statement."""
 
-    ROW_LOCKED = auto()  # another transaction holds the row
-    CONFLICT = auto()  # another transaction wrote the row after this one began
-    BUSY = auto()  # the whole database is locked
-    TIMEOUT = auto()  # the statement was slow, or waited for a lock
-    LOST = auto()  # it is out of reach, full or read-only
+    ROW_LOCKED = auto()  # Another transaction holds the row.
+    CONFLICT = auto()  # Another transaction wrote the row after this one began.
+    BUSY = auto()  # The whole database is locked.
+    TIMEOUT = auto()  # The statement was slow, or waited for a lock.
+    LOST = auto()  # The database is out of reach or full. An item can cause this, by being too large for example.
+    READ_ONLY = auto()  # The database refuses all writes, as during a failover. No item causes this.
+
+
+class Sessions(NamedTuple):
+    """How many other sessions are running a statement on a server."""
+
+    active: int
+    uncertain: float = 0  # Up to this many more may be active, but that cannot be seen.
+    why_uncertain: str = ""
 
 
 class Vendor:
-    now = ""  # SQL for the seconds since the epoch
-    one_writer = False  # whether a transaction blocks every other write
-    locks_any_query = True  # whether FOR UPDATE goes with grouping and outer joins
-    chains_writes = False  # whether one statement can update a row and insert another
+    now = ""  # SQL for the seconds since the epoch.
+    one_writer = False  # Whether a transaction blocks every other write.
+    locks_any_query = True  # Whether FOR UPDATE can be combined with grouping and outer joins.
+    chains_writes = False  # Whether one statement can update a row and insert another.
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
@@ -41,7 +50,7 @@ class Vendor:
         return bool(self.connection.is_usable())
 
     def renew_session(self) -> bool:
-        """Make an open connection as good as a new one, if the database can. Says whether it did."""
+        """Make an open connection as good as a new one, if the database can. Return whether it did."""
         return False
 
     def atomic(self) -> AbstractContextManager[object]:
@@ -49,11 +58,11 @@ class Vendor:
         return transaction.atomic(using=str(self.connection.alias))
 
     def short_reads(self) -> AbstractContextManager[object]:
-        """Around a task's code, so that a slow loop over `iterator()` keeps no visitor from writing."""
+        """Wrap a task's code, so that a slow loop over `iterator()` keeps no visitor from writing."""
         return nullcontext()
 
     def short_lock_timeout(self) -> AbstractContextManager[object]:
-        """Wait at most a second for a lock. A database that has `timeouts_clause` does it there."""
+        """Wait at most a second for a lock. PostgreSQL sets this limit in `timeouts_clause` instead."""
         return nullcontext()
 
     def timeouts_clause(self, *, short_wait: bool, idle_seconds: float | None) -> str:
@@ -61,9 +70,10 @@ class Vendor:
         return ""
 
     def giving_way(self) -> AbstractContextManager[object]:
-        """Inside a transaction that holds many rows: fail soon at a locked one, whose holder may be waiting for ours.
+        """Make statements fail at a locked row instead of waiting. It is for a transaction that holds many rows.
 
-        Left to break that deadlock, the database would often fail the visitor.
+        The visitor who holds that row may be waiting for one of ours. The database would often break that deadlock by
+        failing the visitor.
         """
         return nullcontext()
 
@@ -76,20 +86,19 @@ class Vendor:
         return ()
 
     def compares_exactly(self, name: str) -> bool:
-        """Whether a name's column can hold this, and tells it from every other such name."""
+        """Whether the database can store this job's name, and never takes it for a different name."""
         return True
 
     @contextmanager
     def time_limit(self, seconds: float) -> Iterator[None]:
-        """Around reads, which fail with an OperationalError once they have taken that long."""
+        """Make reads inside the block fail with an OperationalError once they have taken that long."""
         yield
 
-    def active_sessions(self) -> int:
-        """How many other sessions are running a statement on this server."""
+    def active_sessions(self) -> Sessions:
         raise NotImplementedError(f"There is no way to count the sessions of {self.connection.display_name}.")
 
     def sorted_length(self, field: Any) -> int | None:
-        """How much of this column's values ORDER BY can be trusted to see, if not all."""
+        """How many leading characters of this column ORDER BY compares, or None if it compares them all."""
         return None
 
     def heartbeat_prefix(self) -> str | None:
@@ -109,7 +118,7 @@ class Vendor:
 
     @contextmanager
     def _session_setting(self, change: str, restore: str) -> Iterator[None]:
-        """These belong to the driver's connection, so they bypass Django's query log."""
+        """Run `change` before the block and `restore` after it, without adding to Django's query log."""
         self.connection.ensure_connection()
         with closing(self.connection.connection.cursor()) as cursor:
             with self.connection.wrap_database_errors:

@@ -1,4 +1,6 @@
+import math
 import select
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
@@ -7,15 +9,17 @@ from django.db import OperationalError
 from django.db.backends.signals import connection_created
 
 from maintenance import compat
-from maintenance.store.vendors.base import Fault, Vendor, disconnecting
+from maintenance.store.vendors.base import Fault, Sessions, Vendor, disconnecting
 
 _FAULTS = {
     Fault.ROW_LOCKED: ("55P03", "40P01"),  # lock timeout, deadlock
     Fault.TIMEOUT: ("57014",),
     Fault.CONFLICT: ("40001",),
-    # Connection, rollback, resources, shutdown, idle timeout, read-only standby.
-    Fault.LOST: ("08", "40", "53", "57P0", "25P03", "25006"),
+    Fault.READ_ONLY: ("25006",),
+    Fault.LOST: ("08", "40", "53", "57P0", "25P03"),  # connection, rollback, resources, shutdown, idle timeout
 }
+_QUEUED_AFTER = 0.01  # A transaction that takes this many seconds longer than usual to begin has waited in a queue.
+_POOL_IS_FULL = "it is behind a connection pooler whose connections are all in use, and more clients are waiting"
 
 
 class PostgreSQL(Vendor):
@@ -45,9 +49,8 @@ class PostgreSQL(Vendor):
         if not connection.settings_dict["ENGINE"].startswith("django.") or not connection.autocommit:
             return False
         with connection.wrap_database_errors, connection.connection.cursor() as cursor:
-            cursor.execute("SELECT pg_backend_pid()")
-            if cursor.fetchone()[0] != connection.connection.info.backend_pid:
-                return False  # behind a pooler, the session is lent to visitors too
+            if self._is_behind_pooler(cursor):
+                return False  # A pooler lends the same session to visitors.
             cursor.execute("DISCARD ALL")
         connection.init_connection_state()
         connection_created.send(sender=type(connection), connection=connection)
@@ -55,7 +58,7 @@ class PostgreSQL(Vendor):
 
     def timeouts_clause(self, *, short_wait: bool, idle_seconds: float | None) -> str:
         depth, limits = compat.atomic_depth(self.connection), {}
-        if depth > 1:  # they would outlast us, in a test's transaction
+        if depth > 1:  # Inside a test's transaction, the timeouts would outlast our savepoint.
             return ""
         if short_wait and not (depth and idle_seconds is None):
             limits["lock_timeout"] = 1000
@@ -65,7 +68,7 @@ class PostgreSQL(Vendor):
 
     def giving_way(self) -> AbstractContextManager[object]:
         # A visitor who has waited a second for us looks for a deadlock once, and must not find us waiting too.
-        if compat.atomic_depth(self.connection) == 1:  # or it would outlast us, in a test's transaction
+        if compat.atomic_depth(self.connection) == 1:  # In a test's transaction, it would outlast our savepoint.
             with self.connection.cursor() as cursor:
                 cursor.execute("SET LOCAL lock_timeout = '10ms'")
         return nullcontext()
@@ -81,15 +84,35 @@ class PostgreSQL(Vendor):
         with self.atomic(), self.connection.cursor() as cursor:
             cursor.execute(f"SET LOCAL statement_timeout = {int(seconds * 1000)}")
             yield
-            self.connection.set_rollback(True)  # which ends the setting, inside a test's transaction too
+            self.connection.set_rollback(True)  # A rollback ends the setting even inside a test's transaction.
 
-    def active_sessions(self) -> int:
+    def active_sessions(self) -> Sessions:
+        """The server cannot see clients that wait at a pooler, so the count is complete only if none do."""
         with self.connection.cursor() as cursor:
             cursor.execute(
                 "SELECT count(*) FROM pg_stat_activity "
                 "WHERE state = 'active' AND backend_type = 'client backend' AND pid <> pg_backend_pid()"
             )
-            return int(cursor.fetchone()[0])
+            active, pooled = int(cursor.fetchone()[0]), self._is_behind_pooler(cursor)
+        # One slow start proves nothing, because the pooler may have been opening a connection.
+        if pooled and self._waits_for_pooler() and self._waits_for_pooler():
+            return Sessions(active, math.inf, _POOL_IS_FULL)
+        return Sessions(active)
+
+    def _is_behind_pooler(self, cursor: Any) -> bool:
+        """A pooler such as PgBouncer gives its clients an invented process id when they connect."""
+        cursor.execute("SELECT pg_backend_pid()")
+        return bool(cursor.fetchone()[0] != self.connection.connection.info.backend_pid)
+
+    def _waits_for_pooler(self) -> bool:
+        """Whether a new transaction has to queue. Its first statement is timed against its second, which never does."""
+        took = []
+        with self.atomic(), self.connection.cursor() as cursor:
+            for _ in range(2):
+                began = time.monotonic()
+                cursor.execute("SELECT 1")
+                took.append(time.monotonic() - began)
+        return took[0] - 2 * took[1] > _QUEUED_AFTER  # The first statement makes a second round trip, for its BEGIN.
 
     def charsets(self, table: str, column: str) -> tuple[str, ...]:
         with self.connection.cursor() as cursor:
@@ -97,4 +120,4 @@ class PostgreSQL(Vendor):
             return tuple(cursor.fetchone())
 
     def exact_template(self, field: Any) -> str:
-        return "(%(expressions)s)::text"  # sent back as a literal, it takes the column's type
+        return "(%(expressions)s)::text"  # Sent back as a literal, the text takes the column's type.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
-from maintenance.store.vendors.base import Fault, Vendor
+from maintenance.store.vendors.base import Fault, Sessions, Vendor
 
 _FAULTS = {
     Fault.BUSY: (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED),
@@ -21,7 +21,7 @@ class SQLite(Vendor):
 
     @staticmethod
     def fault(error: BaseException) -> Fault | None:
-        code = getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF  # without the extended part
+        code = getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF  # The higher bits only refine the code.
         return next((fault for fault, codes in _FAULTS.items() if code in codes), None)
 
     @contextmanager
@@ -54,7 +54,8 @@ class SQLite(Vendor):
         return self._session_setting("PRAGMA busy_timeout = 1000", f"PRAGMA busy_timeout = {before}")
 
     def end_session(self, other: Any) -> None:
-        # A rollback waits for a running query. The interrupt comes second, since with a cursor open it fails both.
+        # A rollback waits for a running query, so that query is interrupted. The interrupt is delayed, because while a
+        # cursor is open it would fail the rollback too.
         interrupt = threading.Timer(0.2, other.interrupt)
         interrupt.start()
         with suppress(sqlite3.OperationalError):
@@ -74,11 +75,11 @@ class SQLite(Vendor):
         finally:
             driver.set_progress_handler(None, 0)
 
-    def active_sessions(self) -> int:
-        return 0  # it has no server to load
+    def active_sessions(self) -> Sessions:
+        return Sessions(0)  # SQLite has no server.
 
     def exact_template(self, field: Any) -> str:
-        return "+%(expressions)s"  # hides the declared type, by which the driver would convert it
+        return "+%(expressions)s"  # The plus sign hides the column's type, so the driver does not convert the value.
 
     def heartbeat_prefix(self) -> str:
         if self.connection.is_in_memory_db():
@@ -100,7 +101,8 @@ class SQLite(Vendor):
         return None
 
     def close(self) -> None:
-        if self.connection.is_in_memory_db() and self.connection.connection is not None:  # which is never closed
+        # Django never closes an in-memory database, so its transaction has to be ended here.
+        if self.connection.is_in_memory_db() and self.connection.connection is not None:
             self.connection.rollback()
             self.connection.set_autocommit(True)
         super().close()
