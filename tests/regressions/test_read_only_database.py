@@ -68,7 +68,10 @@ def test_a_read_only_session_is_an_outage_however_often_it_is_met(database):
 
     def handle(batch, item):
         connection.cursor().execute(f"SET {scope} TRANSACTION READ ONLY")
-        count_once(batch, item)
+        try:
+            count_once(batch, item)
+        finally:
+            connection.cursor().execute(f"SET {scope} TRANSACTION READ WRITE")
 
     declare(handle, options={"atomic": False})
     assert [ending(run_now("job")) for _ in range(5)] == ["failed/exception"] * 5
