@@ -17,7 +17,8 @@ __all__ = ["MaintenanceMiddleware"]
 
 @sync_and_async_middleware
 def MaintenanceMiddleware(get_response: Callable[[HttpRequest], Any]) -> Callable[[HttpRequest], Any]:  # noqa: N802
-    # Closures, and a `for` that takes one item: the cheapest countdown there is, and atomic too.
+    # The dispatcher knows how many of the coming requests can start nothing, and the countdown has an item for each.
+    # Each `for` below takes at most one item. That is the cheapest way to count down, and it needs no lock.
     countdown = dispatcher.countdown
 
     def on_request(request: HttpRequest) -> Any:
@@ -37,18 +38,18 @@ def MaintenanceMiddleware(get_response: Callable[[HttpRequest], Any]) -> Callabl
 
 @contextmanager
 def _dispatching(request: HttpRequest) -> Iterator[None]:
-    """No I/O happens here, and no error of ours reaches the visitor."""
-    here, winners = None, []
+    """Call the dispatcher before and after the view. It does no I/O, and its errors never reach the visitor."""
+    current, winners = None, []
     try:
-        here = dispatcher.current.get()
-        winners = here.before_view()
+        current = dispatcher.current.get()
+        winners = current.before_view()
     except Exception as error:
         log.warning("A request could not roll for maintenance: %s", text.describe(error))
     try:
         yield
     finally:
         try:
-            if here:
-                here.after_view(request, winners)
+            if current:
+                current.after_view(request, winners)
         except Exception as error:
             log.warning("A request could not start maintenance: %s", text.describe(error))

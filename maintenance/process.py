@@ -17,7 +17,7 @@ log = logging.getLogger("maintenance")
 
 
 class PerProcess(Generic[T]):
-    """A value made once in each process. It is keyed on the id because uWSGI forks without hooks."""
+    """A value made once in each process. It is keyed by process id, because uWSGI runs no fork hooks."""
 
     def __init__(self, make: Callable[[], T]) -> None:
         self._make = make

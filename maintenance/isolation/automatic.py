@@ -1,6 +1,6 @@
 """isolate=None: a task gets a process of its own once it is known to need one.
 
-Only runs that requests start are in question. A queue's worker and the command serve no visitors and are not
+This applies only to runs that requests start. A queue's worker and the command serve no visitors and are not
 recycled in the middle of a run, and the caller of run_now() has chosen to wait.
 """
 
@@ -34,13 +34,15 @@ def observer(claim: Claim, request: RunRequest) -> Observer:
     if not (moved or _may_move(task, request)):
         return Observer()
     # Under gevent a task moves before its first run, so nobody knows what it would find in the web process's cache.
-    unseen = moved and not placements.read(task).moved_for
+    never_ran_on_the_web = moved and not placements.read(task).moved_for
     has_placement = _has_placement(task, claim.state)
-    return PlacementObserver(claim, in_own_process=moved, has_placement=has_placement, misses_count=unseen)
+    return PlacementObserver(
+        claim, in_own_process=moved, has_placement=has_placement, misses_count=never_ran_on_the_web
+    )
 
 
 def note_lapsed(task: Task, state: State) -> bool:
-    """Count a run whose web worker was killed before it could record anything. Says whether the task now moves."""
+    """Count a run whose web worker was killed before it could record anything. Returns whether the task now moves."""
     owner = state.owner
     assert owner
     on_the_web = owner.trigger == Trigger.REQUEST or (owner.stored_force and not owner.cluster)
@@ -51,22 +53,25 @@ def note_lapsed(task: Task, state: State) -> bool:
 
 
 def launched(task: Task) -> None:
+    """Note that a process is being started, so that its silence can be noticed."""
     placements.change(task, lambda known: known.launched(clock.now()))
 
 
 def started(task: Task) -> None:
+    """Note, from the new process, that it has loaded the site."""
     placements.change(task, lambda known: known.started())
 
 
 def failed_to_start(task: Task, cause: str, mode: RunMode = RunMode.IF_DUE) -> None:
-    """No run has failed. The task stays due, and the next request starts it in the web process."""
+    """Move the task back. No run is recorded as failed, and the next request starts it in the web process."""
     placements.change(task, lambda known: known.failed_to_start(task, clock.now()), placement.no_start_notice(cause))
     if mode is RunMode.WON:
         controls.record_win(jobs.read(task.name))
 
 
 def _is_automatic(task: Task) -> bool:
-    """The watchdog stays in the web process, because it must be able to report that others cannot start."""
+    """Whether the package chooses where the task runs."""
+    # The watchdog stays in the web process, because it must be able to report that no process can start.
     chosen = task.isolate is None and task.name != WATCHDOG and conf.mode() == "thread"
     return chosen and host.can_isolate() and bool(host.settings_module())
 

@@ -28,8 +28,8 @@ from maintenance.store.claim import Claim
 from maintenance.store.redis_lock import NoLock
 
 RunHere = Callable[[Task, RunRequest, type[Heartbeat]], Attempt]
-_DIGEST = 64  # characters
-_TIMES = 16  # bytes
+# The shared memory holds two doubles, the time of the last check-in and `in_body`, and then the digest of an item.
+_NUMBER_BYTES, _DIGEST_BYTES = 16, 64
 _LONGEST_START = 300.0
 
 
@@ -38,12 +38,12 @@ class Order(NamedTuple):
 
     name: str
     request: RunRequest
-    callbacks: list[str]  # the request's fields that had one
+    callbacks: list[str]  # The names of the request's callbacks, which stay in the parent.
     run_here: RunHere
     site_key: str
 
     def task(self) -> Task:
-        """As this process has loaded it. One that isolated itself gets one claim, and so starts no shared pass."""
+        """Return the task as this process has loaded it. A task that isolated itself runs with one worker."""
         task = registry.get(self.name)
         return replace(task, isolate=True, workers=1) if self.request.moved_at else task
 
@@ -54,9 +54,9 @@ class Pulse:
     def __init__(self, descriptor: int) -> None:
         """The memory is that of an open file, so that a child can keep it when it starts Python afresh."""
         self.descriptor = descriptor
-        os.ftruncate(descriptor, _TIMES + _DIGEST)
-        memory = memoryview(mmap.mmap(descriptor, _TIMES + _DIGEST))
-        self._shared, self._item = memory[:_TIMES].cast("d"), memory[_TIMES:]
+        os.ftruncate(descriptor, _NUMBER_BYTES + _DIGEST_BYTES)
+        memory = memoryview(mmap.mmap(descriptor, _NUMBER_BYTES + _DIGEST_BYTES))
+        self._shared, self._item = memory[:_NUMBER_BYTES].cast("d"), memory[_NUMBER_BYTES:]
         self.beat(in_body=False)
 
     def allow_silence(self, seconds: float) -> None:
@@ -71,6 +71,7 @@ class Pulse:
 
     @property
     def in_body(self) -> bool:
+        """Whether the child is in the task's code, and not starting up or recording the run."""
         return bool(self._shared[1])
 
     @property
@@ -80,7 +81,7 @@ class Pulse:
 
     @item.setter
     def item(self, digest: str) -> None:
-        self._item[:] = digest.encode().ljust(_DIGEST, b"\0")
+        self._item[:] = digest.encode().ljust(_DIGEST_BYTES, b"\0")
 
 
 _supervisor: process.PerProcess[list[Connection]] = process.PerProcess(list)
@@ -97,7 +98,7 @@ def keep_output(printed: str) -> None:
 
 
 def _send(*message: object) -> None:
-    for pipe in _supervisor.get():  # none in a process that the task has forked
+    for pipe in _supervisor.get():  # The list is empty in a process that the task has forked.
         with _sending:
             pipe.send(message)
 
@@ -130,9 +131,10 @@ def main(pipe: int, pulse: int, stacks: int) -> None:
 
 def run(task: Task, order: Order, supervisor: Connection, pulse: Pulse, stacks: IO[bytes]) -> None:
     _supervisor.get().append(supervisor)
-    # These write from C, so they work in a crash and while the GIL is held.
+    # faulthandler writes from C, so it works in a crash and while the GIL is held.
     faulthandler.enable(stacks)
-    # Fatal once it has written: a signal ends a sleep in C, and the task would go on past its timeout.
+    # At a timeout the supervisor sends SIGVTALRM to get the stacks. The signal must then kill the process, because it
+    # interrupts a sleep in C, and the task would otherwise go on past its timeout.
     signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
     faulthandler.register(signal.SIGVTALRM, stacks, chain=True)
 
@@ -155,7 +157,7 @@ def run(task: Task, order: Order, supervisor: Connection, pulse: Pulse, stacks: 
     callbacks: dict[str, Any] = {name: partial(_call_back, name) for name in order.callbacks}
     # The Redis lock and the timeout are left to the supervisor, which no call of the task's can hold up.
     request = replace(order.request, lock=NoLock, interrupts={KeyboardInterrupt: Reason.SHUTDOWN}, **callbacks)
-    with suppress(KeyboardInterrupt):  # the supervisor asked for it, with SIGINT
+    with suppress(KeyboardInterrupt):  # The supervisor sends SIGINT to ask the run to stop.
         try:
             _send("done", order.run_here(replace(task, timeout=None), request, Supervised))
         except Exception as error:

@@ -1,6 +1,6 @@
 """The script that a new process starts with. It enters Django through the site's manage.py, if there is one.
 
-It imports nothing early, since manage.py may have to prepare the way, as for dotenv or a database driver.
+It imports neither Django nor this package at the top, since manage.py may first load dotenv or a database driver.
 """
 
 import json
@@ -34,6 +34,7 @@ def main() -> None:
 
 
 def _enter(site: dict[str, Any]) -> None:
+    """Run manage.py, and take over at the moment when it hands its command line to Django."""
     from django.core import management
 
     execute = management.ManagementUtility.execute
@@ -43,7 +44,7 @@ def _enter(site: dict[str, Any]) -> None:
         nonlocal entered
         entered = True
         management.ManagementUtility.execute = execute  # type: ignore[method-assign]
-        os.environ["DJANGO_SETTINGS_MODULE"] = site["settings"]  # manage.py may name those of development
+        os.environ["DJANGO_SETTINGS_MODULE"] = site["settings"]  # manage.py may have set development settings.
         if site["pipe"] is None:
             execute(utility)
         else:

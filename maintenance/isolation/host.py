@@ -12,7 +12,7 @@ from maintenance import compat, text
 from maintenance.rules.options import Task
 from maintenance.store import database
 
-INSIDE = "MAINTENANCE_ISOLATED"  # in the environment of an isolated run and of all that it starts
+INSIDE = "MAINTENANCE_ISOLATED"  # This variable is set in an isolated run, and in every process that it starts.
 NO_SETTINGS = "A new process cannot load this site, which has no settings module."
 
 
@@ -22,7 +22,7 @@ def isolates(task: Task) -> bool:
 
 
 def can_isolate() -> bool:
-    """Never under a test runner, where a new process would reach the real database."""
+    """False without fork(), and under a test runner, where a new process would reach the real database."""
     return hasattr(os, "fork") and not compat.under_test()
 
 
@@ -51,13 +51,13 @@ def _python() -> str:
 
 
 def _manage_py() -> str | None:
-    """The nearest one above the settings file, as far as one folder beyond the import path (for a `src` layout)."""
+    """Find manage.py above the settings file. For a `src` layout, look one folder above the import path."""
     name = settings_module() or ""
     if not (file := getattr(sys.modules.get(name), "__file__", None)):
         return None
     depth = name.count(".") + (Path(file).stem == "__init__") + 1
     folders = Path(file).absolute().parents[: depth + 1]
-    # Only one of the same owner, since that folder may be /tmp, where anyone can write.
+    # It must have the same owner as the settings, since the last folder may be /tmp, where anyone can write.
     scripts = (folder / "manage.py" for folder in folders if (folder / "manage.py").is_file())
     return next((str(script) for script in scripts if script.stat().st_uid == os.stat(file).st_uid), None)
 

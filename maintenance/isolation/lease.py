@@ -1,4 +1,4 @@
-"""The supervisor's share in a claim: it renews the lease whatever the child is doing, and records its death."""
+"""The supervisor renews the child's lease whatever the child is doing, and records the run if the child dies."""
 
 import threading
 import time
@@ -54,7 +54,7 @@ class Lease:
         heartbeats.remove_file(self._task.name, self._claim.fence)
 
     def record(self, outcome: Outcome) -> Attempt:
-        """End the run of a child that is dead."""
+        """Record the end of a run whose child has died or been killed."""
         task, claim, result, state = self._task, self._claim, outcome.result, None
         # A hung run is credited with the items that it had committed, as an abandoned one is anyway.
         hung = task.is_batch and result.reason is not Reason.ABANDONED
@@ -62,14 +62,14 @@ class Lease:
         try:
             self._renewal.expire()
             ended = claim.finish(outcome, fresh=True)
-            if not outcome.suspect:  # an item that hung keeps its batch stuck, so that someone is told
+            if not outcome.suspect:  # A batch stays `stuck` after an item has hung, so that someone is told.
                 claim.no_longer_hung()
             counts = {key: getattr(ended, key) - getattr(claim.state, key) for key in ("processed", "items_failed")}
             result = replace(result, **counts) if task.is_batch else result
             state = replace(ended, hung=bool(outcome.suspect))
         except LockLost:
             heartbeats.remove_file(task.name, claim.fence)
-            if result.reason is not Reason.SHUTDOWN:  # which the child may have recorded itself
+            if result.reason is not Reason.SHUTDOWN:  # The child may have recorded a shutdown itself.
                 result = replace(result, status=Status.FAILED, reason=Reason.LOCK_LOST)
         except Error as error:
             result = replace(result, error=f"{result.error} That could not be recorded: {text.describe(error)}")

@@ -1,4 +1,4 @@
-"""The side of the process that wants the run: a web worker, a queue's worker or a command."""
+"""Starts an isolated run and hears how it ends, in the web worker, queue's worker or command that wants the run."""
 
 import math
 import os
@@ -36,12 +36,15 @@ from maintenance.store import controls, database, jobs, process_waits
 ELSEWHERE = Attempt(Result(Status.SKIPPED, Reason.LOCKED))
 _POLL = 0.2
 
-# By file, the code and release that the last child had. After a deploy they are newer than this process's.
+# For each file of tasks, the code and release that the last child loaded. After a deploy they are newer than ours.
 _versions: process.PerProcess[dict[str, dict[str, Any]]] = process.PerProcess(dict)
 
 
 def as_child_sees(task: Task) -> Task:
-    """A back-off binds one version of the code. Judged by another, children would start only to be refused."""
+    """Return the task with the version of its code that the last child loaded.
+
+    A back-off applies to one version. If this process judged by an older one, it would start children in vain.
+    """
     return replace(task, **_versions.get().get(task.file, {}))
 
 
@@ -50,7 +53,7 @@ def attempt(task: Task, request: RunRequest, run_here: RunHere, ended: Callable[
     try:
         with ExitStack() as stack:
             slot = None
-            if host.INSIDE not in os.environ:  # a run that starts another would wait for its own slot
+            if host.INSIDE not in os.environ:  # A nested run takes no slot, as it could wait for ever.
                 if not (slot := _wait_for_slot(task, request)):
                     return ELSEWHERE
                 stack.enter_context(slot)
@@ -103,15 +106,15 @@ class _Launch:
         self._error = ""
         self._claimed = False
         order = pickle.dumps(_order(task, request, run_here))
-        self._reports, theirs = Pipe(duplex=False)
-        with theirs:
-            pipe, held = theirs.fileno(), slot.fileno() if slot else None
+        self._reports, write_end = Pipe(duplex=False)
+        with write_end:
+            pipe, held = write_end.fileno(), slot.fileno() if slot else None
             self._process = subprocess.Popen(
                 host.command_line("maintenance", "run", task.name, pipe=pipe, slot=held),
                 stdin=subprocess.PIPE,
                 pass_fds=[each for each in (pipe, held) if each is not None],
                 env={**os.environ, host.INSIDE: "1"},
-                start_new_session=True,  # out of reach of the signals that a server sends to its workers
+                start_new_session=True,  # The signals that a server sends to its workers must not reach it.
             )
         assert self._process.stdin
         with suppress(BrokenPipeError), self._process.stdin as stdin:
@@ -148,7 +151,7 @@ class _Launch:
 
     def _listen(self) -> None:
         with suppress(EOFError):
-            while not self._reports.closed and self._reports.poll(None):  # under gevent, only poll() gives way
+            while not self._reports.closed and self._reports.poll(None):  # Under gevent, only poll() gives way.
                 match self._reports.recv():
                     case "call", name, arguments:
                         getattr(self._request, name)(*arguments)
@@ -172,7 +175,7 @@ class _Launch:
 
 
 def _order(task: Task, request: RunRequest, run_here: RunHere) -> Order:
-    """The request's plain fields travel as they are. Its callbacks stay here, and are called from there."""
+    """Make the request fit for pickling. Its callbacks stay in this process, and the child calls them by message."""
     callbacks = [name for name, value in vars(request).items() if name.startswith("on_") and value]
     # The child shares the database with visitors, but not the GIL.
     pace = SharedPace() if isinstance(request.pace, SharedPace) else request.pace
@@ -181,7 +184,10 @@ def _order(task: Task, request: RunRequest, run_here: RunHere) -> Order:
 
 
 def _record_no_start(task: Task, request: RunRequest, run_here: RunHere, cause: str) -> Attempt:
-    """As a failed run, so that it backs off and is alerted like any other. A task that isolated itself moves back."""
+    """Record a process that could not start as a failed run, so that the task backs off and alerts as usual.
+
+    A task that isolated itself does not fail. It moves back to the web process.
+    """
     if request.moved_at:
         automatic.failed_to_start(task, cause, request.mode)
         return ELSEWHERE
@@ -217,6 +223,6 @@ def _terminate_later() -> Iterator[None]:
     except _Terminated:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
-        raise SystemExit(128 + signal.SIGTERM) from None  # the first process of a container ignores the signal
+        raise SystemExit(128 + signal.SIGTERM) from None  # A container's first process ignores the signal.
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)

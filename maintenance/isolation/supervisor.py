@@ -1,4 +1,4 @@
-"""The process between the parent and the child. It outlives the one and has the last word on the other."""
+"""The process that forks the child and watches it. It goes on if the parent exits, and kills a child that hangs."""
 
 import math
 import os
@@ -27,13 +27,13 @@ from maintenance.store.claim import Claim
 from maintenance.store.redis_lock import NoLock
 
 _POLL = 0.1
-_GRACE = 5.0  # for a child to stop when it is asked to, or to exit once its run has ended
+_GRACE = 5.0  # Seconds for a child to stop when it is asked to, or to exit once its run has ended.
 _LOST = "It was killed, since another run took the lock over or it was unlocked."
 _CUT_OFF = "It was killed, since the database was out of reach for longer than the lease."
 
 
 def main(pipe: int, slot: int | None) -> None:
-    """Returns in both processes, so that each exits as Python normally does."""
+    """Fork the child and supervise it. This returns in both processes, so that each exits as Python normally does."""
     order: child.Order = pickle.loads(sys.stdin.buffer.read())
     if order.site_key != host.site_key():
         raise LookupError(f"{host.settings_module()} names another database than the one that its parent uses.")
@@ -69,13 +69,13 @@ def main(pipe: int, slot: int | None) -> None:
         to_supervisor.close()
         os.close(lifeline)
         try:
-            _Supervisor(task, pid, lock, parent, from_child, pulse, stacks).see_through()
+            _Supervisor(task, pid, lock, parent, from_child, pulse, stacks).supervise()
         finally:
             lock.release()
 
 
 def _close_connections() -> None:
-    """Any that the site opened while it loaded: two processes cannot share one."""
+    """Close the connections that the site opened while it loaded, since two processes cannot share one."""
     for each in connections.all(initialized_only=True):
         each.close()
         if each.settings_dict["OPTIONS"].get("pool"):
@@ -83,7 +83,7 @@ def _close_connections() -> None:
 
 
 def _tell(parent: Connection, *message: object) -> None:
-    with suppress(OSError):  # the run does not depend on its parent
+    with suppress(OSError):  # The run goes on if the parent has exited.
         parent.send(message)
 
 
@@ -103,17 +103,17 @@ class _Supervisor:
         self._lease: Lease | None = None
         self._done = False
         self._printed = self._error = ""
-        self._asked: Reason | None = None  # why the run was told to stop
+        self._stop_reason: Reason | None = None  # Why the run was told to stop, if it was.
         self._kill_at = math.inf
-        signal.signal(signal.SIGTERM, lambda *_: self._ask(Reason.SHUTDOWN, _GRACE))
-        signal.signal(signal.SIGINT, lambda *_: self._ask(Reason.SHUTDOWN, _GRACE))
-        signal.signal(signal.SIGALRM, lambda *_: self._ask(Reason.TIMEOUT, 0.0))
+        signal.signal(signal.SIGTERM, lambda *_: self._ask_to_stop(Reason.SHUTDOWN, _GRACE))
+        signal.signal(signal.SIGINT, lambda *_: self._ask_to_stop(Reason.SHUTDOWN, _GRACE))
+        signal.signal(signal.SIGALRM, lambda *_: self._ask_to_stop(Reason.TIMEOUT, 0.0))
 
-    def see_through(self) -> None:
+    def supervise(self) -> None:
         reason, message = self._wait()
         if not self._done or reason is not Reason.ABANDONED:
             tree.kill(self._pid)
-        while self._read(0):
+        while self._read_message(0):
             pass
         if self._lease:
             self._lease.stop()
@@ -126,14 +126,14 @@ class _Supervisor:
         stacks = text.block(self._stacks.read().decode(errors="replace"))
         result = Result(status_of(reason), reason, error=text.line(message))
         outcome = Outcome(result=result, duration=0.0, traceback=stacks, output=text.block(self._printed))
-        if reason is Reason.TIMEOUT and not self._asked:  # a worker's own timeout is not the item's doing
+        if reason is Reason.TIMEOUT and not self._stop_reason:  # A worker's own timeout is not the item's fault.
             outcome = replace(outcome, suspect=self._pulse.item)
         _tell(self._parent, "done", self._lease.record(outcome))
 
     def _wait(self) -> tuple[Reason, str]:
-        """Until the child is dead or must be killed. Says what to record, if it has recorded nothing."""
+        """Wait until the child is dead or must be killed. Returns the reason and message to record in its place."""
         while (code := tree.reap().get(self._pid)) is None:
-            self._read(_POLL)
+            self._read_message(_POLL)
             if time.monotonic() >= self._kill_at:
                 break
             if self._done:
@@ -141,26 +141,27 @@ class _Supervisor:
             if self._pulse.silent_for > max(self._task.timeout or math.inf, 0 if self._pulse.in_body else _GRACE):
                 self._dump_stacks()
                 return Reason.TIMEOUT, too_long(self._task)
-            # In this order: a child that ends its run leaves the body first, and then moves the fence.
+            # A child that ends normally clears `in_body` and then changes the fencing number, which looks like a
+            # takeover. So `in_body` must be read after `taken_over`.
             if self._lease and self._lease.taken_over and self._pulse.in_body:
                 return Reason.LOCK_LOST, _LOST
             if self._lease and self._lease.in_doubt and self._pulse.in_body:
                 return Reason.RETRY_LATER, _CUT_OFF
-        while self._read(0):
+        while self._read_message(0):
             pass
-        if self._asked is Reason.TIMEOUT:
+        if self._stop_reason is Reason.TIMEOUT:
             return Reason.TIMEOUT, "It was killed at the timeout of the worker that started it."
-        if self._asked or code is None:
+        if self._stop_reason or code is None:
             return Reason.SHUTDOWN, ""
         return Reason.ABANDONED, self._error or f"Its process {tree.how_it_ended(code)}."
 
-    def _read(self, timeout: float) -> bool:
-        """Act on one report of the child's, if there is one."""
+    def _read_message(self, timeout: float) -> bool:
+        """Act on one message from the child. Returns False if there is none."""
         try:
             if not self._reports.poll(timeout):
                 return False
             report = self._reports.recv()
-        except (EOFError, OSError):  # it is on its way out
+        except (EOFError, OSError):  # The child is exiting.
             time.sleep(min(timeout, 0.01))
             return False
         match report:
@@ -179,10 +180,10 @@ class _Supervisor:
                 _tell(self._parent, *report)
         return True
 
-    def _ask(self, reason: Reason, grace: float) -> None:
-        if not self._asked and grace:
+    def _ask_to_stop(self, reason: Reason, grace: float) -> None:
+        if not self._stop_reason and grace:
             self._signal(signal.SIGINT)
-        self._asked, self._kill_at = reason, min(self._kill_at, time.monotonic() + grace)
+        self._stop_reason, self._kill_at = reason, min(self._kill_at, time.monotonic() + grace)
 
     def _dump_stacks(self) -> None:
         self._signal(signal.SIGVTALRM)

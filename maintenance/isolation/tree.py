@@ -1,4 +1,4 @@
-"""A child process and everything that it starts. What only Linux offers is left out elsewhere."""
+"""Starts and kills a child together with every process that it starts. Some of these steps work only on Linux."""
 
 import ctypes
 import os
@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _PR_SET_CHILD_SUBREAPER = 36
-_NICE = 10  # not the lowest: on a busy host, a run that holds row locks must still get to its commit
+_NICE = 10  # This is not the lowest priority, because a run that holds row locks must still reach its commit.
 _LONGEST_KILL = 10.0
 
 
@@ -30,9 +30,9 @@ def lead_group(lifeline: int) -> None:
             fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
             fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-        with suppress(OSError):  # the CPU may be shared among sessions first, and this is a new one
+        with suppress(OSError):  # Linux may share the CPU among sessions first, so the session needs the priority too.
             Path("/proc/self/autogroup").write_text(str(_NICE))
-        with suppress(OSError):  # when memory runs out, this goes before a web worker or the database
+        with suppress(OSError):  # If memory runs out, Linux should kill this before a web worker or the database.
             Path("/proc/self/oom_score_adj").write_text("1000")
 
 
@@ -46,10 +46,10 @@ def reap() -> dict[int, int]:
 
 
 def kill(leader: int) -> None:
-    """Kill the group, then those that left it, which become our children a generation at a time."""
+    """Kill the process group, then any process that left it. Each becomes our child once its own parent is dead."""
     with suppress(OSError):
         os.killpg(leader, signal.SIGKILL)
-    give_up_at = time.monotonic() + _LONGEST_KILL  # one that waits for a dead disk cannot be killed
+    give_up_at = time.monotonic() + _LONGEST_KILL  # A process that waits for a dead disk cannot be killed.
     with suppress(ChildProcessError):
         while time.monotonic() < give_up_at:
             if not os.waitpid(-1, os.WNOHANG)[0]:

@@ -1,4 +1,4 @@
-"""Independent dice for any number of tasks, at the price of one countdown."""
+"""Gives each task its own chance on each request, while a request that wins nothing costs one step of a countdown."""
 
 import math
 from bisect import bisect_right
@@ -8,7 +8,7 @@ from random import Random
 
 # No exponential draw from a 53-bit source exceeds 36.8, so a stretch this long is always hit.
 _CERTAIN = 40.0
-# Even hopeless dice are looked at now and then, which is how a fork that ran no hook is noticed.
+# At least one request in this many reaches the dispatcher, which is how it notices a fork that ran no hook.
 LONGEST_GAP = 2000
 
 
@@ -28,7 +28,7 @@ class Dice:
         self._throw()
 
     def roll(self) -> list[str]:
-        """The winners of one request. Taking an item from `gap` instead is the same as losing."""
+        """Return the tasks that win on one request. `gap` has an item for each coming request on which none wins."""
         for _ in self.gap:
             return []
         winners = []
@@ -40,6 +40,7 @@ class Dice:
         return winners
 
     def _throw(self) -> None:
+        """Draw how many requests will lose, and where the dart lands on the request after them."""
         length = self._ends[-1] if self._ends else 0.0
         distance = self._distance()
         if distance < length * (LONGEST_GAP + 1):

@@ -18,7 +18,7 @@ _CPU, _EXITS = "cpu", "exits"
 class Seen(NamedTuple):
     """What one run has shown."""
 
-    burnt_cpu: bool = False  # more than the budget, between two check-ins
+    burnt_cpu: bool = False  # It used more CPU time than its budget between two check-ins.
     used_local_cache: bool = False
 
 
@@ -26,14 +26,14 @@ class Seen(NamedTuple):
 class Placement:
     """What is remembered about a task. All of its jobs share it."""
 
-    moved_for: str = ""  # why it needs a process of its own, if it does
-    cut_offs: tuple[float, ...] = ()  # when each run started that was cut off, since the last one that was not
+    moved_for: str = ""  # Why the task needs a process of its own, if it does.
+    cut_offs: tuple[float, ...] = ()  # The start times of the latest runs in a row that a worker's exit cut off.
     cut_off_version: str = ""
-    needs_local_cache: str = ""  # identifies the code and cache settings with which it last used one
-    unanswered: tuple[float, ...] = ()  # when new processes were started that have not reported back
+    needs_local_cache: str = ""  # A digest of the code and cache settings with which it last used a local cache.
+    unanswered: tuple[float, ...] = ()  # The start times of new processes that have not reported back.
     start_failed_at: float = 0.0
     start_failed_version: str = ""
-    told: tuple[str, ...] = ()  # the notices that have been given
+    told: tuple[str, ...] = ()  # The keys of the notices that have been raised.
 
     def is_isolated(self, task: Task, now: float, *, green_threads: bool) -> bool:
         """Green threads take turns only when they choose to, so there every task needs a process."""
@@ -86,7 +86,7 @@ class Placement:
 
 
 class Notice(NamedTuple):
-    key: str  # a task gets one notice for each key
+    key: str  # A task gets one notice for each key.
     message: str
 
 

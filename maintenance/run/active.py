@@ -25,7 +25,7 @@ class Effects:
 
     processed: int = 0
     failed: int = 0
-    notices: list[Callable[[], None]] = field(default_factory=list)  # written by the next commit
+    notices: list[Callable[[], None]] = field(default_factory=list)  # The next commit writes these.
 
 
 class ActiveRun:
@@ -36,17 +36,17 @@ class ActiveRun:
         self.in_test = database.in_transaction()
         self.began = time.monotonic()
         self.effects = Effects()
-        self.counters: dict[str, float] = {}  # costs, which a rollback does not undo
+        self.counters: dict[str, float] = {}  # These measure costs, so a rollback does not undo them.
         self.outputs = Outputs(exclusive=self.task.lock)
-        self.throttle_reason = ""  # what a throttle said
+        self.throttle_reason = ""  # The reason that a throttle gave for holding the run.
         self.put_off_by: PutOffBy | None = None
         self.measured_backlog = False
         self.backlog: Backlog | None = None
-        self.printed = ""  # a wrapped command's output
-        self.last_error: BaseException | None = None  # of an item or a callback: the run went on
+        self.printed = ""  # The output of a management command that the task wraps.
+        self.last_error: BaseException | None = None  # From an item or a callback. The run went on after it.
 
     def judge(self, reason: Reason, processed: int, failed: int) -> float:
-        """Hold a finished function or pass to its expectation. Returns its error rate."""
+        """Raise RunFailed if a finished function or pass misses the task's `expect`. Returns its error rate."""
         self.outputs.seal()
         if message := expect.miss(self.task.expect, Result(status_of(reason), reason, processed, failed)):
             raise RunFailed(message, Reason.EXPECTATION)

@@ -10,10 +10,10 @@ class CpuMeter:
     """Any thread may read it, so that the heartbeat can see a run that never returns."""
 
     def __init__(self) -> None:
-        self._clocks: dict[int, int | None] = {}  # by thread
+        self._clocks: dict[int, int | None] = {}  # Each thread's CPU clock, by the thread's id.
         self._readings: dict[int, float] = {}
         self._lock = threading.Lock()
-        self._since_check_in = self._most = 0.0
+        self._since_check_in = self._longest = 0.0
 
     @contextmanager
     def counting_this_thread(self) -> Iterator[None]:
@@ -38,7 +38,7 @@ class CpuMeter:
         """The most CPU time that has been used without a check-in."""
         with self._lock:
             self._read()
-            return self._most
+            return self._longest
 
     def _read(self) -> None:
         for thread, clock in self._clocks.items():
@@ -50,4 +50,4 @@ class CpuMeter:
                 continue
             self._since_check_in += now - self._readings[thread]
             self._readings[thread] = now
-        self._most = max(self._most, self._since_check_in)
+        self._longest = max(self._longest, self._since_check_in)

@@ -15,15 +15,15 @@ class Ending(NamedTuple):
 
     reason: Reason
     error: BaseException | None = None
-    served: bool = False  # the work that was asked for is done: the slot, the nudges, the interval
-    progress: Progress | None = None  # where the end of the run changes it
-    backoffs: int | None = None  # where only items failed, the count that the back-off follows. 0: none
-    error_rate: float | None = None  # of the whole function run or pass, once that is finished
+    served: bool = False  # Whether the work is done that the cron slot, nudges or interval asked for.
+    progress: Progress | None = None  # The batch's new progress, if the end of the run changes it.
+    backoffs: int | None = None  # If only items failed, the number of failures that sets the back-off, or 0 for none.
+    error_rate: float | None = None  # Of the whole function run or pass, once it has finished.
 
 
 class Attempt(NamedTuple):
     result: Result
-    state: State | None = None  # as last seen, if the database was asked
+    state: State | None = None  # The task's state as last read, if the database was asked.
 
 
 class RunStopped(BaseException):

@@ -25,7 +25,7 @@ def outcome(thread: int, duration: float) -> Outcome:
 
 def interrupt(thread: int) -> None:
     """Raise SystemExit in that thread, before the next line of Python that it runs."""
-    with suppress(AttributeError):  # only CPython can do this
+    with suppress(AttributeError):  # Only CPython can do this.
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(SystemExit))
 
 
@@ -57,5 +57,5 @@ class Coroutine:
     def cancel(self) -> None:
         if cancel := self._cancel:
             self._cancelled = True
-            with suppress(RuntimeError):  # its loop has just closed
+            with suppress(RuntimeError):  # The event loop has just closed.
                 cancel()

@@ -23,7 +23,7 @@ from maintenance.store import clock
 
 def run_function(run: ActiveRun, context: RunContext) -> Ending:
     def settled(totals: Effects) -> dict[str, Any]:
-        # Saved with the function's writes, so that a crash just after them cannot repeat the slot.
+        # These are saved with the function's writes, so that a crash just after them cannot repeat the slot.
         finished = {"finished_at": run.claim.state.finished_at or clock.now()} if run.task.once else {}
         return served(run.claim.owner, clock.now()) | finished
 
@@ -55,5 +55,5 @@ def _call(run: ActiveRun, context: RunContext) -> Ending:
 
 
 async def _wait_for(pending: Awaitable[object], heartbeat: Heartbeat) -> object:
-    with heartbeat.observer.watching(), heartbeat.coroutine.running():  # the event loop has a thread of its own
+    with heartbeat.observer.watching(), heartbeat.coroutine.running():  # The event loop has a thread of its own.
         return await pending

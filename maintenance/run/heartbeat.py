@@ -46,22 +46,22 @@ class Heartbeat:
         self.renewal = Renewal(claim, lock, claimed_at=self._began - (clock.now() - claim.owner.started))
         self._period = self.renewal.period
         self._stop: Reason | None = None
-        self._hung: Outcome | None = None
+        self._hung_outcome: Outcome | None = None
         self._checked_in, self._longest_step = self._began, 0.0
         self.recorded_timeout = False
-        self.abandoned: Outcome | None = None  # set if the process exits in the middle of the task's code
+        self.abandoned: Outcome | None = None  # Set if the process exits in the middle of the task's code.
         self.coroutine = exiting.Coroutine()
-        self.stopping = False  # the body has returned
+        self.stopping = False  # Whether the task's code has returned.
         self.guard = Guard()
-        self.item_in_hand: Callable[[], str] = str  # gives its digest, if a batch is handling one
+        self.item_in_hand: Callable[[], str] = str  # Returns the digest of the item that a batch is handling.
         # Inside a test's transaction, another connection could not even see the claim.
-        self._beats = not database.in_transaction()
-        self._beating = threading.Lock()  # held until the last beat is over
-        self._cancel: Callable[[], bool] = bool
+        self._has_thread = not database.in_transaction()
+        self._beating = threading.Lock()  # This is held until the last beat is over.
+        self._cancel: Callable[[], bool] = bool  # Cancels the first beat, or returns False if that has begun.
 
     def __enter__(self) -> "Heartbeat":
         self._deadline = time.monotonic() + (self.task.timeout or math.inf)
-        if self._beats:
+        if self._has_thread:
             self._beating.acquire()
             self._cancel = _threads.start(self._beat, after=min(self._period, self.task.timeout or math.inf))
             self.guard.install()
@@ -72,13 +72,16 @@ class Heartbeat:
         self.guard.remove()
         if running.get().get(self._body_thread) is self:
             del running.get()[self._body_thread]
-        if not self.abandoned and not self._cancel():  # most runs end before their first beat
+        if not self.abandoned and not self._cancel():  # Most runs end before their first beat.
             with self._changed:
                 self._ended = True
                 self._changed.notify_all()
 
     def check_in(self, *, finishing: bool = False) -> None:
-        """Restart the timeout clock, or raise if the run must stop. Work that is done may outlast a pause."""
+        """Restart the timeout clock, or raise RunStopped if the run must stop.
+
+        With `finishing`, the caller is completing work that it has begun, so a pause or a shutdown does not stop it.
+        """
         if self.guard.forked:
             return
         self.observer.check_in()
@@ -86,8 +89,8 @@ class Heartbeat:
         self._checked_in, self._longest_step = now, max(self._longest_step, now - self._checked_in)
         if now > self._deadline:
             self._stop = Reason.TIMEOUT
-        elif self._beats and (now - self._last_read > 2 * self._period or (not finishing and in_doubt())):
-            # The process was frozen or cut off: find out whose lock it is before going on.
+        elif self._has_thread and (now - self._last_read > 2 * self._period or (not finishing and in_doubt())):
+            # The process was frozen or lost the database. Wait for a beat to find out whether the lock is still ours.
             with self._changed:
                 self._changed.wait_for(
                     lambda: self._stop or (self._last_read > now - self._period and (finishing or not in_doubt())),
@@ -102,20 +105,20 @@ class Heartbeat:
         self._deadline = time.monotonic() + (self.task.timeout or math.inf)
 
     def expected_stop(self) -> float:
-        """When the run should reach its next check-in, going by its steps so far, or else end, as the last one did."""
+        """Estimate when the run next checks in. A function that is past that time should last as long as before."""
         now, next_step = time.monotonic(), self._checked_in + self._longest_step
         return next_step if next_step > now or self.task.is_batch else self._began + self._claim.state.last_duration
 
     def abandon(self) -> None:
         """The process is exiting. Stop the task's code, and have the heartbeat's thread record the run."""
         with self._changed:
-            if self.stopping or self._stop in (Reason.TIMEOUT, Reason.LOCK_LOST) or not self._beats:
+            if self.stopping or self._stop in (Reason.TIMEOUT, Reason.LOCK_LOST) or not self._has_thread:
                 return
             self.abandoned = exiting.outcome(self._body_thread, time.monotonic() - self._began)
             self._stop = Reason.ABANDONED
             exiting.interrupt(self._body_thread)
             self._changed.notify_all()
-        if self._cancel():  # its first beat was not due yet
+        if self._cancel():  # The first beat was not due yet, so start it now.
             self._cancel = _threads.start(self._beat)
 
     def wait_until_recorded(self, timeout: float) -> None:
@@ -123,7 +126,7 @@ class Heartbeat:
             self._beating.release()
 
     def disarm(self) -> bool:
-        """The body has returned. Says whether it had overrun its timeout by then."""
+        """Stop the timeout clock, because the task's code has returned. Returns whether it was too late."""
         with self._changed:
             late = self._stop is Reason.TIMEOUT or time.monotonic() > self._deadline
             self._deadline, self.stopping = math.inf, True
@@ -131,7 +134,7 @@ class Heartbeat:
                 self._ended = True
                 self._changed.notify_all()
         if late and not self._cancel():
-            with self._beating:
+            with self._beating:  # Wait for the heartbeat's thread, which may be recording the timeout.
                 pass
         self.guard.remove()
         return late
@@ -139,12 +142,12 @@ class Heartbeat:
     def _beat(self) -> None:
         began = None
         try:
-            while self._sleep(0.0 if began is None else self._period):
+            while self._wait_for_next_beat(0.0 if began is None else self._period):
                 began = time.monotonic()
                 database.avoid_pools()
                 try:
                     if self._stop is Reason.TIMEOUT:
-                        self._give_up(began)
+                        self._record_timeout(began)
                     else:
                         self._keep_alive(began)
                         self.observer.beat()
@@ -165,7 +168,8 @@ class Heartbeat:
             finally:
                 self._beating.release()
 
-    def _sleep(self, seconds: float) -> bool:
+    def _wait_for_next_beat(self, seconds: float) -> bool:
+        """Wake early at the run's timeout. Returns False if no more beats are needed."""
         with self._changed:
             until_deadline = math.inf if self._stop is Reason.TIMEOUT else self._deadline - time.monotonic()
             self._changed.wait_for(lambda: self._ended or self.abandoned, min(seconds, until_deadline))
@@ -189,12 +193,13 @@ class Heartbeat:
                 self.renewal.renew_as_run(now)
                 self._read_state()
         except InUse:
-            if time.monotonic() + 1.5 * self._period > self.renewal.sure_until:  # the next beat would come too late
+            next_beat_is_too_late = time.monotonic() + 1.5 * self._period > self.renewal.sure_until
+            if next_beat_is_too_late:
                 self.guard.end(RunStopped(Reason.RETRY_LATER, _NO_CONNECTION))
 
     def _read_state(self) -> None:
         taken_over, paused_at = self.renewal.read_status()
-        # A forced run passes the pause that it started under, but not a later one.
+        # A forced run ignores the pause that it started under, but not a later one.
         paused = paused_at is not None and (self._stops_on_pause or paused_at > self._claim.state.paused_at)
         with self._changed:
             if self._stop is Reason.TIMEOUT or self.abandoned:
@@ -212,20 +217,21 @@ class Heartbeat:
             self.renewal.expire()
             self._claim.finish(replace(outcome, moves=self.observer.ended(Reason.ABANDONED)), fresh=True)
             log.warning("%s failed (abandoned): %s", self.task.name, outcome.result.error)
-        except (Exception, LockLost) as error:  # another process records it, once the lease has lapsed
+        except (Exception, LockLost) as error:  # Another process records the run once its lease has lapsed.
             log.debug("The end of %s was not recorded: %s", self.task.name, text.describe(error))
         self._lock.release()
 
-    def _give_up(self, now: float) -> None:
-        """End the hung run's transactions, record it from here, since its own thread cannot, and free the lock."""
-        self._hung = self._hung or hung.outcome(self.task, self._body_thread, now - self._began, self.item_in_hand())
+    def _record_timeout(self, now: float) -> None:
+        """Roll back the hung run's transactions, record its end, which its own thread cannot do, and free the lock."""
+        if not self._hung_outcome:  # This is called again at each beat until the database takes the record.
+            self._hung_outcome = hung.outcome(self.task, self._body_thread, now - self._began, self.item_in_hand())
         self.guard.end(RunStopped(Reason.TIMEOUT))
         self.renewal.renew(now, hung=True)
         self.observer.ended(Reason.TIMEOUT)
         try:
-            self._claim.finish(self._hung, fresh=True)
-            log.warning("%s failed (timeout): %s", self.task.name, self._hung.result.error)
+            self._claim.finish(self._hung_outcome, fresh=True)
+            log.warning("%s failed (timeout): %s", self.task.name, self._hung_outcome.result.error)
         except LockLost:
-            pass  # someone else has ended it already
+            pass  # Another process has already recorded the end of this run.
         self.recorded_timeout = True
         self._lock.release()

@@ -11,7 +11,7 @@ from maintenance.run.endings import too_long
 
 
 def outcome(task: Task, thread: int, duration: float, item: str) -> Outcome:
-    """Its traceback shows where that thread is now."""
+    """Return a timeout whose traceback shows where the run's thread is now."""
     return Outcome(
         result=Result(Status.FAILED, Reason.TIMEOUT, error=too_long(task)),
         duration=duration,

@@ -12,9 +12,9 @@ from typing import Any
 
 from django.core.cache.backends.locmem import LocMemCache
 
-_WRITES = ("add", "set", "touch", "incr", "delete", "clear")  # every other write goes through these
+_WRITES = ("add", "set", "touch", "incr", "delete", "clear")  # Every other write calls one of these.
 
-OnUse = Callable[[bool], None]  # told whether the call wrote or found a value, as opposed to finding none
+OnUse = Callable[[bool], None]  # Its argument is False for a read that found nothing, and True otherwise.
 
 _on_use: ContextVar[OnUse | None] = ContextVar("maintenance_cache_use", default=None)
 _on_use_by_any_thread: list[OnUse] = []

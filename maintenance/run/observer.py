@@ -1,4 +1,4 @@
-"""Watches a run of a task with isolate=None, and stores what bears on where its next run belongs."""
+"""Watches a run of a task with isolate=None, and stores what decides whether its next run is isolated."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -20,10 +20,10 @@ _known_cache_users: process.PerProcess[set[str]] = process.PerProcess(set)
 
 
 class Observer:
-    """For a run whose place is not in question. It watches nothing."""
+    """Watches nothing. It is used for a run that could not move to a process of its own."""
 
     def watching(self) -> AbstractContextManager[None]:
-        """Around the task's code, on each thread that runs it."""
+        """Use this around the task's code, on each thread that runs it."""
         return nullcontext()
 
     def check_in(self) -> None: ...
@@ -32,20 +32,20 @@ class Observer:
         """Called on the heartbeat's thread."""
 
     def ended(self, reason: Reason) -> bool:
-        """Called before the claim is freed. Says whether the run was cut off, and the next one is isolated."""
+        """Called before the claim is freed. Returns True if the run was cut off and the next will be isolated."""
         return False
 
 
 class PlacementObserver(Observer):
     def __init__(self, claim: Claim, *, in_own_process: bool, has_placement: bool, misses_count: bool) -> None:
-        """`has_placement` is false if nothing can be stored yet that an uneventful run would change.
+        """`has_placement` is False if the task has no stored Placement, so an uneventful run needs no query.
 
         With `misses_count`, even a read that finds nothing in a local cache shows a need for that cache.
         """
         self._misses_count = misses_count
         self._task, self._owner = claim.task, claim.owner
         self._in_own_process, self._has_placement = in_own_process, has_placement
-        # A green thread has no CPU clock, and moves whatever it uses.
+        # A greenlet has no CPU clock. Under gevent a task is isolated however little CPU time it uses.
         self._measured = not (in_own_process or self._task.is_batch or process.has_green_threads())
         self._follows_cut_off = claim.state.last_reason in _CUT_OFF
         self._cpu = CpuMeter()
@@ -82,15 +82,15 @@ class PlacementObserver(Observer):
             setup = placements.setup(task)
             if cut_off:
                 known = known.cut_off(self._owner.started, task.version)
-            elif self._follows_cut_off or not task.is_job:  # a short job's success says nothing about a long one
+            elif self._follows_cut_off or not task.is_job:  # A short job's success says nothing about a long job.
                 known = known.not_cut_off()
             finished = reason in (Reason.FINISHED, Reason.DRAINED)
             return (known.finished(setup) if finished else known).saw(seen, setup)
 
         try:
-            used_in_vain = self._in_own_process and seen.used_local_cache
-            known = placements.change(task, learn, placement.cache_notice() if used_in_vain else None)
-        except Exception as error:  # the run itself must still be recorded
+            used_unshared_cache = self._in_own_process and seen.used_local_cache
+            known = placements.change(task, learn, placement.cache_notice() if used_unshared_cache else None)
+        except Exception as error:  # The run itself must still be recorded.
             log.warning("%s: where it should run next was not stored: %s", task.name, text.describe(error))
             database.reset()
             return False

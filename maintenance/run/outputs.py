@@ -16,7 +16,7 @@ class Outputs:
     def __init__(self, *, exclusive: bool) -> None:
         # Without the lock, a fresh draft may be another run's work in progress.
         self._leftover_age = 0.0 if exclusive else 86400.0
-        self.mid_pass = False  # whether earlier runs did some of the items
+        self.mid_pass = False  # Whether earlier runs handled some of this pass's items.
         self._drafts: dict[Path, tuple[Path, IO[Any]]] = {}
 
     def __bool__(self) -> bool:

@@ -5,15 +5,16 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+# On SQLite, a run rests after each burst of writing. A blocked writer tries again every 100 ms, so it gets its turn.
 _BURST = 0.1
-_REST = 0.11  # a blocked SQLite writer looks again every 100 ms
+_REST = 0.11
 
 
 class Pace:
-    """Flat out, with full pages: for a database that has no visitors."""
+    """Works without a break and with full pages, for a database that has no visitors."""
 
-    page_seconds = math.inf  # how long a page should take
-    most_items: float = math.inf  # after this many, the run stops as it does on a shutdown
+    page_seconds = math.inf  # How long a page should take.
+    most_items: float = math.inf  # After this many items, the run stops as it does on a shutdown.
 
     def yield_to_requests(self) -> None:
         """Called between items and at each check-in."""
@@ -28,7 +29,7 @@ class Pace:
 class SharedPace(Pace):
     """For a run that shares its database with visitors."""
 
-    page_seconds = 0.06  # so that few last the 100 ms that a visitor would notice
+    page_seconds = 0.06  # Then few pages last the 100 ms that a visitor would notice.
 
     def __init__(self) -> None:
         self._rested = time.monotonic()

@@ -1,4 +1,4 @@
-"""What is written and said about a run: who owns it, and how it ended."""
+"""Records who owns a run and how it ended, and tells the log and the signals' receivers."""
 
 import os
 import socket
@@ -29,7 +29,7 @@ _LOST = "Another run took the lock over, or it was unlocked. Nothing more of thi
 
 
 def owner(task: Task, request: RunRequest, state: State) -> RunOwner:
-    """What the claim says of the run that takes it."""
+    """Describe the run that is about to take the claim."""
     resumed = task.is_batch and state.progress.open
     return RunOwner(
         trigger=request.trigger.value,
@@ -57,7 +57,7 @@ def save(run: ActiveRun, outcome: Outcome) -> Attempt:
     for _ in range(_RECORD_TRIES):
         try:
             if run.heartbeat.recorded_timeout:
-                # A batch's item may hang again, and so may a query that only the timeout ended.
+                # The task stays `stuck` if it may hang again: on a batch's item, or on a query that was cut off.
                 if not (run.task.is_batch or run.heartbeat.guard.interrupted):
                     run.claim.no_longer_hung()
                 return Attempt(result)

@@ -16,11 +16,12 @@ class RunRequest:
     budget: float | None = None
     cluster: str = ""
     pace: Pace = field(default_factory=SharedPace)
-    moved_at: float = 0.0  # for a task that isolated itself: when its process was started, by the monotonic clock
+    moved_at: float = 0.0  # For a task that isolated itself, when its process was started, by the monotonic clock.
     lock: type[NoLock] = RedisLock
     # Exceptions that come from the host, not the task: the run is recorded, then they are raised again.
     interrupts: Mapping[type[BaseException], Reason] = field(default_factory=dict)
-    on_progress: Callable[[int], object] | None = None  # told how many more items have been settled
-    on_error: Callable[[BaseException], object] | None = None  # given the task's or the last failed item's exception
-    on_result: Callable[[str, Result], object] | None = None  # told each job's name and result
-    on_held: Callable[[str, str], object] | None = None  # a forced run waits out a throttle, and this is told why
+    on_progress: Callable[[int], object] | None = None  # Called with the number of items just handled.
+    on_error: Callable[[BaseException], object] | None = None  # Called with the task's or an item's exception.
+    on_result: Callable[[str, Result], object] | None = None  # Called with each job's name and result.
+    # If this is set, a forced run waits until its throttle lets it go on, and calls this with its name and the reason.
+    on_held: Callable[[str, str], object] | None = None

@@ -8,7 +8,7 @@ _LAZY = (GeneratorType, AsyncGeneratorType, CoroutineType, map, filter)
 
 
 def require_ran(returned: object) -> None:
-    """Refuse what a task's code returned if it is work that has yet to be done."""
+    """Fail the run if the task's code returned a generator, a coroutine or the like, whose work was never done."""
     if isinstance(returned, _LAZY):
         if isinstance(returned, CoroutineType):
             returned.close()
@@ -19,6 +19,6 @@ def require_ran(returned: object) -> None:
 def count_in(returned: object) -> int | None:
     """How many things the function says that it did. Any other value is not an error: the work is done by now."""
     match returned:
-        case int(count) | tuple((int(count), dict())) if 0 <= count < 2**53:  # the pair comes from delete()
+        case int(count) | tuple((int(count), dict())) if 0 <= count < 2**53:  # QuerySet.delete() returns such a pair.
             return int(count)
     return None

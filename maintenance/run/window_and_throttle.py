@@ -22,7 +22,10 @@ class WindowAndThrottle:
             self._closes_at = window.next_close(task.window, task.timezone, self._run.claim.owner.started)
 
     def reason(self) -> Reason | None:
-        """Call it outside any transaction. Throttles are asked once a second, and a hold lasts for the run."""
+        """Return why the run must stop, if it must. Call this outside any transaction.
+
+        Throttles are asked at most once a second. Once one has said to stop, that answer stands for the whole run.
+        """
         run = self._run
         if self._closes_at < math.inf and clock.now() >= self._closes_at:
             return Reason.WINDOW

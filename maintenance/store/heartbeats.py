@@ -1,7 +1,7 @@
-"""Where a heartbeat carries the lease forward without disturbing its own run.
+"""Stores heartbeats, which extend a run's lease without disturbing that run.
 
-That is the control row, except on SQLite. There any write can fail a transaction or an open cursor
-of the run, and the run's transaction blocks every write, so the beat is a file beside the database.
+A heartbeat is written to the control row, except on SQLite. There, any write can fail the run's transaction or open
+cursor, and the run's transaction blocks every write. So on SQLite a heartbeat is a file beside the database.
 """
 
 import json
@@ -19,7 +19,7 @@ from maintenance.store.database import retry_on_conflict
 def write(name: str, fence: int, lease: float, *, hung: bool) -> None:
     until = clock.now() + lease
     if path := _path(name, fence):
-        draft = path.with_suffix(f".{os.getpid()}.new")  # an isolated run has two processes that beat
+        draft = path.with_suffix(f".{os.getpid()}.new")  # An isolated run and its supervisor both write.
         draft.write_text(json.dumps([until, hung]))
         draft.replace(path)
     else:
@@ -28,15 +28,16 @@ def write(name: str, fence: int, lease: float, *, hung: bool) -> None:
 
 
 def write_as_run(name: str, fence: int, lease: float) -> None:
-    """A beat on the run's own connection, which may be in a transaction.
+    """Extend the lease over the run's own connection, which may be in a transaction.
 
-    The state row then stays locked, which keeps a successor out. A locked control row would hold up a visitor's nudge.
+    The row then stays locked until the run commits. So this writes the state row, whose lock keeps a successor out,
+    and not the control row, whose lock would hold up a visitor's nudge.
     """
     database.rows(TaskState).filter(name=name, fence=fence).update(lease_until=clock.now() + lease)
 
 
 def reject_heartbeats(name: str, fence: int) -> bool:
-    """Refuse the holder's later beats, unless one has come since its lease was seen to lapse."""
+    """Refuse any later heartbeat of this run. Returns False, and changes nothing, if it has just renewed its lease."""
     if _path(name, fence):
         return not (beat := read_file(name, fence)) or beat[0] <= clock.now()
     rows = database.rows(Control).filter(name=name)

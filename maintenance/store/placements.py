@@ -27,7 +27,7 @@ def setup(task: Task) -> str:
 
 
 def read(task: Task) -> Placement:
-    """Also gives the notice for a run that was killed before it could give one."""
+    """Return the task's Placement. If a run was killed before it could raise its notice, this raises it."""
     return change(task, lambda same: same)
 
 
@@ -47,7 +47,7 @@ def change(task: Task, how: Callable[[Placement], Placement], notice: Notice | N
 
 
 def note_during_run(task: Task, seen: Seen) -> None:
-    """Keep what a run has shown so far, in case it never ends. No notice is given, since it may yet use a cache.
+    """Store what a run has shown so far, in case it is killed. The notice waits, as the run may yet use a cache.
 
     On SQLite a write could fail the run's transaction or wait for it, so the note is a file beside the database.
     """

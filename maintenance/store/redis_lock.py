@@ -1,4 +1,17 @@
-"""The Redis half of the lock. It turns contenders away without SQL; the claim covers its faults."""
+"""The Redis half of the lock. It turns contenders away without SQL. If Redis fails, the database claim still holds.
+
+Each call to Redis is made on a helper thread, and the caller waits for it for at most TIMEOUT. A socket timeout would
+be simpler, but it cannot do the job:
+
+- The client belongs to the site's cache, which often has no timeout at all. A frozen Redis would then stop every task
+  for ever. Setting a timeout on that client would change how the site's own cache behaves.
+- A second client would have to copy the site's pool class, Sentinel, sharding and TLS settings, and neither cache back
+  end has a public way to do that.
+- A socket timeout limits one read. It does not limit a DNS lookup, retries, or the wait for a pooled connection.
+
+Threads are reused (see threads.py). After a failure, Redis is left alone for up to 30 seconds, so an outage strands
+few threads. A lock that Redis grants after the caller has given up is released again.
+"""
 
 import threading
 import time
@@ -22,11 +35,11 @@ _threads = Threads("maintenance-redis")
 
 
 class _Server:
-    """This process's way to Redis, with a short timeout and a pause after each failure."""
+    """This process's access to Redis, with a short timeout and a pause after each failure."""
 
     def __init__(self) -> None:
         alias = conf.get().LOCK_CACHE
-        # One connection handler for all threads: Django would make a new one for each run's context.
+        # All threads share this cache object. With caches[alias], each run would open a new connection pool.
         self.cache: Any = caches.create_connection(alias) if alias and conf.is_redis(alias) else None
         self._guard = threading.Lock()
         self._pause = 0.0
@@ -43,21 +56,25 @@ class _Server:
         return compat.redis_client(self.cache, key).lock(key, **options)
 
     def call(
-        self, action: Callable[[], object], *, insist: bool = False, undo: Callable[[], object] | None = None
+        self, action: Callable[[], object], *, even_in_outage: bool = False, undo: Callable[[], object] | None = None
     ) -> bool | None:
-        """Redis's answer, or None. It runs on a thread, since the cache's socket timeout is not ours to set."""
-        if self.cache is None or (not insist and time.monotonic() < self._retry_at):
-            return None
-        from redis.exceptions import LockError  # a site without Redis is spared a fifth of a second at each start
+        """Call `action` on a helper thread. Returns whether its result was true, or None if Redis did not answer.
 
-        answer: dict[str, Any] = {}  # whoever sets "first" decides: the thread with its result, or the timeout
+        `even_in_outage` ignores the pause after a failure. `undo` is called if the action succeeds too late.
+        """
+        if self.cache is None or (not even_in_outage and time.monotonic() < self._retry_at):
+            return None
+        from redis.exceptions import LockError  # Importing redis is slow, and many sites do not use it.
+
+        # The thread stores its result here, and the caller stores a timeout. setdefault() is atomic, so one wins.
+        answer: dict[str, Any] = {}
         answered = threading.Event()
 
         def work() -> None:
             result: object
             try:
                 result = action()
-            except Exception as error:  # a LockError is an answer: the key is gone, or is someone else's
+            except Exception as error:  # A LockError is no outage. It says that the key is gone or not ours.
                 result = False if isinstance(error, LockError) else error
             too_late = answer.setdefault("first", result) is not result
             answered.set()
@@ -67,17 +84,17 @@ class _Server:
 
         try:
             _threads.start(work)
-        except RuntimeError:  # no thread can start while the interpreter exits
+        except RuntimeError:  # No thread can start while the interpreter exits.
             work()
-        # In steps, so that time which this process spent frozen is not blamed on Redis.
+        # Wait in steps, so that time which this process spent frozen is not blamed on Redis.
         for _ in range(10):
             if answered.wait(TIMEOUT / 10):
                 break
         value = answer.setdefault("first", TimeoutError(f"no answer in {TIMEOUT:g} s"))
-        self._note(error := value if isinstance(value, Exception) else None)
+        self._record_outcome(error := value if isinstance(value, Exception) else None)
         return None if error else bool(value)
 
-    def _note(self, error: Exception | None) -> None:
+    def _record_outcome(self, error: Exception | None) -> None:
         with self._guard:
             if error and not self._pause:
                 log.warning("Redis is unreachable (%s). Tasks go on under the database claim.", text.describe(error))
@@ -91,7 +108,7 @@ _server = process.PerProcess(_Server)
 
 
 class NoLock:
-    """Lets everyone through to the claim."""
+    """A lock that is always granted, so that only the database claim decides."""
 
     def __init__(self, name: str, lease: float) -> None: ...
 
@@ -104,7 +121,7 @@ class NoLock:
 
 
 class RedisLock(NoLock):
-    """One attempt on a task's key. Without a reachable Redis it, too, lets everyone through."""
+    """One attempt to lock a task's key. If Redis cannot be reached, the run goes on to the claim."""
 
     def __init__(self, name: str, lease: float) -> None:
         self._name = name
@@ -113,7 +130,7 @@ class RedisLock(NoLock):
         self._lock: Any = None
 
     def acquire(self) -> bool:
-        """False only when Redis says that someone else holds it."""
+        """Returns False only when Redis says that someone else holds it."""
         server = _server.get()
 
         def take() -> Any:
@@ -123,7 +140,7 @@ class RedisLock(NoLock):
         return server.call(take, undo=lambda: self._lock.release()) is not False
 
     def renew(self) -> None:
-        """Does not wait, or a frozen Redis would hold up the heartbeat until the claim lapsed.
+        """Renew the key without waiting, or a frozen Redis would hold up the heartbeat until the claim lapsed.
 
         A key that has vanished is not a lost lock: only the fencing number decides that.
         """
@@ -131,9 +148,9 @@ class RedisLock(NoLock):
             _threads.start(partial(_server.get().call, lock.reacquire))
 
     def release(self) -> None:
-        # Tried even during a pause, or a key that outlived a short outage would block a whole lease.
+        # Try even in an outage, or a key that outlived a short one would block the task for a whole lease.
         if (lock := self._lock) and lock.local.token:
-            _server.get().call(lock.release, insist=True)
+            _server.get().call(lock.release, even_in_outage=True)
 
 
 def break_lock(name: str) -> None:
@@ -144,14 +161,15 @@ def break_lock(name: str) -> None:
         lock = server.lock(name, 1)
         lock.redis.delete(lock.name)
 
-    server.call(delete, insist=True)
+    server.call(delete, even_in_outage=True)
 
 
 def is_reachable() -> bool | None:
     """Whether a lock can be taken now, or None where no Redis is configured."""
     server = _server.get()
-    # A write, because a full or read-only Redis still answers PING.
-    answer = server.call(lambda: server.lock(f"?{uuid.uuid4().hex}", 0.01).acquire(blocking=False), insist=True)
+    # The test is a write, because a full or read-only Redis still answers PING.
+    unused_name = f"?{uuid.uuid4().hex}"
+    answer = server.call(lambda: server.lock(unused_name, 0.01).acquire(blocking=False), even_in_outage=True)
     return None if server.cache is None else answer is not None
 
 

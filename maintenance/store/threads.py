@@ -1,4 +1,4 @@
-"""Daemon threads that stay a while for another call, since starting one costs more than most of their calls.
+"""Reusable daemon threads, for heartbeats and calls to Redis. Starting a thread costs more than most such calls.
 
 ThreadPoolExecutor would not do: an exiting process waits for its threads, and a call here may never return.
 """
@@ -12,7 +12,8 @@ from functools import partial
 from maintenance import process
 
 _IDLE_SECONDS = 3.0
-_now = partial(time.monotonic)  # out of the reach of freezegun, which shows each thread a different time
+# freezegun shows each thread a different time, but it cannot replace a function that is wrapped in partial().
+_now = partial(time.monotonic)
 
 Call = Callable[[], object]
 
@@ -25,7 +26,7 @@ class Threads:
         self._idle: process.PerProcess[dict[_Worker, bool]] = process.PerProcess(dict)
 
     def start(self, call: Call, *, after: float = 0.0) -> Callable[[], bool]:
-        """Returns a function that cancels the call, and says whether that was in time."""
+        """Make the call in `after` seconds. Returns a function that cancels it, or returns False if it has begun."""
         try:
             worker, _ = self._idle.get().popitem()
         except KeyError:
@@ -36,7 +37,7 @@ class Threads:
 
 
 class _Worker:
-    """It is woken only if it would oversleep, so a call that is cancelled in time costs no switch of threads."""
+    """One thread. It is woken only if it would sleep past its call, so a cancelled call costs no thread switch."""
 
     def __init__(self, idle: dict["_Worker", bool]) -> None:
         self._idle = idle
@@ -53,21 +54,22 @@ class _Worker:
     def cancel(self, call: Call) -> bool:
         with self._changed:
             if in_time := self._call is call:
-                self._rest()
+                self._become_idle()
             return in_time
 
     def work(self) -> None:
-        while call := self._next():
+        while call := self._wait_for_call():
             call()
-            del call
+            del call  # An idle thread must not keep the last run's objects alive.
             with self._changed:
-                self._rest()
+                self._become_idle()
 
-    def _rest(self) -> None:
+    def _become_idle(self) -> None:
         self._call, self._due = None, _now() + _IDLE_SECONDS
         self._idle[self] = True
 
-    def _next(self) -> Call | None:
+    def _wait_for_call(self) -> Call | None:
+        """Return the next call once it is due, or None after _IDLE_SECONDS without one."""
         with self._changed:
             while (left := self._due - _now()) > 0 or not (self._call or self._idle.pop(self, False)):
                 # With no time left, start() has just taken this thread, and is about to give it a call.

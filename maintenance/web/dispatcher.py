@@ -1,4 +1,7 @@
-"""The request path. Most requests only take a step off the countdown; the rest come to the dispatcher."""
+"""Decides which tasks a request starts, from the dice and a cached schedule, and hands them to the pool.
+
+Most requests can start nothing. The middleware lets those pass by a countdown, and they never reach the dispatcher.
+"""
 
 import math
 import threading
@@ -44,7 +47,9 @@ class Dispatcher:
         self.mode = conf.mode()
         self._traffic = Traffic()
         self._lock = threading.Condition()
-        self._pool = Pool(self._lock, self._serve, self._review, threaded=self.mode != "inline")
+        self._pool = Pool(
+            self._lock, self._run_task, self._refresh_schedule, self._review, threaded=self.mode != "inline"
+        )
         self._cached: dict[str, CachedSchedule] = {}
         self._tasks = registry.tasks()
         self._dice = Dice({}, process.random.get())
@@ -54,7 +59,7 @@ class Dispatcher:
             green.separate_connections()
 
     def before_view(self) -> list[str]:
-        """Roll for one request. It is done first, so that slow and fast pages have the same chance."""
+        """Roll the dice, and return the tasks that won. Rolling first gives slow and fast pages the same chance."""
         self._traffic.enter()
         if self.mode == "off":
             countdown.requests_to_skip = repeat(None, LONGEST_GAP)
@@ -67,7 +72,7 @@ class Dispatcher:
         return winners
 
     def after_view(self, request: HttpRequest, winners: list[str]) -> None:
-        """Line up what has won or is due, to start once the response has been sent."""
+        """Add the tasks that have won or are due to the pool, to start once the response has been sent."""
         self._traffic.leave()
         stale = clock.now() >= self._stale_at
         if self.mode == "off" or not (winners or self._due or stale) or is_excluded(request):
@@ -91,13 +96,6 @@ class Dispatcher:
             self._pool.add(name)
             self._review()
 
-    def _serve(self, name: str, won: bool) -> None:
-        """Make one of the pool's calls, on one of its threads or inline."""
-        if name == REFRESH:
-            self._refresh_schedule()
-        else:
-            self._run_task(name, won)
-
     def _refresh_schedule(self) -> None:
         with self._lock:
             waiting_for_thread = self._pool.waiting_for_thread()
@@ -111,6 +109,7 @@ class Dispatcher:
                 self._pool.add(due, after_response=False)
 
     def _run_task(self, name: str, won: bool) -> None:
+        """The pool calls this, on one of its threads or inline. The schedule may have changed since it was added."""
         cached, now = self._cached.get(name, CachedSchedule()), clock.now()
         if (task := self._tasks.get(name)) and (cached.start_at <= now or (won and cached.win_at <= now)):
             pace = SharedPace() if self.mode == "inline" else WebPace(self._traffic)
@@ -122,7 +121,7 @@ class Dispatcher:
     def _review(self) -> float:
         """Rebuild the dice from the cached schedule. Returns in how many seconds that is next needed."""
         now, self._tasks = clock.now(), registry.tasks()
-        if self._stale_at > now + schedule.GOOD_FOR:  # the clock was set back
+        if self._stale_at > now + schedule.GOOD_FOR:  # The clock was set back.
             self._stale_at = now
         self._pool.release_hung()
         free = [task for task in self._tasks.values() if self._pool.may_start(task.name)]
@@ -134,10 +133,11 @@ class Dispatcher:
         return self._review_at - now
 
     def _set_countdown(self) -> None:
-        # Requests are counted while a run is on. Inline there is no thread to clear the countdown in time.
-        attend = self.mode == "inline" or self._pool.running or self._due or clock.now() >= self._stale_at
+        # A run gives way to the requests in flight, so every request must be counted while one is running.
+        # Inline mode has no thread that could clear the countdown when a task becomes due.
+        see_every_request = self.mode == "inline" or self._pool.running or self._due or clock.now() >= self._stale_at
         if current.peek() is self:
-            countdown.requests_to_skip = _NONE if attend else self._dice.gap
+            countdown.requests_to_skip = _NONE if see_every_request else self._dice.gap
 
 
 def is_excluded(request: HttpRequest) -> bool:

@@ -18,11 +18,11 @@ from maintenance.rules.options import Task
 from maintenance.run.pace import Pace
 from maintenance.store import database
 
-_SLICE = 0.005  # of CPU time, which is how long Python lets a real thread keep the GIL
+_SLICE = 0.005  # Seconds of CPU time. Python lets a real thread keep the GIL for just as long.
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 _LIBRARIES = ("<", *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")))
 
-_runs: process.PerProcess[dict[int, tuple[Task, Pace]]] = process.PerProcess(dict)  # by greenlet
+_runs: process.PerProcess[dict[int, tuple[Task, Pace]]] = process.PerProcess(dict)  # By the greenlet's id.
 
 
 def separate_connections() -> None:
@@ -62,18 +62,21 @@ def taking_turns(task: Task, pace: Pace) -> Iterator[None]:
 
 
 def _handle_timer() -> bool:
-    """False where there is no such timer, or where something else uses it, such as a profiler."""
+    """Install the timer's handler. Returns False if there is no such timer, or if a profiler or the like uses it."""
     try:
         if signal.getsignal(signal.SIGVTALRM) == signal.SIG_DFL:
             signal.signal(signal.SIGVTALRM, _give_way)
-            atexit.register(signal.signal, signal.SIGVTALRM, signal.SIG_IGN)  # by default the signal is fatal
+            atexit.register(signal.signal, signal.SIGVTALRM, signal.SIG_IGN)  # By default the signal is fatal.
         return signal.getsignal(signal.SIGVTALRM) is _give_way
     except (AttributeError, ValueError):
         return False
 
 
 def _give_way(number: int, frame: FrameType | None) -> None:
-    """Not in a transaction: a visitor's query could wait for its locks in C, and then no greenlet would run again."""
+    """Let other greenlets run, unless the task is in a transaction.
+
+    A visitor's query could wait for that transaction's locks in C code, and then no greenlet would ever run again.
+    """
     if run := _runs.get().get(threading.get_ident()):
         task, pace = run
         if _is_in_sites_own_code(frame, task) and not database.in_transaction():
@@ -81,7 +84,10 @@ def _give_way(number: int, frame: FrameType | None) -> None:
 
 
 def _is_in_sites_own_code(frame: FrameType | None, task: Task) -> bool:
-    """A library may hold a lock that gevent has not patched. A request that wanted it would stop the whole process."""
+    """Whether the stack, from our call of the task down to `frame`, is free of any library's code.
+
+    A library may hold a lock that gevent has not patched. A request that wanted it would stop the whole process.
+    """
     top = frame
     while frame and not (file := frame.f_code.co_filename).startswith(_PACKAGE):
         if file != task.file and (file.startswith(_LIBRARIES) or "-packages" in file):

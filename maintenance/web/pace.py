@@ -7,10 +7,10 @@ from typing import Any
 
 from maintenance.run.pace import Pace, SharedPace
 
-_INSTANT = 1e-4  # long enough for the server to accept a request and bring it to the middleware
+_INSTANT = 1e-4  # A sleep this long lets the server accept a request and bring it to the middleware.
 _LONGEST_WAIT = 0.05
-_TAIL = 5e-4  # after the middleware, the server has yet to send the response
-_WAIT_PER_WORK = 9  # even in a process that is never idle, a run works a tenth of the time
+_TAIL = 5e-4  # After a request has left the middleware, the server needs this long to send the response.
+_WAIT_PER_WORK = 9  # Even in a process that is never idle, a run works a tenth of the time.
 
 
 class Traffic:
@@ -41,12 +41,12 @@ class WebPace(SharedPace):
     def __init__(self, traffic: Traffic) -> None:
         super().__init__()
         self._traffic = traffic
-        self._credit = 0.0
-        self._allowance = float("inf")
+        self._credit = 0.0  # How long the run may wait, which it earns by working.
+        self._allowance = float("inf")  # How much longer it may wait in the current transaction.
         self._resumed = time.monotonic()
 
     def yield_to_requests(self) -> None:
-        if time.monotonic() - self._resumed >= _INSTANT:  # or tiny items would do nothing but sleep
+        if time.monotonic() - self._resumed >= _INSTANT:  # Otherwise tiny items would do little but sleep.
             self._give_way(_INSTANT)
 
     def _give_way(self, instant: float) -> None:
@@ -65,7 +65,7 @@ class WebPace(SharedPace):
     def between_transactions(self, *, one_writer: bool) -> None:
         super().between_transactions(one_writer=one_writer)
         self._allowance = float("inf")
-        self._give_way(0)  # the transaction's own statements hand over the GIL
+        self._give_way(0)  # No sleep is needed, since the transaction's own statements release the GIL.
         # Inside the transaction, the request in flight may be waiting for our row locks.
         self._allowance = _LONGEST_WAIT
 
@@ -76,7 +76,10 @@ class WebPace(SharedPace):
 
 
 class _YieldingPage(list[Any]):
-    """A list in every other way: Django rebuilds one as `type(page)(items)` for an `__in` lookup."""
+    """A page that gives way to requests before each item.
+
+    It keeps the constructor of a list, because Django calls `type(page)(items)` for an `__in` lookup.
+    """
 
     pace = Pace()
 

@@ -1,4 +1,8 @@
-"""Calls wait here until their response has been sent, then run on a background thread or inline."""
+"""Holds the calls that a request has asked for until its response is sent, then makes them on a thread or inline.
+
+A call either runs one task or refreshes the cached schedule. Calls start in the order in which they were added, and a
+task that has just run joins at the back. So when threads are scarce, the task that has waited longest goes next.
+"""
 
 import atexit
 import math
@@ -21,15 +25,15 @@ from maintenance.run import heartbeat
 from maintenance.store import database
 from maintenance.web import shutdown
 
-REFRESH = ""  # in place of a task's name
+REFRESH = ""  # The name of the call that refreshes the schedule. No task has this name.
 MOST_THREADS = 16
-MOST_HUNG = 16  # threads that one batch may leave behind
-_ALWAYS_SERVED = (REFRESH, WATCHDOG)  # these have places of their own, so that they can tell of the rest
-_LONGEST_TURN = 5.0  # the next call starts after this long, whatever the budget
-_LONGEST_HOLD = 1.0  # a call starts after this long even if no request is seen to finish
+MOST_HUNG = 16  # How many hung threads one batch may leave behind.
+_ALWAYS_SERVED = (REFRESH, WATCHDOG)  # MOST_THREADS does not apply to these, since they report the tasks that wait.
+_LONGEST_TURN = 5.0  # The next call starts after this many seconds, whatever the running task's budget.
+_LONGEST_HOLD = 1.0  # A call starts after this many seconds even if no request is seen to finish.
 _REFRESH_BUDGET = 2.0
-_SPARE_FOR = 30.0
-_KEEP_CONNECTION = 2.0  # on a busy site calls follow closely, and a new connection costs more than a light run
+_SPARE_FOR = 30.0  # An extra thread exits after this many idle seconds.
+_KEEP_CONNECTION = 2.0  # Seconds to keep a connection for the next call. Opening one costs more than a light run.
 
 
 @dataclass
@@ -41,23 +45,24 @@ class _Call:
 class Pool:
     """Runs one call at a time, and another beside it only when that one has overrun its budget.
 
-    `serve` makes a call. `review` is called with the lock held whenever the pool starts or ends one,
-    and again after as many seconds as it returns.
+    `review` is called with the lock held whenever a call starts or ends, and again after as many seconds as it returns.
     """
 
     def __init__(
         self,
         lock: threading.Condition,
-        serve: Callable[[str, bool], None],
+        run_task: Callable[[str, bool], None],
+        refresh: Callable[[], None],
         review: Callable[[], float],
         *,
         threaded: bool,
     ) -> None:
-        self._lock, self._serve, self._review, self._threaded = lock, serve, review, threaded
+        self._lock, self._threaded = lock, threaded
+        self._run_task, self._refresh, self._review = run_task, refresh, review
         self._pending: dict[str, _Call] = {}
-        self.running: dict[str, float] = {}  # when each overruns its budget
-        self._names: dict[int, str] = {}  # of those calls, by thread
-        self._hung: dict[int, str] = {}  # calls that have lost their place, and have yet to return
+        self.running: dict[str, float] = {}  # For each running call, the time at which it overruns its budget.
+        self._names: dict[int, str] = {}  # The name of each running call, by its thread's id.
+        self._hung: dict[int, str] = {}  # The same for calls that timed out and have yet to return.
         self._pid = os.getpid()
         self._threads = 0
         self._last_ended = -math.inf
@@ -65,14 +70,17 @@ class Pool:
         self._retired = False
 
     def may_start(self, name: str) -> bool:
-        """A function would only hang again. A batch goes on past its item, and the watchdog must go on."""
-        if name in self.running or name not in self._hung.values():
-            return name not in self.running
+        """Whether this process may start the task, given the calls to it that are running or hung."""
+        if name in self.running:
+            return False
+        if name not in self._hung.values():
+            return True
+        # A function would only hang again. But a batch can skip the item that hung, and the watchdog is needed.
         goes_on = name == WATCHDOG or ((task := registry.tasks().get(name)) is not None and task.is_batch)
         return goes_on and list(self._hung.values()).count(name) < MOST_HUNG
 
     def release_hung(self) -> None:
-        """Call with the lock held. A run that has been recorded as timed out loses its place."""
+        """Call with the lock held. A run that was recorded as timed out no longer counts towards MOST_THREADS."""
         for thread in list(self._names):
             if (beat := heartbeat.running.get().get(thread)) and beat.recorded_timeout:
                 self._hung[thread] = name = self._names.pop(thread)
@@ -89,7 +97,7 @@ class Pool:
         call = self._pending.setdefault(name, _Call(won, not_before))
         call.won |= won
         if after_response and not self._listening:
-            # Connected only while calls wait, so that other requests pay nothing for it.
+            # The receiver is connected only while calls wait, so that other requests pay nothing for it.
             self._listening = True
             request_finished.connect(self._on_request_finished, weak=False)
         self._add_thread()
@@ -116,13 +124,13 @@ class Pool:
             self._lock.notify_all()
         while not self._threaded:
             with self._lock:
-                if not (taken := self._take(beside_others=True)):
+                if not (taken := self._take_call(beside_others=True)):
                     return
             # The visitor's language, user and request are in context variables, and must not reach the call.
-            Context().run(self._do, *taken)
+            Context().run(self._make_call, *taken)
 
     def _add_thread(self) -> None:
-        """Keep one thread free for what is pending, in case those at work overrun."""
+        """Keep one thread free while calls are pending, in case the running calls overrun their budgets."""
         if not self._threaded:
             return
         if self._startable() and len(self.running) == self._threads:
@@ -140,17 +148,18 @@ class Pool:
         return {name: call for name, call in self._pending.items() if not full or name in _ALWAYS_SERVED}
 
     def _work(self) -> None:
-        while taken := self._wait():
+        while taken := self._wait_for_call():
             while taken:
-                Context().run(self._do, *taken)  # Each call starts without the context variables of the last.
-                taken = self._wait(_KEEP_CONNECTION) if database.kept() else None
+                # Each call starts without the context variables that the last one set.
+                Context().run(self._make_call, *taken)
+                taken = self._wait_for_call(_KEEP_CONNECTION) if database.kept() else None
             database.reset()
 
-    def _wait(self, at_most: float = math.inf) -> tuple[str, bool] | None:
-        """The next call. With no limit, None means that this thread has been let go."""
+    def _wait_for_call(self, at_most: float = math.inf) -> tuple[str, bool] | None:
+        """Return the next call. None means that `at_most` has passed or, without it, that this thread should exit."""
         idle_since = time.monotonic()
         with self._lock:
-            while not (taken := self._take()):
+            while not (taken := self._take_call()):
                 now = time.monotonic()
                 left = idle_since + at_most - now
                 if left <= 0 or (self._retired and left < math.inf):
@@ -168,7 +177,8 @@ class Pool:
         soonest = min((call.not_before for call in self._startable().values()), default=math.inf)
         return max([soonest, *self.running.values()])
 
-    def _take(self, *, beside_others: bool = False) -> tuple[str, bool] | None:
+    def _take_call(self, *, beside_others: bool = False) -> tuple[str, bool] | None:
+        """Mark the oldest call that may start as running. Returns its name, and whether it won the dice."""
         now = time.monotonic()
         if not beside_others and self._next_start() > now:
             return None
@@ -180,23 +190,26 @@ class Pool:
         self._names[threading.get_ident()] = name
         won = self._pending.pop(name).won
         self._review()
-        with suppress(RuntimeError):  # out of threads: the others wait their turn
+        with suppress(RuntimeError):  # If the system has no more threads, the other calls wait their turn.
             self._add_thread()
         return name, won
 
-    def _do(self, name: str, won: bool) -> None:
+    def _make_call(self, name: str, won: bool) -> None:
         busy = self._threaded and time.monotonic() - self._last_ended < _KEEP_CONNECTION
         try:
             if self._threaded:
                 database.avoid_pools()
                 database.drop_dead()
-            self._serve(name, won)
+            if name == REFRESH:
+                self._refresh()
+            else:
+                self._run_task(name, won)
             if self._threaded and database.left_open():
                 database.reset()
             elif busy:
                 database.close_or_renew()
             elif not database.in_transaction():
-                close_old_connections()  # as after a request: CONN_MAX_AGE says whether it may be used again
+                close_old_connections()  # As after a request, CONN_MAX_AGE decides whether a connection is kept.
         except BaseException as error:
             log.warning("A maintenance call failed: %s", text.describe(error))
         with self._lock:
@@ -216,7 +229,7 @@ class Pool:
 
     def _stop(self) -> None:
         """At exit, wait for the runs that are about to stop, and record the rest."""
-        if os.getpid() != self._pid:  # a forked child inherits exit handlers, but no threads
+        if os.getpid() != self._pid:  # A forked child inherits exit handlers, but no threads.
             return
         process.shutdown.get().set()
         self.retire()

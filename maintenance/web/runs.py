@@ -12,6 +12,7 @@ from maintenance.rules import admission
 from maintenance.rules.admission import RunMode, Trigger
 from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.result import Reason
+from maintenance.run.endings import Attempt
 from maintenance.run.pace import Pace
 from maintenance.run.request import RunRequest
 from maintenance.store import clock, controls, copies, database, jobs, process_waits
@@ -45,30 +46,38 @@ def refresh_schedule(waiting_for_thread: Collection[str]) -> dict[str, CachedSch
 
 
 def run_or_queue(task: Task, cached: CachedSchedule, pace: Pace, mode: RunMode) -> CachedSchedule:
-    """Returns what to cache for the task from now on."""
+    """Run the task in this process, or queue it for a worker. Returns what to cache for it from now on."""
     try:
-        cached = _run_or_queue(task, cached, pace, mode)
+        updated = _leave_to_worker(task, mode) if report.needs_worker(task) or conf.mode() == "queue" else None
+        if updated is None:
+            done = rounds.attempt(task, RunRequest(Trigger.REQUEST, mode, budget=task.budget, pace=pace))
+            updated = _after_attempt(task, cached, mode, done)
     except BaseException as error:
         _log_once(task.name, error)
         return schedule.until_refresh(clock.now())
     _logged.get().discard(task.name)
-    return cached
+    return updated
 
 
-def _run_or_queue(task: Task, cached: CachedSchedule, pace: Pace, mode: RunMode) -> CachedSchedule:
-    if report.needs_worker(task) or conf.mode() == "queue":
-        if copies.holds(task):
-            return schedule.NEVER
-        state = runner.reap(task, jobs.read(task.name))
-        if not admission.decide(task, state, mode).starts:
-            return schedule.of(task, state)
-        if mode is RunMode.WON and (not admission.decide(task, state).starts or admission.only_retries(task, state)):
-            controls.record_win(state)
-        # The watchdog stays here if no worker has run it: someone has to say that the cluster is stopped or stuck.
-        neglected = task.name == WATCHDOG and state.now - admission.due_at(task, state) > _WATCHDOG_WAITS
-        if not neglected and (cluster.offer(task, state) or task.name != WATCHDOG):
-            return schedule.until_refresh(clock.now())
-    result, after = rounds.attempt(task, RunRequest(Trigger.REQUEST, mode, budget=task.budget, pace=pace))
+def _leave_to_worker(task: Task, mode: RunMode) -> CachedSchedule | None:
+    """Queue the task if it may start. Returns what to cache, or None if it must run in this process after all."""
+    if copies.holds(task):
+        return schedule.NEVER
+    state = runner.reap(task, jobs.read(task.name))
+    if not admission.decide(task, state, mode).starts:
+        return schedule.of(task, state)
+    if mode is RunMode.WON and (not admission.decide(task, state).starts or admission.only_retries(task, state)):
+        controls.record_win(state)
+    # The watchdog stays here if no worker has run it: someone has to say that the cluster is stopped or stuck.
+    neglected = task.name == WATCHDOG and state.now - admission.due_at(task, state) > _WATCHDOG_WAITS
+    if not neglected and (cluster.offer(task, state) or task.name != WATCHDOG):
+        return schedule.until_refresh(clock.now())
+    return None
+
+
+def _after_attempt(task: Task, cached: CachedSchedule, mode: RunMode, done: Attempt) -> CachedSchedule:
+    """Offer any unfinished work to a worker, and return what to cache."""
+    result, after = done
     if result.reason is Reason.COPY:
         return schedule.NEVER
     if after is None or result.reason is Reason.LOCKED:
@@ -81,7 +90,7 @@ def _run_or_queue(task: Task, cached: CachedSchedule, pace: Pace, mode: RunMode)
 
 
 def _log_once(subject: str, error: BaseException) -> None:
-    """Once until it works again, and not at all while the site waits for `migrate`."""
+    """Warn once until the subject works again. A site that has yet to run `migrate` gets only a debug line."""
     if subject in _logged.get():
         return
     _logged.get().add(subject)

@@ -1,4 +1,4 @@
-"""A process's cached guess at when each task may start. The runner has the last word."""
+"""A process's cached guess at when each task may start. The runner checks against the database."""
 
 import math
 from typing import NamedTuple
@@ -9,22 +9,22 @@ from maintenance.rules.admission import RunMode, Trigger
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
 
-GOOD_FOR = 5.0
-_CROWDED = 0.5
+GOOD_FOR = 5.0  # Seconds until the cached schedule is read again.
+_CROWDED = 0.5  # If another process runs a task this soon after its cooldown, wins are plentiful.
 
 
 class CachedSchedule(NamedTuple):
-    win_at: float = 0.0  # from when a win is worth acting on
-    start_at: float = math.inf  # from when it is worth an attempt without one
-    left_to_others: bool = False  # other processes keep the task busy, so wins here are not acted on
+    win_at: float = 0.0  # From this time on, a win of the dice may start the task.
+    start_at: float = math.inf  # From this time on, the task may be due without a win.
+    left_to_others: bool = False  # Other processes keep the task busy, so this one ignores its wins.
 
     def after_locked(self, now: float) -> "CachedSchedule":
-        """After Redis turned us away, when nothing else is known."""
+        """Look again shortly, after an attempt that found the task locked and learnt nothing else about it."""
         recheck = now + admission.RECHECK_RUNNING
         return CachedSchedule(max(self.win_at, recheck), max(self.start_at, recheck))
 
     def after_beaten(self, now: float, new: "CachedSchedule") -> "CachedSchedule":
-        """After a win that another process had acted on first.
+        """Return the schedule after a win that came to nothing, because another process had just run the task.
 
         If that happens just as the cooldown ends, wins are plentiful: leave the task to that process.
         """
@@ -43,9 +43,9 @@ NEVER = CachedSchedule(math.inf, math.inf)
 
 
 class Outlook(NamedTuple):
-    chances: dict[str, float]  # of the tasks that may win now
+    chances: dict[str, float]  # The probability of each task that may win now.
     due: list[str]
-    changes_at: float
+    changes_at: float  # When the passing of time next changes `chances` or `due`.
 
 
 def of(task: Task, state: State) -> CachedSchedule:

@@ -241,7 +241,10 @@ def test_no_event_carries_the_request_that_started_the_run(sentry, site, client,
     settings.MAINTENANCE = {"SENTRY": True, "MODE": mode}
     parent = os.getpid()
 
-    @task(name="job", probability=1, lease=5, timeout=0.2 if trouble == "timeout" else None, atomic=False)
+    # A web process looks at a heavy task's last run itself, outside any run of its own.
+    options = {"exception": {}, "timeout": {"timeout": 0.2}, "abandoned": {"heavy": True}}[trouble]
+
+    @task(name="job", probability=1, lease=5, atomic=False, **options)
     def job():
         if os.getpid() != parent:
             signal.raise_signal(signal.SIGKILL)
@@ -257,7 +260,7 @@ def test_no_event_carries_the_request_that_started_the_run(sentry, site, client,
 
 
 @pytest.mark.parametrize("mode", ["thread", "inline"])
-def test_nor_does_an_event_that_the_site_makes_of_a_log_line(sentry, client, settings, monkeypatch, mode):
+def test_no_event_that_the_site_makes_of_a_log_line_carries_the_request(sentry, client, settings, monkeypatch, mode):
     settings.MAINTENANCE = {"MODE": mode}
     monkeypatch.setattr(logging.getLogger("maintenance"), "warning", lambda *_: sentry_sdk.capture_message("log"))
     task(name="job", probability=1)(lambda: 1)
