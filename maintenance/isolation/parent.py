@@ -86,6 +86,8 @@ def _wait_for_slot(task: Task, request: RunRequest) -> IO[bytes] | None:
     except BaseException:
         slots.leave_line(task)
         raise
+    if slot is NoSlot.MUST_WAIT and task.is_job:
+        process_waits.keep_turn(state)
     return None if isinstance(slot, NoSlot) else slot
 
 

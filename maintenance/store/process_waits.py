@@ -29,12 +29,20 @@ def begin(state: State) -> None:
 
 
 @retry_on_conflict
+def keep_turn(job: State) -> None:
+    """Put a job that found no room back at the front of its task's line, as if its turn had not been taken."""
+    in_line = database.rows(Control).filter(name=job.name, ready_at__isnull=False)
+    in_line.update(last_turn=job.last_run, ready_at=job.last_run or 0.0)
+
+
+@retry_on_conflict
 def score(task: Task, state: State) -> None:
     """Score a run for rules/missed_slots.py. `state` is the one that was read just before the run started."""
+    if task.is_job:
+        return  # Each round scores its jobs, in turns.score_round().
     missed = _missed_a_run(task, state)
-    # Each round scores its jobs, and the later runs of a pass are not scheduled runs of their own.
-    counts_as_on_time = not (task.is_job or state.progress.open)
-    if missed or (counts_as_on_time and state.missed_slots):
+    # The later runs of a pass are not scheduled runs of their own, so they do not lower the score.
+    if missed or (state.missed_slots and not state.progress.open):
         this_row = Q(name=state.name)
         turns.score(database.rows(Control).filter(this_row), missed=this_row if missed else ~this_row)
 

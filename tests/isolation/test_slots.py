@@ -119,3 +119,18 @@ def test_tasks_take_turns_across_the_workers_of_a_real_server(site):
     site.serve("gunicorn", workers=2)
     site.visit_until(lambda: len(site.journal.read("ran")) >= 11, 120)
     assert set(site.journal.values("ran")[:11]) == set(range(7))
+
+
+def test_the_jobs_of_one_task_take_turns_too(host):
+    fill(host)
+    declare_isolated(["job"], cron="* * * * *", for_each=lambda: list("abcdef"), cooldown=0)
+    host.finish("w")
+    started = []
+    for _ in range(12):
+        for _ in range(6):  # Each request offers the slot to one job.
+            later(10)
+            trigger("job")
+        started += [name for name in host.running if name.startswith("job/")]
+        host.finish(started[-1])
+    assert len(set(started[:6])) == len(set(started[6:])) == 6, started
+    assert status("job")["health"] == "behind"
