@@ -1,5 +1,8 @@
 """The built-in alert channels, for ALERT_CHANNELS. Each takes one alert or several, which make one digest."""
 
+import smtplib
+import socket
+from contextlib import suppress
 from typing import Any
 
 import django
@@ -11,6 +14,8 @@ from maintenance.models import Alert
 from maintenance.watch import chat, http
 
 __all__ = ["log", "mail", "webhook"]
+
+_SMTP_CLOSING, _SMTP_TOO_LARGE = 421, 552
 
 
 def log(*alerts: Alert) -> None:
@@ -32,12 +37,15 @@ def mail(*alerts: Alert) -> None:
     backend: Any = django_mail.mailers.default if django.VERSION >= (6, 1) else django_mail.get_connection()  # type: ignore[attr-defined,unused-ignore]
     if getattr(backend, "timeout", 0) is None:
         backend.timeout = http.TIMEOUT
-    if not backend.send_messages([message]):
-        raise http.DeliveryError("the mail backend sent nothing")
+    try:
+        _send_mail(backend, message)
+    finally:
+        with suppress(OSError):
+            backend.close()
 
 
 def webhook(*alerts: Alert) -> None:
-    """JSON to WEBHOOK_URL, with the `text` that Slack, Mattermost and their kin show."""
+    """JSON to WEBHOOK_URL, with the `text` that chat services such as Slack and Mattermost show."""
     if not (url := conf.get().WEBHOOK_URL):
         return
     try:
@@ -47,3 +55,27 @@ def webhook(*alerts: Alert) -> None:
         if len(alerts) > 1 or error.status not in http.TOO_LONG or len(chat.message(alerts)) <= chat.SMALLEST_LIMIT:
             raise
         http.call(url, chat.short_message(alerts[0]))
+
+
+def _send_mail(backend: Any, message: django_mail.EmailMessage) -> None:
+    """The connection is opened as a step of its own, because an error in that step cannot be the message's fault."""
+    connected = False
+    try:
+        backend.open()
+        connected = True
+        sent = backend.send_messages([message])
+    except OSError as error:
+        if connected and not _fails_any_mail(error):
+            raise
+        raise http.DeliveryError(text.describe(error), down=True) from error
+    if not sent:
+        raise http.DeliveryError("the mail backend sent nothing")
+
+
+def _fails_any_mail(error: OSError) -> bool:
+    """Every alert has the same sender and recipients, so a server that refuses those will take no alert."""
+    code = getattr(error, "smtp_code", None)
+    if isinstance(error, smtplib.SMTPSenderRefused):
+        return code != _SMTP_TOO_LARGE
+    unreachable = isinstance(error, ConnectionRefusedError | socket.gaierror | smtplib.SMTPConnectError)
+    return unreachable or code == _SMTP_CLOSING or isinstance(error, smtplib.SMTPRecipientsRefused)

@@ -15,7 +15,7 @@ from django.conf import settings
 
 from benchmarks.speed.compare import report
 from benchmarks.speed.models import Row, UuidRow
-from maintenance.models import KeyValue, Run
+from maintenance.models import Cluster, Run
 from tests.support.servers import HOST, wait_for
 
 WAIT = 0.05
@@ -63,7 +63,9 @@ def cluster():
         manage("shell", "-c", sweep)
         workers = subprocess.Popen([*django, "qcluster"], env=env, start_new_session=True, **quiet)
         try:
-            wait_for(lambda: KeyValue.objects.filter(kind="cluster", value='"bench"').exists(), 120, "the first sweep")
+            wait_for(
+                lambda: Cluster.objects.filter(name="bench", swept_at__isnull=False).exists(), 120, "the first sweep"
+            )
             yield lambda name: manage("maintenance", "run", name, "--queue")
         finally:
             os.killpg(workers.pid, signal.SIGKILL)

@@ -4,40 +4,50 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.contrib import admin, messages
-from django.db.models import F, Q
+from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, Value, When
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext_lazy as _
 
 from maintenance.admin import context, display, filters
 from maintenance.admin.base import ReadOnlyAdmin, column
-from maintenance.models import Alert, FailedItem
+from maintenance.models import Alert, Delivery, FailedItem
 from maintenance.rules.health import Health
-from maintenance.store import clock, database, history, key_values
-from maintenance.store.key_values import Kind
-from maintenance.watch.channel_health import ChannelReport
-from maintenance.watch.delivery import PING, watched
+from maintenance.store import clock, database, deliveries, history
+from maintenance.watch import channel_health, delivery
 
-_WELL = (Health.DISABLED, Health.PAUSED, Health.NEW, Health.DONE, Health.OK)
 _KINDS = [
-    *(each for each in Health if each not in _WELL),
-    *("redis_down", "cluster_down", "channel_failing", "misconfigured", "unverified", "recovered", "changed", "notice"),
+    *(each for each in Health if each.is_problem),
+    *("redis_down", "cluster_down", "channel_failing", "misconfigured", "copy"),
+    *("unverified", "recovered", "changed", "notice"),
 ]
+_CLOSED = Q(delivered__isnull=False)
+_SENT = Delivery.objects.filter(alert=OuterRef("pk"), status=deliveries.SENT)
+_DISMISSED = Q(Exists(Delivery.objects.filter(alert=OuterRef("pk"), status=deliveries.DISMISSED)))
+_REACHED_PEOPLE = Q(Exists(_SENT.exclude(channel=delivery.LOG)))
+# Each alert meets exactly one of these, so the filter and the badge cannot disagree.
+_OUTCOMES = {
+    "waiting": ~_CLOSED,
+    "sent": _CLOSED & ~_DISMISSED & _REACHED_PEOPLE,
+    "logged": _CLOSED & ~_DISMISSED & ~_REACHED_PEOPLE & Q(Exists(_SENT)),
+    "dismissed": _CLOSED & _DISMISSED,
+    "unsent": _CLOSED & ~_DISMISSED & ~Q(Exists(_SENT)),
+}
 _RAISED_IN_A_RUN = ("changed", "notice")
 
 
 class AlertAdmin(ReadOnlyAdmin):
     change_list_template = "admin/maintenance/alerts.html"
-    list_display = ("when", "task_link", "kind_badge", "about", "delivery", "message")
+    list_display = ("when", "task_link", "kind_badge", "about", "outcome_badge", "message")
     list_filter = (
         filters.by_value("kind", _("kind"), _KINDS),
-        filters.by_condition("delivery", _("delivery"), {"waiting": Q(delivered=None), "sent": ~Q(delivered=None)}),
+        filters.by_condition("delivery", _("delivery"), _OUTCOMES),
         filters.ByTask,
     )
     search_fields = ("task", "text")
     sortable_by = ()
-    fields = ("task_link", "kind_badge", "message", "about", "raised_at", "delivery", "held_by", "sent_to")
+    fields = ("task_link", "kind_badge", "message", "about", "raised_at", "outcome_badge", "held_by", "by_channel")
 
     when = column(_("raised"), lambda alert: display.relative(alert.raised))
     raised_at = column(_("raised"), lambda alert: display.exact(alert.raised))
@@ -50,19 +60,35 @@ class AlertAdmin(ReadOnlyAdmin):
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         self.require(request)
-        return super().changelist_view(request, {"services": context.channels(_channels(), clock.now())})
+        services = context.channels(channel_health.read(clock.now()), clock.now())
+        services += [(path, display.badge("unconfigured"), why) for path, why in _unused_channels().items()]
+        return super().changelist_view(request, {"services": services})
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        outcome = Case(*(When(condition, then=Value(name)) for name, condition in _OUTCOMES.items()))
+        alerts: QuerySet[Any] = super().get_queryset(request).annotate(outcome=outcome)
+        return alerts
 
     def prepare(self, request: HttpRequest, rows: Sequence[Any]) -> None:
         super().prepare(request, rows)
-        failing = [each for each in _channels() if each.failures and each.name != PING]
+        failing = [each for each in channel_health.read(clock.now()) if each.failures and each.name != delivery.PING]
+        shown = [alert.pk for alert in rows]
+        waiting = {each.name: deliveries.waiting_for(each.name).in_bulk(shown) for each in failing}
         for alert in rows:
-            alert.failing = [each for each in failing if not alert.delivered and f" {each.name} " not in alert.sent_to]
+            alert.failing = [each for each in failing if alert.pk in waiting[each.name]]
 
-    @admin.display(description=_("delivered"))
-    def delivery(self, alert: Any) -> str:
-        if alert.delivered:
-            return display.relative(alert.delivered)
-        return display.badge("undelivered" if alert.failing else "waiting")
+    @admin.display(description=_("delivery"))
+    def outcome_badge(self, alert: Any) -> str:
+        badge = display.badge("undelivered" if alert.failing else alert.outcome)
+        return format_html("{} {}", badge, display.relative(alert.delivered)) if alert.delivered else badge
+
+    @admin.display(description=_("channels"))
+    def by_channel(self, alert: Any) -> str:
+        statuses = dict.fromkeys(_unused_channels(), "unconfigured")
+        statuses |= dict.fromkeys(() if alert.delivered else delivery.usable_channels(), "waiting")
+        statuses |= dict(deliveries.rows().filter(alert=alert).values_list("channel", "status"))
+        lines = [(path, display.badge(status)) for path, status in sorted(statuses.items())]
+        return format_html_join("", "<div>{} {}</div>", lines) or self.get_empty_value_display()
 
     @admin.display(description=_("about"))
     def about(self, alert: Any) -> str:
@@ -73,7 +99,7 @@ class AlertAdmin(ReadOnlyAdmin):
         return format_html('<a href="{}">{}</a>', link, _("The run") if of_run else _("The item"))
 
     def about_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        """Looked up only when it is followed, since runs are pruned and items come and go."""
+        """Redirect to the alert's run or item. It is looked up only now, since it may have been deleted."""
         if not (alert := self.get_object(request, object_id)):
             raise Http404
         self.require(request, "view_faileditem" if alert.item_id else "view_run")
@@ -96,7 +122,5 @@ def _run_of(alert: Alert) -> Any:
     return history.runs().filter(during, task=alert.task).order_by("-started")
 
 
-def _channels() -> list[ChannelReport]:
-    stored = key_values.get(Kind.CHANNELS)
-    failing = stored.value if stored else {}
-    return [ChannelReport.of(name, failing.get(name, {}), clock.now()) for name in watched()]
+def _unused_channels() -> dict[str, str]:
+    return {path: why for path in delivery.channels() if (why := delivery.why_unused(path))}

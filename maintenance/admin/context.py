@@ -96,8 +96,8 @@ def services(report: Report) -> list[tuple[str, str, str]]:
     found = [("Redis", redis, "" if report.redis else _("The database holds the locks"))]
     for cluster in report.clusters:
         alive = "busy" if cluster.busy else "up"
-        absent = "unconfigured" if not cluster.configured else "down" if cluster.stamped else "unseen"
-        swept = _("Swept %(when)s") % {"when": words.relative(cluster.stamped, report.now)} if cluster.stamped else ""
+        absent = "unconfigured" if not cluster.configured else "down" if cluster.swept_at else "unseen"
+        swept = _("Swept %(when)s") % {"when": words.relative(cluster.swept_at, report.now)} if cluster.swept_at else ""
         found.append((_("Cluster %(name)s") % {"name": cluster.name}, alive if cluster.live else absent, swept))
     watchdog = report.tasks[WATCHDOG]
     ran = _("Ran %(when)s") % {"when": words.relative(watchdog.state.last_run, report.now)}
@@ -110,13 +110,8 @@ def services(report: Report) -> list[tuple[str, str, str]]:
 
 
 def channels(reports: list[ChannelReport], now: float) -> list[tuple[str, str, str]]:
-    """A name, a badge and a note for each."""
-    found = []
-    for each in reports:
-        when = words.relative(each.next_try, now) if (each.next_try or now) > now else _("within a minute")
-        note = _("%(error)s. Next try: %(when)s.") % {"error": each.error.rstrip("."), "when": when}
-        found.append((each.name, display.badge("failing" if each.failures else "ok"), note if each.failures else ""))
-    return found
+    """Return a name, a badge and a note for each channel."""
+    return [(each.name, display.badge("failing" if each.failures else "ok"), each.details(now)) for each in reports]
 
 
 def options(task: Task) -> list[tuple[str, str]]:

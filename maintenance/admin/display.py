@@ -54,6 +54,10 @@ _WORDS = {
     "notice": (_("Notice"), "plain"),
     "waiting": (_("Waiting"), "warn"),
     "sent": (_("Delivered"), "good"),
+    "logged": (_("Only logged"), "plain"),
+    "unsent": (_("Not sent"), "warn"),
+    "refused": (_("Refused"), "bad"),
+    "dismissed": (_("Dismissed"), "warn"),
     "retrying": (_("To be retried"), "plain"),
 }
 

@@ -2,18 +2,23 @@
 
 from typing import Any
 
-from maintenance import conf, text
+from django.db import Error
+
+from maintenance import conf, operations, text
+from maintenance.declare import registry
 from maintenance.management.terminal import Exit, Terminal
 from maintenance.models import Alert
-from maintenance.store import clock, copies
-from maintenance.watch import calls, delivery, http
+from maintenance.rules import admission
+from maintenance.rules.options import WATCHDOG
+from maintenance.store import clock, copies, deliveries, jobs
+from maintenance.watch import calls, channel_health, delivery, http
 
 
 def test_alert(terminal: Terminal, options: dict[str, Any]) -> Exit:
     words = "This is a test alert from `manage.py maintenance test-alert`."
     alert = Alert(kind="notice", text=words, raised=clock.now())
     unused = {path: why for path in delivery.channels() if (why := delivery.why_unused(path))}
-    answers = calls.send({path: [[alert]] for path in delivery.channels() if path not in unused})
+    answers = calls.send({path: [[alert]] for path in delivery.usable_channels()})
     errors = {path: text.describe(error) if error else "" for path, _, error in answers}
     rows: list[dict[str, Any]] = [
         {"channel": path, "sent": errors.get(path) == "", "error": errors.get(path) or unused.get(path, "")}
@@ -32,11 +37,15 @@ def test_alert(terminal: Terminal, options: dict[str, Any]) -> Exit:
         terminal.say(f"{row['channel']}: {outcome}{answer}")
     if not errors:
         terminal.warn("No channel could be used. Set ADMINS, WEBHOOK_URL or ALERT_CHANNELS.")
+    try:
+        _send_backlog(terminal, [row["channel"] for row in rows if row["sent"]])
+    except Error as error:  # The channels can be tested with no database.
+        terminal.warn(f"Alerts that may be waiting were not sent, because of the database: {text.describe(error)}")
     return Exit.FINE if errors and all(row["sent"] or row["channel"] in unused for row in rows) else Exit.FAILED
 
 
 def dismiss_alerts(terminal: Terminal, options: dict[str, Any]) -> Exit:
-    """Each is printed, since this may be the only place where anyone reads it."""
+    """Each dismissed alert is printed, since this may be the only place where anyone reads it."""
     rows = [
         {"channel": path, "task": alert.task, "kind": alert.kind, "text": alert.text}
         for path, alert in delivery.dismiss_refused()
@@ -48,6 +57,9 @@ def dismiss_alerts(terminal: Terminal, options: dict[str, Any]) -> Exit:
         )
     if not rows:
         terminal.say("No channel has refused an alert. Those that wait for a channel that is down are kept.")
+    for channel in channel_health.read(clock.now()):
+        if channel.unwell:
+            terminal.say(channel.why(clock.now()))
     return Exit.FINE
 
 
@@ -56,3 +68,19 @@ def _ping(url: str) -> dict[str, Any]:
         return {"channel": delivery.PING, "sent": True, "error": "", "answer": http.ping(url)}
     except http.DeliveryError as error:
         return {"channel": delivery.PING, "sent": False, "error": text.describe(error), "answer": ""}
+
+
+def _send_backlog(terminal: Terminal, working: list[str]) -> None:
+    """Send what has piled up for the channels that were failing and have now passed the test."""
+    mended = list(deliveries.failures().filter(channel__in=working).values_list("channel", flat=True))
+    delivery.end_back_off(mended)
+    backlogs = [deliveries.waiting_for(path) for path in mended if path != delivery.PING]
+    if not any(backlog.exists() for backlog in backlogs):
+        return
+    # Only the watchdog delivers, under its lock, so that no alert is sent twice.
+    if not admission.is_off(registry.get(WATCHDOG), jobs.read(WATCHDOG)):
+        operations.run_now(WATCHDOG)
+    if left := len({pk for backlog in backlogs for pk in backlog.values_list("pk", flat=True)}):
+        terminal.say(f"Earlier alerts that are still waiting: {left}. See `manage.py maintenance status`.")
+    else:
+        terminal.say("The alerts that were waiting for these channels have been sent.")

@@ -66,4 +66,65 @@ class Migration(migrations.Migration):
             "faileditem", models.Index(fields=["task", "released_at"], name="maintenance_item_released")
         ),
         migrations.RenameModel("Fact", "KeyValue"),
+        migrations.CreateModel(
+            "Delivery",
+            [
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "alert",
+                    models.ForeignKey("maintenance.alert", models.CASCADE, related_name="deliveries", db_index=False),
+                ),
+                ("channel", models.CharField(max_length=255)),
+                ("status", models.CharField(max_length=10)),
+                ("refusals", models.IntegerField(default=0)),
+                ("retry_at", models.FloatField(default=0)),
+            ],
+            options={
+                "default_permissions": (),
+                "constraints": [models.UniqueConstraint(fields=("alert", "channel"), name="maintenance_delivery_once")],
+            },
+        ),
+        migrations.CreateModel(
+            "ChannelFailure",
+            [
+                ("channel", models.CharField(max_length=255, primary_key=True, serialize=False)),
+                ("since", models.FloatField()),
+                ("failures", models.IntegerField(default=0)),
+                ("error", models.TextField(default="")),
+                ("times_down", models.IntegerField(default=0)),
+                ("retry_at", models.FloatField(default=0)),
+                ("takes_new_alerts", models.BooleanField(default=False)),
+            ],
+            options={"default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            "Incident",
+            [
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("task", models.CharField(default="", max_length=150)),
+                ("service", models.CharField(default="", max_length=255)),
+                ("kind", models.CharField(max_length=20)),
+                ("status", models.CharField(max_length=10)),
+                ("opened_at", models.FloatField()),
+                ("flapping", models.BooleanField(default=False)),
+                ("clear_since", models.FloatField(null=True)),
+            ],
+            options={
+                "default_permissions": (),
+                "constraints": [
+                    models.UniqueConstraint(fields=("task", "service", "kind"), name="maintenance_incident_once")
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            "Cluster",
+            [
+                ("name", models.CharField(max_length=255, primary_key=True, serialize=False)),
+                ("swept_at", models.FloatField(null=True)),
+                ("busy_at", models.FloatField(null=True)),
+                ("sweep_sent_at", models.FloatField(null=True)),
+                ("awaited_since", models.FloatField(null=True)),
+            ],
+            options={"default_permissions": ()},
+        ),
     ]

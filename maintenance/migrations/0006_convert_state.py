@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 from django.db import migrations
@@ -9,6 +10,8 @@ from django.db.migrations.exceptions import IrreversibleError
 from django.db.models import F
 
 WORKERS = "/#"  # This ended the `parent` of a worker's row.
+DISMISSED = "(dismissed)"
+CLUSTER_COLUMNS = {" (busy)": "busy_at", " (sent)": "sweep_sent_at", " (awaited)": "awaited_since", "": "swept_at"}
 PAGE = 500
 Rows = Callable[[str], Any]
 
@@ -30,7 +33,11 @@ def convert(apps: Any, schema_editor: Any) -> None:
         value = json.loads(fact.value)
         totals = {"counts": value["totals"], "tallies": {"counters": value["counters"]}}
         rows("Control").filter(name=fact.task).update(expired_totals=json.dumps(totals))
-    rows("KeyValue").filter(kind__in=["forgotten", "released"]).delete()
+    convert_deliveries(rows)
+    convert_channel_failures(rows)
+    convert_watchdog_memory(rows, controls)
+    convert_clusters(rows)
+    rows("KeyValue").filter(kind__in=["forgotten", "released", "channels", "watchdog", "cluster"]).delete()
 
 
 def convert_state(state: Any, control: Any, rows: Rows) -> None:
@@ -97,6 +104,70 @@ def convert_failed_items(rows: Rows) -> None:
         for start in range(0, len(ids), PAGE):
             waiting = items.filter(task=fact.task, pk__in=ids[start : start + PAGE], retry_at__isnull=False)
             waiting.update(released_at=F("retry_at"))
+
+
+def convert_deliveries(rows: Rows) -> None:
+    """`sent_to` listed channels between spaces. The word "(dismissed)" stood before one that never got the alert."""
+    deliveries, found = rows("Delivery"), {}
+    for alert_id, sent_to in rows("Alert").values_list("id", "sent_to"):
+        for previous, word in pairwise(["", *sent_to.split()]):
+            if word != DISMISSED:
+                status = "dismissed" if previous == DISMISSED else "sent"
+                found[alert_id, word] = deliveries.model(alert_id=alert_id, channel=word, status=status)
+    deliveries.bulk_create(found.values(), batch_size=PAGE)
+
+
+def convert_channel_failures(rows: Rows) -> None:
+    waiting = set(rows("Alert").filter(delivered=None).values_list("id", flat=True))
+    for fact in rows("KeyValue").filter(kind="channels"):
+        for channel, failure in json.loads(fact.value).items():
+            rows("ChannelFailure").create(
+                channel=channel,
+                since=failure.get("since", fact.seen),
+                failures=failure["failures"],
+                error=failure["error"].encode("ascii", "backslashreplace").decode(),  # Any character set holds this.
+                times_down=failure.get("down", 0),
+                retry_at=failure["retry_at"],
+            )
+            for alert_id, (refusals, retry_at) in failure.get("refused", {}).items():
+                if int(alert_id) in waiting:
+                    values = {"status": "refused", "refusals": refusals, "retry_at": retry_at}
+                    rows("Delivery").get_or_create(alert_id=int(alert_id), channel=channel, defaults=values)
+
+
+def convert_watchdog_memory(rows: Rows, controls: dict[str, Any]) -> None:
+    """One value held the incidents, by subject. That was a task's name, or a path such as "/cluster/<name>"."""
+    with_forms = {each.parent for each in controls.values() if "params" in json.loads(each.subject or "{}")}
+    for fact in rows("KeyValue").filter(kind="watchdog"):
+        memory = json.loads(fact.value)
+        for subject, incidents in memory.get("incidents", {}).items():
+            task, _slash, path = subject.partition("/")
+            for kind, incident in incidents.items():
+                # A failed form job is no longer an incident of its task, so this one would end in a false recovery.
+                if kind == "failing" and task in with_forms:
+                    continue
+                rows("Incident").create(
+                    task=task,
+                    service=path.partition("/")[2],
+                    kind=kind,
+                    status="open" if incident["open"] else "closed",
+                    opened_at=0.0,  # The time was not stored.
+                    flapping=incident["flapping"],
+                    clear_since=incident["clear_since"],
+                )
+        parts = {"trigger_times": memory.get("chances", []), "first_chances": memory.get("unverified", {})}
+        for kind, value in parts.items():
+            rows("KeyValue").update_or_create(
+                kind=kind, task="", digest=fact.digest, defaults={"value": dump(value), "seen": fact.seen}
+            )
+
+
+def convert_clusters(rows: Rows) -> None:
+    """Each of a cluster's times was a value of its own, named by the cluster and a suffix."""
+    for fact in rows("KeyValue").filter(kind="cluster"):
+        name = json.loads(fact.value)
+        suffix = next(suffix for suffix in CLUSTER_COLUMNS if name.endswith(suffix))
+        rows("Cluster").update_or_create(name=name.removesuffix(suffix), defaults={CLUSTER_COLUMNS[suffix]: fact.seen})
 
 
 def dump(value: Any) -> str:

@@ -15,6 +15,17 @@ if not apps.is_installed("maintenance"):  # Django's own error would speak of an
 
 from maintenance.models.history import FailedItem, Run
 from maintenance.models.tasks import Control, TaskState
-from maintenance.models.watch import Alert, KeyValue
+from maintenance.models.watch import Alert, ChannelFailure, Cluster, Delivery, Incident, KeyValue
 
-__all__ = ["Alert", "Control", "FailedItem", "KeyValue", "Run", "TaskState"]
+__all__ = [
+    "Alert",
+    "ChannelFailure",
+    "Cluster",
+    "Control",
+    "Delivery",
+    "FailedItem",
+    "Incident",
+    "KeyValue",
+    "Run",
+    "TaskState",
+]

@@ -13,18 +13,19 @@ from maintenance.text import digest
 
 
 class Kind(StrEnum):
-    OBSERVED = "observed"
-    NOTIFIED = "notified"
-    CLUSTER = "cluster"  # value: its name
-    RELEASE = "release"  # value: the label last synced
-    STALE = "stale"  # value: a process, since when it is stale, and for which tasks
-    WATCHDOG = "watchdog"  # value: open incidents and the like
-    CHANNELS = "channels"  # value: the failures of each alert channel
-    REPLICA = "replica"  # value: the times of our writes that a replica was last seen to lack
-    PLACEMENT = "placement"  # value: where a task with isolate=None runs
-    CHECK_IN = "check_in"  # value: a task's last cron slot, and the status that Sentry has for it
-    SITE = "site"  # value: who the real site is
-    COPY = "copy"  # value: which copy of that site this is, and when it was found out
+    """What a row's value holds."""
+
+    OBSERVED = "observed"  # The state that a task last passed to run.observe().
+    NOTIFIED = "notified"  # Nothing: the row shows that run.notify() has had its key.
+    RELEASE = "release"  # The RELEASE setting at the last sync.
+    STALE = "stale"  # A process that runs old code, since when, and for which tasks.
+    TRIGGER_TIMES = "trigger_times"  # When traffic or a worker lately started the watchdog.
+    FIRST_CHANCES = "first_chances"  # For each task whose code has had no good run, when it could first have run.
+    REPLICA = "replica"  # The times of our writes that a replica was last seen to lack.
+    PLACEMENT = "placement"  # Where a task with isolate=None runs.
+    CHECK_IN = "check_in"  # A task's last cron slot, and the status that Sentry has for it.
+    SITE = "site"  # Who the real site is.
+    COPY = "copy"  # Which copy of that site this is, and when it was found out.
 
 
 class Known(NamedTuple):
@@ -50,9 +51,9 @@ def put(kind: Kind, value: Any, key: str = "", task: str = "") -> None:
 
 
 def replace(kind: Kind, stored: str | None, value: Any) -> bool:
-    """Write the site's one fact of this kind if its JSON is still `stored`, or if there is none and `stored` is None.
+    """Write the site's one value of this kind if its JSON is still `stored`, or if there is none and `stored` is None.
 
-    Returns whether the fact now has this value.
+    Returns whether the row now has this value.
     """
     identity = {"kind": kind.value, "task": "", "digest": digest("")}
     content = {"value": json.dumps(value), "seen": clock.now()}
@@ -64,6 +65,6 @@ def replace(kind: Kind, stored: str | None, value: Any) -> bool:
 
 def of_kinds(*kinds: Kind) -> dict[Kind, list[Known]]:
     found = defaultdict(list)
-    for fact in rows().filter(kind__in=[kind.value for kind in kinds]):
-        found[Kind(fact.kind)].append(Known(json.loads(fact.value), fact.seen))
+    for row in rows().filter(kind__in=[kind.value for kind in kinds]):
+        found[Kind(row.kind)].append(Known(json.loads(row.value), row.seen))
     return found

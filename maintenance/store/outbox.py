@@ -1,11 +1,9 @@
-"""Alerts that wait for delivery, and the two tools with which a task raises its own."""
+"""Stores alerts until they are delivered, including those from run.observe() and run.notify()."""
 
-from collections.abc import Collection, Sequence
 from functools import partial
 
 from django.db import transaction
-from django.db.models import F, QuerySet, TextField, Value
-from django.db.models.functions import Concat
+from django.db.models import QuerySet
 
 from maintenance import signals, text
 from maintenance.models import Alert, FailedItem, Run
@@ -32,7 +30,7 @@ def add(task: str, kind: str, message: str) -> int:
 
 
 def observe(task: str, key: str, state: str) -> None:
-    """`state` is JSON. It is compared by hash, so any size takes the same room."""
+    """Alert if `state`, which is JSON, has changed. Only its hash and its start are stored, so it may be large."""
     known = key_values.get(Kind.OBSERVED, key, task)
     new = {"hash": text.digest(state), "shown": text.line(state, 400)}
     if known and known.value["hash"] != new["hash"]:
@@ -48,20 +46,3 @@ def notify(task: str, key: str, message: str) -> None:
 
 def undelivered() -> QuerySet[Alert]:
     return alerts().filter(delivered__isnull=True)
-
-
-def waiting_for(channel: str, from_id: int = 0) -> list[int]:
-    waiting = undelivered().filter(id__gte=from_id).exclude(sent_to__contains=f" {channel} ")
-    return list(waiting.order_by("id").values_list("id", flat=True))
-
-
-def mark_sent(sent: Sequence[Alert], channel: str) -> None:
-    mark = Concat(F("sent_to"), Value(f" {channel} "), output_field=TextField())
-    alerts().filter(id__in=[alert.pk for alert in sent]).update(sent_to=mark)
-
-
-def close_delivered(channels: Collection[str]) -> None:
-    complete = undelivered()
-    for channel in channels:
-        complete = complete.filter(sent_to__contains=f" {channel} ")
-    complete.update(delivered=clock.now())

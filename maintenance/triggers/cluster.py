@@ -19,7 +19,8 @@ from maintenance.rules.state import State
 from maintenance.run.request import RunRequest
 from maintenance.store import clusters, controls, copies, database, jobs, shares
 from maintenance.store.clusters import Standing
-from maintenance.watch import report, staleness
+from maintenance.watch import staleness
+from maintenance.watch.cluster_health import needs_worker
 
 _OUTAGE_POLL = 0.5
 
@@ -45,7 +46,7 @@ def work(name: str) -> None:
     if not (task := registry.tasks().get(JobId.parse(name).task)):
         log.warning("This worker has no task named %s, so it is left for one with newer code.", text.line(name))
         return
-    # A message for a place in a split pass has that place's name, and its worker takes whichever place is free.
+    # When workers share a pass, each message is named after a worker's row, but any message may take any free row.
     task = registry.get(name) if task.has_jobs else task
     cluster, timed_out = queues.get().this_worker()
     seconds = queues.get().slice_seconds(cluster)
@@ -62,7 +63,7 @@ def work(name: str) -> None:
         # Sweeps may have waited behind this run, and the cluster must not look stopped meanwhile.
         clusters.stamp(cluster)
     if state and (result.reason in (Reason.BUDGET, Reason.THROTTLED) or task.has_jobs):
-        if result.reason is Reason.THROTTLED:  # the next sweep is a minute away
+        if result.reason is Reason.THROTTLED:  # Ask the throttle again soon, since the next sweep is a minute away.
             time.sleep(min(admission.RECHECK_THROTTLE, seconds / 2))
             state = jobs.read(task.name)
         if not task.has_jobs or admission.decide(task, state, trigger=Trigger.SCHEDULE).starts:
@@ -75,8 +76,8 @@ def offer(task: Task, state: State) -> bool:
     if state.queued:
         return True
     standing = clusters.read_standing(task.cluster)
-    # What can run on the web, the watchdog above all, does not wait behind a busy cluster's other jobs.
-    takes = standing is Standing.LIVE or (standing is Standing.BUSY and report.needs_worker(task))
+    # A task that can run in a web process, such as the watchdog, does not wait behind a busy cluster's other jobs.
+    takes = standing is Standing.LIVE or (standing is Standing.BUSY and needs_worker(task))
     return takes and queues.get().reaches(task.cluster) and _enqueue(task, state, task.cluster)
 
 
@@ -86,7 +87,7 @@ def request_sweeps() -> None:
     for cluster in sorted(registry.clusters()):
         if queue.has_scheduler(cluster) or queue.why_unusable(cluster) or not queue.reaches(cluster):
             continue
-        if clusters.take_sweep(cluster, clusters.stamps()):
+        if clusters.take_sweep(cluster):
             try:
                 queue.enqueue_sweep(cluster)
             except Exception as error:
@@ -94,19 +95,19 @@ def request_sweeps() -> None:
 
 
 def _enqueue(task: Task, state: State, cluster: str) -> bool:
-    """One message, or one for each free place in a pass that workers share. Each has a mark of its own."""
+    """Send one message, or one for each worker that a shared pass still wants. False if one could not be sent."""
     if copies.holds(task):
         return False
     if task.workers == 1 or not entry.is_shared(task, state):
         return _send(task, state, cluster)
-    marks = [state, *shares.worker_rows([JobId.of_worker(task.name, number) for number in range(1, task.workers)])]
-    unsent = [each for each in marks if not each.queued]
-    wanted = entry.workers_wanted(task, state) - (len(marks) - len(unsent))
+    rows = [state, *shares.worker_rows([JobId.of_worker(task.name, number) for number in range(1, task.workers)])]
+    unsent = [each for each in rows if not each.queued]
+    wanted = entry.workers_wanted(task, state) - (len(rows) - len(unsent))
     return all(_send(replace(task, name=each.name), each, cluster) for each in unsent[: max(wanted, 0)])
 
 
 def _send(task: Task, state: State, cluster: str) -> bool:
-    # Marked for a lease at first: this process may die, or lose the database, before the message is sent.
+    # The row is marked as queued only briefly at first, because this process may die before the message is sent.
     if state.queued or not controls.mark_queued(state, min(task.lease, admission.QUEUED_FOR)):
         return True
     try:
@@ -119,7 +120,7 @@ def _send(task: Task, state: State, cluster: str) -> bool:
 
 
 def _requeue_after_outage(task: Task, name: str, cluster: str, give_up_at: float) -> None:
-    """This message is spent, and its mark would keep the task waiting for minutes after the database is back."""
+    """Queue the task again once the database is back. Its row still says "queued", which would last for minutes."""
     while True:
         database.reset()
         time.sleep(_OUTAGE_POLL)

@@ -18,15 +18,11 @@ _started = process.PerProcess(threading.Lock)
 
 
 def install() -> None:
-    queues.get().install(Hooks(registry.clusters, stamp_busy, keep_stamping))
-
-
-def stamp_busy(cluster: str) -> None:
-    stamps.stamp(cluster, stamps.BUSY)
+    queues.get().install(Hooks(registry.clusters, stamps.stamp_busy, keep_stamping))
 
 
 def keep_stamping(clusters: Callable[[], Collection[str]], busy: Callable[[], bool]) -> None:
-    """Start this process's one thread for it, which ends with the process."""
+    """Start the thread that stamps this process's clusters, unless it is running. It ends with the process."""
     if _started.get().acquire(blocking=False):
         threading.Thread(target=_stamp_forever, args=(clusters, busy), name="maintenance-worker", daemon=True).start()
 
@@ -38,9 +34,9 @@ def _stamp_forever(clusters: Callable[[], Collection[str]], busy: Callable[[], b
         try:
             for cluster in registry.clusters().intersection(clusters()):
                 if busy():
-                    stamp_busy(cluster)
+                    stamps.stamp_busy(cluster)
                 elif not queues.get().has_scheduler(cluster):
-                    # Only traffic sends it sweeps, and a quiet site must not make an idle worker look stopped.
+                    # Only traffic sends sweeps here, and a quiet site must not make an idle worker look stopped.
                     stamps.stamp(cluster)
         except Exception as error:
             process.log.warning("This worker could not record that it is alive: %s", text.describe(error))

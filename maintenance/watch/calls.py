@@ -13,13 +13,18 @@ from maintenance.models import Alert
 from maintenance.store import database
 from maintenance.watch import http
 
-Answer = tuple[str, list[Alert], BaseException | None]  # the channel, the message's alerts, and its error
+LOG, MAIL, WEBHOOK = (f"maintenance.channels.{name}" for name in ("log", "mail", "webhook"))
+
+Answer = tuple[str, list[Alert], BaseException | None]  # The channel, the alerts in the message, and any error.
 
 threads: process.PerProcess[dict[str, threading.Thread]] = process.PerProcess(dict)
 
 
 def send(messages: Mapping[str, list[list[Alert]]]) -> Iterator[Answer]:
-    """Yields each answer as it comes. The caller may then change what is left in that channel's list."""
+    """Send each channel its messages, one at a time, and yield each answer as it comes.
+
+    After an answer, the caller may change what is left in that channel's list.
+    """
     answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
     deadlines: dict[str, float] = {}
 
@@ -37,7 +42,7 @@ def send(messages: Mapping[str, list[list[Alert]]]) -> Iterator[Answer]:
         except queue.Empty:
             path, sent, error = first, [], http.DeliveryError(f"no answer in {http.TIMEOUT:g} s", down=True)
         in_time = deadlines.pop(path, None) is not None
-        if in_time or error is None:
+        if in_time or error is None:  # A late success still counts, but a late error was already reported as a timeout.
             yield path, sent, error
         if in_time and sent:
             start_next(path)
@@ -56,7 +61,7 @@ def _start(path: str, alerts: list[Alert], report: Callable[[Answer], None]) -> 
         call()
         connections.close_all()
 
-    if database.in_transaction():  # a test's, which another thread could not see
+    if database.in_transaction():  # Only a test has a transaction open here, and another thread could not see its rows.
         call()
         return
     if earlier := threads.get().get(path):

@@ -2,42 +2,63 @@
 
 from dataclasses import dataclass
 
+from django.db.models import Min
 from django.utils.translation import gettext as _
 
+from maintenance.models import ChannelFailure
 from maintenance.rules import words
 from maintenance.rules.health import GRACE
-from maintenance.watch.delivery import PING, Failure
+from maintenance.store import deliveries
+from maintenance.watch import delivery
 
-_PINGS_MISSED = 10
+_MOST_PINGS_MISSED = 10
 
 
 @dataclass(frozen=True)
 class ChannelReport:
-    name: str  # its dotted path, or "PING_URL"
-    failures: int  # since it last had nothing left to retry
-    error: str
-    next_try: float | None
-    refused: int  # alerts that are retried on their own
-    lasting: bool  # it has failed for long enough to be worth an alert
+    name: str  # A dotted path, or "PING_URL".
+    failure: ChannelFailure | None = None
+    lasting: bool = False  # It has failed for long enough to be worth an alert.
+    has_refused: bool = False  # Alerts that it refused wait for a retry.
+    next_try: float | None = None  # None if no alert waits for it.
 
-    @classmethod
-    def of(cls, name: str, failure: Failure, now: float) -> "ChannelReport":
-        if not failure:
-            return cls(name, 0, "", None, 0, lasting=False)
-        retries = [at for _failures, at in failure.get("refused", {}).values()]
-        next_try = max(failure["retry_at"] or min(retries, default=now), now)
-        # Pings pause while the site is unwell, so their failures are counted and not timed.
-        lasting = failure["failures"] >= _PINGS_MISSED if name == PING else now - failure.get("since", now) >= GRACE
-        return cls(name, failure["failures"], failure["error"], next_try, len(retries), lasting)
+    @property
+    def failures(self) -> int:
+        return self.failure.failures if self.failure else 0
 
     @property
     def unwell(self) -> bool:
-        """A missed ping loses nothing, while a channel that has failed holds an alert back."""
-        return self.lasting if self.name == PING else self.failures > 0
+        """One missed ping loses nothing, whereas a channel that has failed once holds an alert back."""
+        return self.lasting if self.name == delivery.PING else bool(self.failure)
+
+    def details(self, now: float) -> str:
+        """The last error, and when the channel is tried next."""
+        if not self.failure:
+            return ""
+        if self.next_try is None:
+            when = _("with the next alert")
+        else:
+            when = words.relative(self.next_try, now) if self.next_try > now else _("within a minute")
+        return _("%(error)s. Next try: %(when)s.") % {"error": self.failure.error.rstrip("."), "when": when}
 
     def why(self, now: float) -> str:
-        message = _("%(name)s is failing: %(error)s. Next try: %(when)s. Run `manage.py maintenance test-alert`.")
-        if self.refused:
+        message = _("%(name)s is failing: %(details)s Run `manage.py maintenance test-alert`.")
+        if self.has_refused:
             message += " " + _("To give up on the alerts that it refuses, run `manage.py maintenance dismiss-alerts`.")
-        when = words.relative(self.next_try, now) if self.next_try and self.next_try > now else _("within a minute")
-        return message % {"name": self.name, "error": self.error.rstrip("."), "when": when}
+        return message % {"name": self.name, "details": self.details(now)}
+
+
+def read(now: float) -> list[ChannelReport]:
+    """Report on each usable channel, and on the ping."""
+    failures = deliveries.failures().in_bulk()
+    return [_failing(failures[name], now) if name in failures else ChannelReport(name) for name in delivery.watched()]
+
+
+def _failing(failure: ChannelFailure, now: float) -> ChannelReport:
+    name = failure.channel
+    if name == delivery.PING:
+        # Pings stop while the site is unwell, so their failures are counted and not timed.
+        return ChannelReport(name, failure, lasting=failure.failures >= _MOST_PINGS_MISSED, next_try=now)
+    first_retry = deliveries.refused_by(name).aggregate(at=Min("retry_at"))["at"]
+    next_try = (failure.retry_at or first_retry or now) if deliveries.waiting_for(name).exists() else None
+    return ChannelReport(name, failure, now - failure.since >= GRACE, first_retry is not None, next_try)

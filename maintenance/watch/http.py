@@ -1,6 +1,9 @@
 """Calls to the webhook and ping URLs. Those are secrets, so no error from here quotes them."""
 
 import base64
+from contextlib import suppress
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 from http.client import HTTPException
 from typing import Any
 from urllib.error import HTTPError, URLError
@@ -8,16 +11,17 @@ from urllib.parse import unquote, urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from maintenance import text
+from maintenance.store import clock
 
 TIMEOUT = 10.0
-TOO_LONG = (400, 413, 422)  # what services answer to a message above their limit
-_WHATEVER_THE_MESSAGE = (*range(300, 400), 401, 404, 405, 410, 429, 502, 503, 504)
+TOO_LONG = (400, 413, 422)  # What services answer to a message above their limit.
+_DOWN_STATUSES = (*range(300, 400), 401, 404, 405, 410, 429, 502, 503, 504)  # Any other message would get these too.
 
 
 class DeliveryError(Exception):
     def __init__(self, message: str, *, down: bool = False, status: int = 0, retry_after: float = 0.0) -> None:
         super().__init__(message)
-        self.down = down  # any other message would have failed too
+        self.down = down  # Whether any other message would have failed too.
         self.status, self.retry_after = status, retry_after
 
 
@@ -46,15 +50,25 @@ def call(url: str, body: bytes | None = None) -> str:
             answer = "" if body else response.read1(4096).decode(errors="replace").strip()
             return f"{response.status} {text.line(answer, 4096)[:100]}".strip()
     except HTTPError as error:
-        asked = error.headers.get("Retry-After", "")
+        wait = _seconds_asked(error.headers.get("Retry-After", ""))
         error.close()
-        wait, down = float(asked) if asked.isdecimal() else 0.0, error.code in _WHATEVER_THE_MESSAGE
+        down = error.code in _DOWN_STATUSES or wait > 0
         raise DeliveryError(
             f"the server answered {error.code}", down=down, status=error.code, retry_after=wait
         ) from None
     except (OSError, HTTPException, ValueError) as error:
         cause, down = getattr(error, "reason", error), isinstance(error, URLError | TimeoutError)
         raise DeliveryError(f"the server could not be reached ({type(cause).__name__})", down=down) from None
+
+
+def _seconds_asked(retry_after: str) -> float:
+    """Read a Retry-After header, which is a number of seconds or a date. Anything else asks for no wait."""
+    with suppress(ValueError):
+        return max(0.0, float(retry_after))
+    with suppress(ValueError, OverflowError):
+        date = parsedate_to_datetime(retry_after)
+        return max(0.0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - clock.now())
+    return 0.0
 
 
 def ping(url: str) -> str:

@@ -73,7 +73,7 @@ def test_the_task_list_makes_the_same_queries_for_5_tasks_or_500_and_none_on_his
         return seen
 
     few, many = queries(range(5)), queries(range(5, 500))
-    assert len(few) == len(many) <= 10  # the session, the user, the report's three, the banner's and the list's four
+    assert len(few) == len(many) <= 12  # the session, the user, the report's five, the banner's and the list's four
     assert not [sql for sql in many if Run._meta.db_table in sql]
 
 

@@ -1,6 +1,8 @@
+import copy
 import re
 from datetime import UTC, datetime
 
+import django
 import pytest
 
 from maintenance import run_now, task
@@ -9,7 +11,7 @@ from tests.admin.pages import NAME, main, staff, url, words
 from tests.support import tables
 from tests.support.marks import on_all_databases
 from tests.support.servers import HOST
-from tests.support.shortcuts import fail, watch
+from tests.support.shortcuts import command, fail, watch
 from tests.watch.conftest import serving
 
 
@@ -94,3 +96,39 @@ def test_an_alert_leads_to_the_run_or_item_that_it_is_about(boss, troubled):
         assert {client.get(link).status_code for link in links.values()} == {403}
     FailedItem.objects.all().delete()
     assert "has since succeeded, or been dismissed" in words(boss.get(links["quarantined"], follow=True))
+
+
+def test_an_empty_admins_setting_shows_as_not_configured_and_not_as_sent(boss, settings):
+    settings.ADMINS = []
+    tables.add_alert(NAME, "behind", "news")
+    watch()
+    for page in (url("alert_changelist"), url("alert_change", Alert.objects.get().pk)):
+        assert re.search(r"channels.mail Not configured", words(boss.get(page)))
+    assert [row.outcome for row in boss.get(url("alert_changelist")).context["cl"].result_list] == ["logged"]
+    assert all(f"kind={kind}" in boss.get(url("alert_changelist")).text for kind in ("behind", "copy"))
+
+
+@on_all_databases
+def test_a_dismissed_alert_is_not_shown_as_delivered_and_its_channel_still_fails(boss, settings):
+    with serving(HOST) as receiver:
+        settings.MAINTENANCE, receiver.replies = {"WEBHOOK_URL": receiver.url}, [500]
+        tables.add_alert(NAME, "notice", "news")
+        watch()
+    command("dismiss-alerts")
+    assert "channels.webhook Failing" in words(boss.get(url("alert_changelist")))
+    assert "channels.webhook Dismissed" in words(boss.get(url("alert_change", Alert.objects.get().pk)))
+    pages = {each: boss.get(url("alert_changelist"), {"delivery": each}) for each in ("dismissed", "sent", "waiting")}
+    assert [page.context["cl"].result_count for page in pages.values()] == [1, 0, 0]
+
+
+@pytest.mark.skipif(django.VERSION < (6, 1), reason="The admin has had nonces since Django 6.1.")
+def test_every_script_and_stylesheet_has_the_csp_nonce(boss, settings, troubled):
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, "django.middleware.csp.ContentSecurityPolicyMiddleware"]
+    templates = copy.deepcopy(settings.TEMPLATES)
+    templates[0]["OPTIONS"]["context_processors"].append("django.template.context_processors.csp")
+    settings.TEMPLATES = templates
+    boss.handler.load_middleware()
+    lists = [url(f"{model}_changelist") for model in ("taskstate", "run", "faileditem", "alert")]
+    for page in (*lists, url("taskstate_change", NAME), url("taskstate_history", NAME)):
+        tags = re.findall(r"<(?:script|style|link)\b[^>]*>", boss.get(page).text)
+        assert tags and [tag for tag in tags if "nonce=" not in tag] == [], page

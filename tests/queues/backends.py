@@ -72,9 +72,7 @@ class QueueSite(Site):
 
     def stamped(self):
         """When a worker last swept the default cluster, or finished a run for it."""
-        found = self.sql(
-            "SELECT seen FROM maintenance_keyvalue WHERE kind = 'cluster' AND value = ?", f'"{self.cluster}"'
-        )
+        found = self.sql("SELECT swept_at FROM maintenance_cluster WHERE name = ? AND swept_at > 0", self.cluster)
         return found[0][0] if found else 0
 
     def sweep(self):

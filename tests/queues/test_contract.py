@@ -73,7 +73,8 @@ def problems(site):
 
 
 def age_stamps(site, seconds):
-    site.sql("UPDATE maintenance_keyvalue SET seen = seen - ? WHERE kind = 'cluster'", seconds)
+    columns = ("swept_at", "busy_at", "sweep_sent_at", "awaited_since")
+    site.sql("UPDATE maintenance_cluster SET " + ", ".join(f"{each} = {each} - {seconds}" for each in columns))
 
 
 def test_a_heavy_win_runs_once_on_a_worker(site):
@@ -131,7 +132,7 @@ def test_busy_workers_are_not_called_stopped_and_work_waits_for_them(site):
     try:
         site.journal.wait("hogging", WORKERS)
         age_stamps(site, 400)
-        fresh = "SELECT 1 FROM maintenance_keyvalue WHERE kind = 'cluster' AND seen > ?"
+        fresh = "SELECT 1 FROM maintenance_cluster WHERE busy_at > ?"
         wait_for(lambda: site.sql(fresh, time.time() - 100), 150, "a sign of life")
         assert "cluster_down" not in problems(site)
         assert queue(site, "behind")

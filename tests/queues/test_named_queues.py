@@ -36,7 +36,5 @@ def test_a_task_goes_to_its_queue_outlasts_the_sites_time_limit_and_vouches_for_
         site.start(*site.worker)
         ended = "SELECT status, started FROM maintenance_run WHERE task = 'job'"
         ((status, started),) = wait_for(lambda: site.sql(ended), 90)
-        since = (
-            """SELECT value FROM maintenance_keyvalue WHERE kind = 'cluster' AND value NOT LIKE '%(%' AND seen > ?"""
-        )
-        assert (status, wait_for(lambda: site.sql(since, started + 3))) == ("succeeded", [('"reports"',)])
+        since = "SELECT name FROM maintenance_cluster WHERE swept_at > ?"
+        assert (status, wait_for(lambda: site.sql(since, started + 3))) == ("succeeded", [("reports",)])

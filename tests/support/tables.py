@@ -1,11 +1,10 @@
 """Reads and arranges the package's rows."""
 
-import hashlib
 import json
 
 from django.db import router
 
-from maintenance.models import Alert, Control, KeyValue, TaskState
+from maintenance.models import Alert, Cluster, Control, TaskState
 from tests.support.clock import now
 
 
@@ -50,5 +49,4 @@ def add_alert(task, kind, text):
 
 def stamp_cluster(name):
     """What a sweep of this cluster leaves behind, with nothing queued."""
-    key = {"kind": "cluster", "task": "", "digest": hashlib.sha256(name.encode()).hexdigest()}
-    rows(KeyValue).update_or_create(**key, defaults={"value": json.dumps(name), "seen": now()})
+    rows(Cluster).update_or_create(name=name, defaults={"swept_at": now()})

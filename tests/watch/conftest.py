@@ -23,6 +23,7 @@ class Receiver(ThreadingHTTPServer):
         super().__init__((host, 0), Handler)
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.server_port}/services/T0/s3cretkey"
         self.replies, self.posts, self.gets, self.calls = [], [], [], 0
+        self.retry_after = "600"
         self.judge, self.answer, self.location = lambda body: 200, b"", self.url
 
     @property
@@ -43,7 +44,7 @@ class Handler(BaseHTTPRequestHandler):
                 self.headers["Authorization"]
             )
         self.send_response(reply)
-        self.send_header("Retry-After", "600" if reply == 429 else "")
+        self.send_header("Retry-After", self.server.retry_after if reply == 429 else "")
         self.send_header("Location", self.server.location)
         self.end_headers()
         self.wfile.write(self.server.answer)

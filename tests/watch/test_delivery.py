@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from maintenance import run_now, task
-from maintenance.models import Alert, KeyValue, Run
+from maintenance.models import Alert, ChannelFailure, KeyValue, Run
 from maintenance.testing import collect_alerts
 from tests.support import internals, tables
 from tests.support.marks import on_all_databases
@@ -157,7 +157,7 @@ def test_the_urls_never_show(settings, caplog):
         command("status", "job", "--json").out,
         *caplog.messages,
     ]
-    shown += [str(list(model.objects.values())) for model in (Run, Alert, KeyValue)]
+    shown += [str(list(model.objects.values())) for model in (Run, Alert, ChannelFailure, KeyValue)]
     assert "could not be reached" in str(shown) and "s3cretkey" not in str(shown)
 
 

@@ -205,7 +205,7 @@ def test_with_nothing_to_report_the_queries_do_not_grow_with_the_tasks(client, s
             assert client.get("/probes/health/", headers={"Authorization": "Bearer token"}).status_code == 200
         counts.append((len(run), len(probe)))
     # Up to 11 of the run's queries are the check, once a minute, that the site is not a copy.
-    assert counts[0] == counts[1] and counts[0][0] <= 17 + 11 and counts[0][1] == 5
+    assert counts[0] == counts[1] and counts[0][0] <= 22 + 11 and counts[0][1] == 7
 
 
 @pytest.mark.slow

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from django.core import checks
-from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.core.management.base import BaseCommand, CommandError, CommandParser, OutputWrapper
 from django.db import Error
 
 from maintenance import compat, text
 from maintenance.declare.registry import UnknownTask
 from maintenance.jobs.names import CannotList
-from maintenance.management import alerts, operating, reporting, running, status
+from maintenance.management import alerts, operating, pipes, reporting, running, status
 from maintenance.management.terminal import Exit, Terminal, usage
 from maintenance.operations import Held, Refused
 from maintenance.rules import values
@@ -34,7 +34,7 @@ VERBS: dict[str, tuple[Callable[[Terminal, dict[str, Any]], Exit], str]] = {
     "rename": (operating.rename, "Carry a task's state over to its new name."),
     "adopt": (operating.adopt, "Make a copy of production the real site, so that its tasks run by themselves."),
     "sync": (operating.sync, "Bring state rows and the queue's schedules in step with the code."),
-    "test-alert": (alerts.test_alert, "Send one alert through every channel."),
+    "test-alert": (alerts.test_alert, "Send one alert through every channel, and then any that were waiting."),
     "dismiss-alerts": (alerts.dismiss_alerts, "Print the alerts that a channel refuses, and stop retrying them."),
     "simulate": (reporting.simulate, "Show how often each task would run at a given traffic."),
 }
@@ -77,6 +77,12 @@ class Command(BaseCommand):
         verbs["retry"].add_argument("keys", nargs="*", metavar="KEY", help="By default, all that are quarantined.")
         verbs["simulate"].add_argument("--rps", type=amount, required=True, metavar="N", help="Requests a second.")
 
+    def run_from_argv(self, argv: list[str]) -> None:
+        with pipes.ignoring_broken_pipes():
+            self.stdout, self.stderr = OutputWrapper(sys.stdout), OutputWrapper(sys.stderr)
+            self.stderr.style_func = self.style.ERROR
+            super().run_from_argv(argv)
+
     def handle(self, *args: Any, **options: Any) -> None:
         found = [] if options["skip_checks"] else checks.run_checks(tags=["maintenance"])
         if errors := [str(message) for message in found if message.is_serious() and not message.is_silenced()]:
@@ -95,7 +101,7 @@ class Command(BaseCommand):
                 raise CommandError(f"The database is busy ({cause}). Try again.", returncode=Exit.LOCKED) from error
             raise CommandError(f"{cause}. Is the database up, and has `manage.py migrate` run?") from error
         if code and compat.from_command_line(self):
-            sys.exit(code)  # the verb has said why
+            sys.exit(code)  # The verb has already printed why.
         if code:
             raise CommandError(f"maintenance {options['verb']} ended with status {code:d}.", returncode=code)
 

@@ -1,0 +1,77 @@
+"""The problems that belong to the whole site, and to no one task."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from django.utils.translation import gettext as _
+
+from maintenance import conf, queues, text
+from maintenance.declare import registry
+from maintenance.rules import words
+from maintenance.rules.health import GRACE
+from maintenance.rules.options import WATCHDOG
+from maintenance.store import copies, outbox
+from maintenance.watch.channel_health import ChannelReport
+from maintenance.watch.cluster_health import ClusterReport
+
+REDIS_DOWN, CLUSTER_DOWN = "redis_down", "cluster_down"
+CHANNEL_FAILING, MISCONFIGURED = "channel_failing", "misconfigured"
+
+
+@dataclass(frozen=True)
+class SiteProblem:
+    kind: str
+    why: str
+    service: str = ""  # The cluster or channel, if the problem is with one.
+    alerts: bool = True  # False while it may yet pass by itself.
+
+
+def of_database(write_error: BaseException | None) -> Iterator[SiteProblem]:
+    if write_error:
+        why = _("Nothing can run, because the database is read-only: %(error)s") % {"error": text.describe(write_error)}
+        yield SiteProblem("database_read_only", why)
+
+
+def of_copy(copy: copies.Copy | None) -> Iterator[SiteProblem]:
+    if copy:
+        yield SiteProblem("copy", words.why_copy(copy.differences), alerts=False)  # store/copies.py raises its alert.
+
+
+def of_redis(reachable: bool | None) -> Iterator[SiteProblem]:
+    if reachable is False:
+        why = _("Redis is unreachable. Tasks go on under the database claim. Check the Redis server.")
+        yield SiteProblem(REDIS_DOWN, why)
+
+
+def of_clusters(clusters: list[ClusterReport], now: float) -> Iterator[SiteProblem]:
+    # The watchdog can run on any live cluster, so its own may be down if no other task needs that one.
+    any_live = any(cluster.live for cluster in clusters)
+    tasks = [task for task in registry.tasks().values() if task.enabled and not (task.name == WATCHDOG and any_live)]
+    needed = {task.cluster for task in tasks}
+    for cluster in clusters:
+        if cluster.name in needed and cluster.configured and cluster.swept_at and not cluster.live:
+            why = _("The %(queue)s cluster %(name)r has stopped: its last sweep was %(when)s. Start %(start)s.")
+            details = {"name": cluster.name, "when": words.relative(cluster.swept_at, now)}
+            details |= {"queue": queues.get().label, "start": queues.get().start_command(cluster.name)}
+            yield SiteProblem(CLUSTER_DOWN, why % details, cluster.name)
+
+
+def of_settings() -> Iterator[SiteProblem]:
+    if error := conf.get().mode_error:
+        why = _("No request runs a task until this is corrected: %(error)s") % {"error": error}
+        yield SiteProblem(MISCONFIGURED, why)
+    elif errors := [*conf.get().errors, *registry.errors()]:
+        why = _("A setting is being ignored: %(error)s Run `manage.py check`.") % {"error": errors[0]}
+        yield SiteProblem(MISCONFIGURED, why)
+
+
+def of_waiting_alerts(now: float) -> Iterator[SiteProblem]:
+    if outbox.undelivered().filter(raised__lt=now - GRACE).exists():
+        why = _("Alerts have waited over 10 minutes for delivery. Run `manage.py maintenance test-alert`.")
+        yield SiteProblem("undelivered", why)
+
+
+def of_channels(channels: Iterable[ChannelReport], now: float) -> Iterator[SiteProblem]:
+    for channel in channels:
+        if channel.unwell:
+            yield SiteProblem(CHANNEL_FAILING, channel.why(now), channel.name, alerts=channel.lasting)
