@@ -51,7 +51,7 @@ def webhook(*alerts: Alert) -> None:
     try:
         http.call(url, chat.message(alerts))
     except http.DeliveryError as error:
-        # A digest is split by its sender. One alert can only be shortened.
+        # The caller splits a digest that is too long. A single alert cannot be split, so it is shortened here.
         if len(alerts) > 1 or error.status not in http.TOO_LONG or len(chat.message(alerts)) <= chat.SMALLEST_LIMIT:
             raise
         http.call(url, chat.short_message(alerts[0]))

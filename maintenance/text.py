@@ -24,7 +24,7 @@ def line(value: object, limit: int = 1000) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """One line. That of a group, as from a TaskGroup, goes on with the first errors inside it."""
+    """Describe an error in one line. For an exception group, the line also names the first errors inside it."""
     inner = [_summary(each) for each in islice(_leaves(error), 3) if each is not error]
     return line(f"{_summary(error)}: {'; '.join(inner)}" if inner else _summary(error))
 

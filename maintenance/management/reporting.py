@@ -39,12 +39,12 @@ def verify(terminal: Terminal, options: dict[str, Any]) -> Exit:
 
 
 def _verdict(each: TaskReport) -> tuple[str, str]:
-    """With jobs, the code has failed if it did for any of them, and otherwise one good run shows that it works."""
+    """A task with jobs has failed if any job has. Otherwise one job's good run shows that the code works."""
     task, states = each.task, [each.state]
     if task.has_jobs:
         own = jobs.read_named([task.name]).values()
         states = [state for state in jobs.read_jobs(task.name) if not state.left_at]
-        states += [state for state in own if health.code_verdict(task, state) == "failed"]  # for_each has raised
+        states += [state for state in own if health.code_verdict(task, state) == "failed"]  # for_each has raised.
     verdicts = [health.code_verdict(task, state) for state in states]
     if failed := [state for state, verdict in zip(states, verdicts, strict=True) if verdict == "failed"]:
         which = f"{len(failed)} of {len(states)} failed. {failed[0].name}: " if failed[0].id.is_job else ""
@@ -64,7 +64,7 @@ def simulate(terminal: Terminal, options: dict[str, Any]) -> Exit:
         hours = each.state.tallies.hours.values()
         runs = sum(hour[0] for hour in hours)
         duration = sum(hour[3] for hour in hours) / runs if runs else each.state.last_duration
-        duration = each.census.sums.seconds if isinstance(each, JobsReport) else duration  # of a round
+        duration = each.census.sums.seconds if isinstance(each, JobsReport) else duration  # One round of all jobs.
         rps = 0.0 if each.no_worker or conf.get().MODE == "off" else options["rps"]
         seen = forecast(each.task, rps, duration, snapshot.now, Random(0), cluster=each.task.cluster in live)
         data.append({"name": name, "duration": duration, **asdict(seen)})

@@ -107,7 +107,7 @@ def _one_task(terminal: Terminal, each: TaskReport) -> dict[str, Any]:
     for label, value in lines.items():
         if value:
             terminal.say(f"  {label:<13} {value}")
-    jobs = _jobs(terminal, each) if isinstance(each, JobsReport) else [_summary(each)]  # it is its own one job
+    jobs = _jobs(terminal, each) if isinstance(each, JobsReport) else [_summary(each)]  # A plain task lists itself.
     if runs:
         terminal.heading("Recent runs (idle ones are only counted)")
         rows = []

@@ -56,7 +56,7 @@ def usage(message: str) -> CommandError:
 
 
 def chosen(options: dict[str, Any], hint: str = "--all", find: Callable[[str], Task] = job_names.find) -> list[Task]:
-    """The tasks and jobs that were named. One unknown name refuses them all."""
+    """The tasks and jobs that were named. If one name is unknown, the whole command is refused."""
     names = options["names"]
     everything = bool(options.get("all") or (options.get("due") and not names))
     if bool(names) == everything:

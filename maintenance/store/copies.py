@@ -39,7 +39,7 @@ Rows = list[tuple[str, str, float]]
 class Copy:
     differences: list[Difference]
     noticed_at: float = math.inf  # This stays infinite until the notice is stored.
-    alert_id: int = 0  # Of the alert that announced it.
+    alert_id: int = 0  # The id of the alert that announced the copy.
 
     def requested(self, task: Task) -> list[str]:
         """The names, of the task and of its jobs, that a person has asked to run on the copy itself."""
@@ -76,7 +76,7 @@ def current() -> Copy | None:
 
 
 def check(*, reread: bool = False) -> Copy | None:
-    """As `current`, before automatic work. The real site is recorded, and a copy is announced.
+    """Like `current`, but for automatic work: it also records the real site, or announces a copy.
 
     Unless `reread` is set, the real site keeps its answer for a minute. `stops` notices a restore in that minute.
     """

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from maintenance import text
 from maintenance.models import Alert
 
-SMALLEST_LIMIT = 2000  # Discord's
+SMALLEST_LIMIT = 2000  # Discord takes the shortest messages.
 
 
 def message(alerts: Sequence[Alert], limit: int = 2000) -> bytes:
@@ -18,7 +18,7 @@ def message(alerts: Sequence[Alert], limit: int = 2000) -> bytes:
 
 
 def short_message(alert: Alert) -> bytes:
-    """For a service that counts the whole request against its limit."""
+    """Shorten one alert for a service that counts the whole request against its limit."""
     return message([alert], _longest(lambda limit: len(message([alert], limit)), SMALLEST_LIMIT))
 
 
@@ -32,11 +32,12 @@ def line(alert: Alert, limit: int = 2000) -> str:
 
 
 def size(words: str) -> int:
-    """As the services count: an emoji is two."""
+    """The length as chat services count it, where an emoji is two characters."""
     return len(words.encode("utf-16-le", "surrogatepass")) // 2
 
 
 def _longest(size_at: Callable[[int], int], length: int) -> int:
+    """Lower `length` until the message that is cut to it fits the smallest limit."""
     while length > 20 and size_at(length) > SMALLEST_LIMIT:
         length = length * 9 // 10
     return length

@@ -38,11 +38,15 @@ def _families(report: Report) -> Iterator[tuple[str, str, Iterable[Sample]]]:
     for metric, (meaning, read) in _PER_TASK.items():
         yield f"task_{metric}", meaning, [({"task": name}, read(each)) for name, each in tasks]
     with_jobs = [({"task": name}, each) for name, each in tasks if isinstance(each, JobsReport)]
-    yield "task_jobs", "Jobs, less those that have left.", [(labels, it.census.present) for labels, it in with_jobs]
+    yield (
+        "task_jobs",
+        "Jobs, not counting those that have left.",
+        [(labels, it.census.present) for labels, it in with_jobs],
+    )
     unwell: list[Sample] = [(labels, each.unwell_jobs) for labels, each in with_jobs]
     yield "task_unwell_jobs", "Jobs that have a problem.", unwell
     counters: list[Sample] = []
-    balances: list[Sample] = []  # Prometheus reads a counter that falls as a restart
+    balances: list[Sample] = []  # These are gauges, since Prometheus reads a counter that falls as a restart.
     for name, each in tasks:
         for counter, total in each.counters.counters.items():
             falls = total < 0 or counter in each.counters.fallen

@@ -24,7 +24,7 @@ _watch = process.PerProcess(_Watch)
 
 
 def check_self() -> None:
-    """At most once a minute. A process that is up to date writes nothing."""
+    """Compare this process's code with the disk, at most once a minute. If it is up to date, nothing is written."""
     watch, now = _watch.get(), clock.now()
     if abs(now - watch.checked) < _EVERY:
         return
@@ -45,7 +45,7 @@ def check_self() -> None:
 
 
 def by_task(reports: list[Known], now: float) -> dict[str, str]:
-    """A sentence for each task that runs old code. The key "" stands for all of them."""
+    """A sentence for each task that runs old code. The key "" stands for all tasks."""
     found = {}
     for value, seen in reports:
         if not value or seen - value["since"] < GRACE or now - seen > GRACE:
