@@ -158,10 +158,11 @@ def test_a_visitors_update_at_repeatable_read_fails_nothing(databases, paged):
     interrupted = set()
 
     def handle(batch, item):
-        if item.pk == 5 and not interrupted:
+        # This is the first item of its page. After its first write, a page holds all its rows and a visitor would wait.
+        if item.pk == 1 and not interrupted:
             interrupted.add(Item.objects.count())
             with databases.servers["postgresql"].connect("site") as visitor:
-                visitor.execute("UPDATE shop_item SET label = 'mine' WHERE id = 5")
+                visitor.execute("UPDATE shop_item SET label = 'mine' WHERE id = 1")
         count_once(batch, item)
 
     make_items(8)

@@ -219,13 +219,12 @@ def test_a_purge_commits_each_page_and_counts_its_own_rows(monkeypatch):
         def items(self):
             return Item.objects.all()
 
-    with statements() as sql:
-        assert run_now("job").processed == 300
+    left_at_commits = set()
+    commit = connection.commit
+    monkeypatch.setattr(connection, "commit", lambda: (left_at_commits.add(Item.objects.count()), commit()))
+    assert run_now("job").processed == 300
     assert (Item.objects.count(), Part.objects.count()) == (0, 0)
-    deletes = [
-        index for index, each in enumerate(sql) if each.startswith("DELETE") and "shop_item" in each.split("WHERE")[0]
-    ]
-    assert len(deletes) == 3 and all("COMMIT" in sql[index : index + 3] for index in deletes)
+    assert left_at_commits - {300} == {200, 100, 0}
 
 
 @pytest.mark.parametrize("ordering", [None, "rank", ("-rank", "label")])
