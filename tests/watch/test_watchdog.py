@@ -233,7 +233,8 @@ def test_pruning_catches_up_in_pages_and_leaves_the_totals(database):
     with connections["default"].execute_wrapper(count):
         run_now("maintenance.watchdog")
     assert 0 < max(deleted) <= 1000
-    assert [Run.objects.filter(status=each).count() for each in ("succeeded", "failed")] == [100, 1000]
+    kept = Run.objects.exclude(task="maintenance.watchdog")
+    assert [kept.filter(status=each).count() for each in ("succeeded", "failed")] == [100, 1000]
     assert Run.objects.filter(pk=newest).exists()
     after = tables.state("job")
     assert (after.runs, after.failures, tables.tallies("job")["hours"]) == (before.runs, before.failures, hours)
