@@ -1,4 +1,4 @@
-"""What people and application code ask for: the command and the admin both come through here."""
+"""The operations that a site's code, the command and the admin share."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -24,7 +24,7 @@ from maintenance.rules.admission import RunMode, Trigger
 from maintenance.rules.job_id import JobId
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result
-from maintenance.run import inputs
+from maintenance.run import inputs, parameters
 from maintenance.run.request import RunRequest
 from maintenance.store import clusters, controls, copies, jobs, key_values, turns, verdicts
 from maintenance.store.copies import adopt as adopt
@@ -44,16 +44,20 @@ def run_here(task: Task, request: RunRequest) -> Result:
 
 
 def run_now(name: str, params: Mapping[str, Any] | None = None) -> Result:
+    """Run a task or job in this thread, whether or not it is due. `params` are the values for its form."""
     return run_here(names.to_run(name, params), RunRequest(Trigger.MANUAL, RunMode.FORCED))
 
 
 def nudge(name: str, using: str | None = None) -> None:
+    """Make a task or job due, once the current transaction on the database `using` has committed."""
     if (task := names.get(name)).form and not task.is_job:
-        raise inputs.InvalidParams(f"{name} has a form, so it runs only with values. Use run_now(name, params=...).")
+        raise parameters.InvalidParams(
+            f"{name} has a form, so it runs only with values. Use run_now(name, params=...)."
+        )
     record, caller = partial(_nudge, task, name), connections[using or DEFAULT_DB_ALIAS]
     if caller.in_atomic_block:
         caller.on_commit(record)
-    else:  # on_commit() would connect, and so raise in an outage
+    else:  # on_commit() would open a connection, which raises while the database is down.
         record()
 
 
@@ -68,7 +72,7 @@ def request_run(task: Task) -> bool:
 
 
 def wake(task: Task) -> bool:
-    """Have a worker or the background thread look at the task now. False if neither is known to be there."""
+    """Have a worker or the background thread look at the task now. Return False if neither is known to be alive."""
     here = dispatcher.current.peek()
     if here and here.mode != "off":
         here.ask(task.task_name, forced=True)
@@ -91,10 +95,10 @@ def _nudge(task: Task, given: str) -> None:
     try:
         if task.form and not jobs.read_named([task.name]):
             raise RuntimeError("There is no such job. Start one with run_now(name, params=...).")
-        if task.name != given and not task.form:  # the stored name does not hold the whole key
+        if task.name != given and not task.form:  # The stored name is shortened, so store the whole key too.
             jobs.add([task.id], {task.id: inputs.stored_key(JobId.parse(given).key)})
         controls.nudge(task.name)
         if here := dispatcher.current.peek():
             here.ask(task.task_name, forced=False)
-    except (Error, RuntimeError) as error:  # the caller's own work has committed, and must not look failed
+    except (Error, RuntimeError) as error:  # The caller's own work has committed, and must not appear to have failed.
         log.warning("A nudge of %s was not recorded: %s", task.name, text.describe(error))

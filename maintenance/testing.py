@@ -60,7 +60,7 @@ def run_task(
         result = operations.run_here(task, request)
     if raise_errors and errors:
         raise errors[0]
-    if raise_errors and result.status is Status.FAILED:  # with no exception, as when it misses its expectation
+    if raise_errors and result.status is Status.FAILED:  # A missed expectation fails with no exception.
         raise AssertionError(f"{task.name} failed ({result.reason}): {result.error}")
     return result
 
@@ -75,7 +75,7 @@ def run_due() -> dict[str, Result]:
         request = RunRequest(Trigger.SCHEDULE, lock=NoLock, on_result=results.__setitem__)
         with copies.ignored():
             results[task.name] = operations.run_here(task, request)
-        if task.has_jobs and results[task.name].reason is Reason.NOT_DUE:  # its jobs were in line, with nothing owed
+        if task.has_jobs and results[task.name].reason is Reason.NOT_DUE:  # None of its jobs had work to do.
             del results[task.name]
     return results
 
@@ -91,7 +91,7 @@ def travel(by: timedelta | float | date | str) -> Iterator[None]:
     except ValueError as error:
         raise ValueError(f"travel({by!r}) {error}.") from None
     if seconds >= 0:
-        jobs.read_all(create=registry.tasks())  # a task counts from when it was first seen
+        jobs.read_all(create=registry.tasks())  # A task's schedule starts when the task is first stored.
     now, sql, learn = clock.now, clock.sql, clock.learn
     with patch.multiple(
         clock,
@@ -117,8 +117,10 @@ def dice(*, win: bool | str | list[str]) -> Iterator[list[Result]]:
         winners = [name for name, task in registry.tasks().items() if win and task.probability]
     else:
         winners = [names.find(name).name for name in ([win] if isinstance(win, str) else win)]
-        if hopeless := [name for name in winners if not registry.get(name).probability]:
-            raise ValueError(f"{hopeless[0]} has no probability, so it never wins. Use run_due() or run_task().")
+        if without_probability := [name for name in winners if not registry.get(name).probability]:
+            raise ValueError(
+                f"{without_probability[0]} has no probability, so it never wins. Use run_due() or run_task()."
+            )
     fixed = _FixedDice(winners)
     request_finished.connect(fixed.run_winners)
     try:

@@ -6,9 +6,9 @@ from django.contrib import messages
 from django.contrib.admin.helpers import AdminForm
 from django.contrib.admin.utils import unquote
 from django.db import OperationalError
+from django.forms import BaseForm
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
-from django.utils.datastructures import MultiValueDict
 from django.utils.translation import gettext as _
 
 from maintenance import operations
@@ -17,7 +17,7 @@ from maintenance.admin.actions import ACTIONS
 from maintenance.admin.base import BUSY, NOT_DONE, ReadOnlyAdmin
 from maintenance.declare import registry
 from maintenance.jobs import names
-from maintenance.run.inputs import InvalidParams
+from maintenance.run import parameters
 from maintenance.store import jobs
 
 
@@ -35,7 +35,7 @@ class ActionViews(ReadOnlyAdmin):
         if not (entry and (each := entry.report)):
             raise Http404
         back = self.url("maintenance_taskstate_change", each.task.name)
-        if request.method != "POST":  # as after signing in again, or from a bookmark
+        if request.method != "POST":  # A GET arrives after the user signs in again, or from a bookmark.
             return self.tell(request, messages.WARNING, NOT_DONE, back)
         if "confirmed" not in request.POST and (warning := action.warning(each)):
             title = _("%(action)s %(name)s?") % {"action": action.label, "name": each.task.name}
@@ -54,11 +54,11 @@ class ActionViews(ReadOnlyAdmin):
         task = registry.tasks().get(unquote(object_id))
         if not (task and task.form):
             raise Http404
-        form = task.form(data=request.POST) if request.method == "POST" else task.form()
+        form: Any = parameters.submitted_form(task, request.POST) if request.method == "POST" else task.form()
         if form.is_valid():
             try:
-                return self._start(request, task.name, _own_values(form))
-            except InvalidParams as error:
+                return self._start(request, task.name, form)
+            except parameters.InvalidParams as error:
                 form.add_error(None, str(error))
             except OperationalError:
                 form.add_error(None, str(BUSY))
@@ -73,8 +73,8 @@ class ActionViews(ReadOnlyAdmin):
             back=self.url("maintenance_taskstate_change", task.name),
         )
 
-    def _start(self, request: HttpRequest, name: str, values: "MultiValueDict[str, str]") -> HttpResponseRedirect:
-        job = names.to_run(name, values)
+    def _start(self, request: HttpRequest, name: str, form: BaseForm) -> HttpResponseRedirect:
+        job = names.to_run(name, form)
         page = self.url("maintenance_taskstate_change", job.name)
         if jobs.read(job.name).running:
             message = _("A job with these values is already running, so no other run was requested.")
@@ -82,9 +82,3 @@ class ActionViews(ReadOnlyAdmin):
         level, message = ACTIONS["run"].perform(job, None)
         self.log(request, [job.name], ACTIONS["run"].label)
         return self.tell(request, level, message, page)
-
-
-def _own_values(form: Any) -> "MultiValueDict[str, str]":
-    """Without the CSRF token and the hidden copies of initial values."""
-    own = [name + part for name, each in form.fields.items() for part in getattr(each.widget, "widgets_names", [""])]
-    return MultiValueDict({name: values for name, values in form.data.lists() if name in own})

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from maintenance import text
 from maintenance.declare import registry
@@ -11,24 +10,27 @@ from maintenance.rules import admission, values
 from maintenance.rules.job_id import JobId
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
-from maintenance.run import inputs
+from maintenance.run import inputs, parameters
 from maintenance.store import clock, jobs, subjects, turns
 
 
 class CannotList(Exception):
-    """for_each raised."""
+    """The task's for_each raised an exception, so its jobs are not known."""
 
 
 def get(name: str) -> Task:
-    """Makes no query, so a job that it returns may not exist."""
+    """Return the task or job with this name. This makes no query, so the job may not exist."""
     task = registry.get(name)
     return task.as_job(subjects.stored_id(name))
 
 
-def find(name: str, params: Mapping[str, Any] | None = None) -> Task:
-    """A job must exist, or have a subject that for_each returns. With `params`, it is the job for those values."""
+def find(name: str, params: parameters.Given | None = None) -> Task:
+    """Return a task, or a job that is stored or whose subject for_each returns.
+
+    With `params`, validate them, and store and return the job for those values.
+    """
     task = get(name)
-    if params is not None and (params or task.form):
+    if params is not None and (task.form or params):
         task, stored = _with_params(task, params)
         subjects.put(task.id, stored)
     elif task.is_job and not turns.of(task.task_name).filter(name=task.name, left_at=None).exists():
@@ -40,13 +42,13 @@ def find(name: str, params: Mapping[str, Any] | None = None) -> Task:
     return task
 
 
-def to_run(name: str, params: Mapping[str, Any] | None = None) -> Task:
-    """A task with a form runs only as one of its jobs, so no values are a set of values too."""
+def to_run(name: str, params: parameters.Given | None = None) -> Task:
+    """Return what to run. A task with a form runs only as a job, so without `params` its empty form is validated."""
     task = registry.get(name)
     return find(name, {} if params is None and task.form and not task.is_job else params)
 
 
-def would_run(task: Task, params: Mapping[str, Any] | None = None) -> list[tuple[Task, State]]:
+def would_run(task: Task, params: parameters.Given | None = None) -> list[tuple[Task, State]]:
     """Return the jobs that a forced run would serve, each with its state. No job is stored."""
     if params or (task.form and not task.is_job):
         job, subject = _with_params(task, params or {})
@@ -55,7 +57,7 @@ def would_run(task: Task, params: Mapping[str, Any] | None = None) -> list[tuple
         return [(task, jobs.read(task.name))]
     else:
         present = present_jobs(task)
-    own, now = jobs.read(task.task_name), clock.now()
+    task_state, now = jobs.read(task.task_name), clock.now()
     known = jobs.read_named([task.name]) if task.is_job else {state.name: state for state in jobs.read_jobs(task.name)}
     if task.is_job and task.id not in present:
         if task.name not in known:
@@ -63,25 +65,25 @@ def would_run(task: Task, params: Mapping[str, Any] | None = None) -> list[tuple
         return [(task, replace(known[task.name], left_at=now if task.for_each else None))]
     found = []
     for each in [task.id] if task.is_job else present:
-        state = known.get(each.name) or replace(State.unseen(each, now), paused=own.paused)
+        state = known.get(each.name) or replace(State.unseen(each, now), paused=task_state.paused)
         found.append((task.as_job(each), replace(state, subject=present[each], left_at=None)))
     return found
 
 
 def opens_round(task: Task) -> bool:
-    """Whether it is due to make all of its jobs due."""
+    """Return whether the task is due to start a new round, in which each of its jobs runs."""
     return not task.once and admission.decide(replace(task, opens_round=True), jobs.read(task.name)).starts
 
 
-def _with_params(task: Task, params: Mapping[str, Any]) -> tuple[Task, str]:
+def _with_params(task: Task, params: parameters.Given) -> tuple[Task, str]:
     if task.is_job and task.form:
-        raise inputs.InvalidParams(f"{task.name} has its parameters already. Name the task, {task.task_name}.")
-    key, stored = inputs.job_for(task, params)
+        raise parameters.InvalidParams(f"{task.name} has its parameters already. Name the task, {task.task_name}.")
+    key, stored = parameters.job_for(task, params)
     return task.as_job(subjects.job_id(task.name, key)), stored
 
 
 def listed(task: Task) -> dict[JobId, str]:
-    """Each job that for_each asks for now, with its subject as it is stored."""
+    """Return a job for each subject that for_each returns now, with the JSON to store for that subject."""
     return {subjects.job_id(task.task_name, key): stored for key, stored in inputs.subjects(task).items()}
 
 

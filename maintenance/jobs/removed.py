@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Collection
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from django.db.models import Q, QuerySet
@@ -18,19 +17,19 @@ from maintenance.rules import admission, values
 from maintenance.rules.job_id import JobId
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
-from maintenance.run import inputs
+from maintenance.run import parameters
 from maintenance.store import database, jobs, shares, subjects, turns
 
 
 class Stored(NamedTuple):
-    """What there is under a task's name and those of its jobs."""
+    """A summary of what is stored for a task and its jobs."""
 
     name: str
     jobs: int
-    runs: int  # in the history
+    runs: int  # Runs that are in the history.
     failed_items: int
-    cursors: int  # of open passes and of feeds
-    finished: bool  # with once=True
+    cursors: int  # Cursors of open passes and of feeds.
+    finished: bool  # Whether a task with once=True has finished.
 
     def __str__(self) -> str:
         parts = [
@@ -45,18 +44,18 @@ class Stored(NamedTuple):
 
 class Renaming(NamedTuple):
     carried: Stored
-    replaced_runs: int  # idle or failed ones under the new name, which its totals will no longer count
+    replaced_runs: int  # Idle or failed runs under the new name, which the task's totals will no longer count.
 
 
 def would_forget(name: str) -> Stored:
-    """What `forget` would delete. It refuses what that would refuse."""
-    return _stored(name, _gone(name))
+    """Return what `forget` would delete, or raise the refusal that `forget` would raise."""
+    return _stored(name, _removable_states(name))
 
 
 def forget(names: Collection[str]) -> list[Stored]:
-    """All of them, or none if one is refused. Their alerts stay."""
+    """Delete what is stored under these names, except alerts. If one name is refused, nothing is deleted."""
     with database.writing():
-        found = {name: _gone(name, lock=True) for name in names}
+        found = {name: _removable_states(name, lock=True) for name in names}
         lost = [_stored(name, states) for name, states in found.items()]
         for name in found:
             shares.retire(Task(name=name, body=Batch))
@@ -65,7 +64,7 @@ def forget(names: Collection[str]) -> list[Stored]:
 
 
 def would_rename(old: str, new: str) -> Renaming:
-    """What `rename` would carry over and replace. It refuses what that would refuse."""
+    """Return what `rename` would carry over and replace, or raise the refusal that `rename` would raise."""
     return _renaming(old, new, lock=False)[0]
 
 
@@ -89,7 +88,7 @@ def _renaming(old: str, new: str, *, lock: bool) -> tuple[Renaming, list[State],
         advice = "Give the task its new name in the code first, and run this from that code."
         raise Refused(f"No task is named {new!r}. {advice} {values.suggest(new, others) if others else ''}".strip())
     states, replaced = (
-        _gone(old, lock=lock, respelt=old != new and old.lower() == new.lower()),
+        _removable_states(old, lock=lock, case_changed=old != new and old.lower() == new.lower()),
         _states(JobId(new), lock=lock),
     )
     _refuse_if_running(replaced)
@@ -97,7 +96,7 @@ def _renaming(old: str, new: str, *, lock: bool) -> tuple[Renaming, list[State],
         each.processed or each.finished_at or each.progress.open or each.progress.cursor.after for each in replaced
     )
     if replaced and (
-        worked or _under(FailedItem, new).exists() or _under(Run, new).filter(status="succeeded").exists()
+        worked or _rows_of(FailedItem, new).exists() or _rows_of(Run, new).filter(status="succeeded").exists()
     ):
         raise Refused(
             f"{new} has made progress of its own, which a rename would overwrite. "
@@ -106,32 +105,32 @@ def _renaming(old: str, new: str, *, lock: bool) -> tuple[Renaming, list[State],
     return Renaming(_stored(old, states), sum(each.runs for each in replaced)), states, replaced
 
 
-def _gone(name: str, *, lock: bool = False, respelt: bool = False) -> list[State]:
+def _removable_states(name: str, *, lock: bool = False, case_changed: bool = False) -> list[State]:
     job = subjects.stored_id(name)
     task, states = registry.tasks().get(job.task), _states(job, lock=lock)
     if task and not job.is_job:
         raise Refused(f"{name} is still declared, so its state is in use. Remove its code first, or pause it.")
     if task and task.has_jobs and states and not states[0].left_at:
-        (_refuse_if_owed if task.form else _refuse_unless_left)(task, states[0])
+        (_refuse_if_work_is_left if task.form else _refuse_unless_left)(task, states[0])
     if not states:
         gone = [each for each in jobs.read_all() if each not in registry.tasks()]
         hint = values.suggest(name, gone) if gone else "Every stored task is still declared."
         raise Refused(f"Nothing is stored under the name {name!r}. {hint}")
     # On MySQL, a task whose name has only changed its case is still using the row.
-    if not (task or respelt) and any(each.name == states[0].name for each in _rows_in_use(name)):
+    if not (task or case_changed) and any(each.name == states[0].name for each in _rows_in_use(name)):
         raise Refused(f"{name} is still declared, in another case, so its state is in use.")
     _refuse_if_running(states)
     return states
 
 
-def _refuse_if_owed(task: Task, state: State) -> None:
-    """A form's job never leaves, so it may go once it has nothing more to do."""
+def _refuse_if_work_is_left(task: Task, state: State) -> None:
+    """A form's job has no subject that could leave, so it may be forgotten once it has no work left."""
     if admission.causes(task.as_job(state.id), state) or state.quarantined:
         raise Refused(f"{state.name} still has work to do. Cancel it and dismiss its failed items first.")
 
 
 def _refuse_unless_left(task: Task, state: State) -> None:
-    """No run may have noticed yet that its subject has left, so for_each is asked."""
+    """Ask for_each whether the subject has left, since it may have left after the job's last run."""
     job = state.name
     try:
         present = job_names.present_jobs(task)
@@ -165,19 +164,18 @@ def _refuse_if_running(states: list[State]) -> None:
 def _stored(name: str, states: list[State]) -> Stored:
     stored = states[0].name if states[0].id.is_job else name
     cursors = [each for each in states if each.progress.open or each.progress.cursor.order == "feed"]
-    counts = (_under(model, stored).count() for model in (Run, FailedItem))
+    counts = (_rows_of(model, stored).count() for model in (Run, FailedItem))
     job_count = sum(each.name != stored for each in states)
     return Stored(name, job_count, next(counts), next(counts), len(cursors), any(each.finished_at for each in states))
 
 
 def _key(task: Task, state: State) -> str:
-    """The stored name of a long key is cut to fit beside the task's name, so it is made again from the whole key."""
-    subject, key = json.loads(state.subject or "{}"), state.key
-    if "params" in subject and subjects.job_id(task.name, key).key != key:
-        with suppress(inputs.InvalidParams):
-            return inputs.job_for(task, subject["params"])[0]
-    return str(subject.get("key", key))
+    """Return the job's whole key. A stored name may hold a key that was shortened to fit beside the old task name."""
+    subject = json.loads(state.subject or "{}")
+    if "params" in subject and task.form:
+        return parameters.whole_key(task, state)
+    return str(subject.get("key", state.key))
 
 
-def _under(model: Any, name: str) -> QuerySet[Any]:
+def _rows_of(model: Any, name: str) -> QuerySet[Any]:
     return database.rows(model).filter(Q(task=name) | Q(task__in=turns.of(name).values("name")))

@@ -1,4 +1,4 @@
-"""`run --dry-run`."""
+"""`maintenance run --dry-run`, which says what would run and changes nothing."""
 
 from dataclasses import asdict
 
@@ -10,26 +10,27 @@ from maintenance.rules import admission
 from maintenance.rules.admission import RunMode, Wait
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
+from maintenance.run import parameters
 from maintenance.store import jobs
 
 _OBSTACLES: dict[Wait | None, str] = {Wait.DISABLED: "disabled", Wait.PAUSED: "paused", Wait.RUNNING: "locked"}
 
 
 def dry_run(
-    terminal: Terminal, asked: list[tuple[Task, RunMode]], params: dict[str, list[str]] | None, held: set[str]
+    terminal: Terminal, asked: list[tuple[Task, RunMode]], params: parameters.CommandLine | None, held: set[str]
 ) -> Exit:
-    """One line for each job. It stores none. `held` names the tasks that wait because the site is a copy."""
+    """Print one line for each job, and store no job. `held` names the tasks that wait because the site is a copy."""
     rows = []
     for task, mode in asked:
         if task.name in held:
-            rows.append(_tell(terminal, task, "this site is a copy", Preview(), ""))
+            rows.append(_print_row(terminal, task, "this site is a copy", Preview(), ""))
             continue
         try:
             found = _jobs(task, mode, params)
         except names.CannotList as error:
-            rows.append(_tell(terminal, task, "", Preview(), str(error)))
+            rows.append(_print_row(terminal, task, "", Preview(), str(error)))
             continue
-        rows += [_tell(terminal, job, *_look_at(job, state, mode)) for job, state in found]
+        rows += [_print_row(terminal, job, *_predict(job, state, mode)) for job, state in found]
     if not rows:
         terminal.say(
             "Nothing is due." if all(mode is RunMode.IF_DUE for _, mode in asked) else "There is no job to run."
@@ -38,7 +39,7 @@ def dry_run(
     return Exit.FAILED if any(row["error"] for row in rows) else Exit.FINE
 
 
-def _jobs(task: Task, mode: RunMode, params: dict[str, list[str]] | None) -> list[tuple[Task, State]]:
+def _jobs(task: Task, mode: RunMode, params: parameters.CommandLine | None) -> list[tuple[Task, State]]:
     if mode.forced or not task.has_jobs or (task.for_each and names.opens_round(task)):
         return names.would_run(task, params)
     stored = ((task.as_job(state.id), state) for state in jobs.read_jobs(task.name))
@@ -46,19 +47,22 @@ def _jobs(task: Task, mode: RunMode, params: dict[str, list[str]] | None) -> lis
     return [(job, state) for job, state in found if admission.decide(job, state).starts]
 
 
-def _look_at(task: Task, state: State, mode: RunMode) -> tuple[str, Preview, str]:
+def _predict(task: Task, state: State, mode: RunMode) -> tuple[str, Preview, str]:
+    """Return why the job would be skipped, its preview, and the error with which it would fail."""
     if state.left_at:
         return "for_each no longer returns it", Preview(), ""
     obstacle = _OBSTACLES.get(admission.decide(task, state, mode).wait, "")
     try:
+        if task.form and not task.is_batch:  # A batch's preview reads the parameters itself.
+            parameters.read(task, state)
         return obstacle, preview(task, state), ""
     except Exception as error:
         return obstacle, Preview(), text.describe(error)
 
 
-def _tell(terminal: Terminal, task: Task, obstacle: str, seen: Preview, error: str) -> dict[str, object]:
+def _print_row(terminal: Terminal, task: Task, obstacle: str, found: Preview, error: str) -> dict[str, object]:
     verdict = f"would be skipped ({obstacle})" if obstacle else f"would fail. {error}" if error else "would run"
-    terminal.say(f"{task.name}: {verdict}" + ("" if seen.items is None else f", with {seen.items} items"))
-    for line in filter(None, [seen.warning, *seen.plan.splitlines()]):
+    terminal.say(f"{task.name}: {verdict}" + ("" if found.items is None else f", with {found.items} items"))
+    for line in filter(None, [found.warning, *found.plan.splitlines()]):
         terminal.say(f"    {line}")
-    return {"name": task.name, "would_run": not obstacle, **asdict(seen), "error": error}
+    return {"name": task.name, "would_run": not obstacle, **asdict(found), "error": error}

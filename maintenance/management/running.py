@@ -1,4 +1,4 @@
-"""The verb `run`."""
+"""`maintenance run`, which runs tasks in this process or hands them to the queue."""
 
 import math
 import shlex
@@ -25,11 +25,12 @@ from maintenance.rules.admission import RunMode, Trigger
 from maintenance.rules.job_id import JobId
 from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.result import Reason, Result, Status
+from maintenance.run.parameters import CommandLine
 from maintenance.run.request import RunRequest
 from maintenance.store import controls, copies, jobs
 from maintenance.triggers import cluster
 
-_REPEAT_AFTER = 30.0
+_SECONDS_BETWEEN_THROTTLE_WARNINGS = 30.0
 
 
 def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
@@ -40,12 +41,12 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
     find = names.get if dry else names.find if only_due else partial(names.to_run, params=params)
     mode = RunMode.IF_DUE if only_due else RunMode.FORCED if named else RunMode.FORCED_UNLESS_PAUSED
     if options["queue"] and named and not dry:
-        _require_queue(chosen(options, "--all or --due", names.get))  # before `find` stores a job
+        _require_queue(chosen(options, "--all or --due", names.get))  # Check this before `find` stores a job.
     tasks = chosen(options, "--all or --due", find)
     copy = copies.current() if dry else copies.announce()
-    asked = _asked(tasks, mode, reap=not (dry or copy))
+    asked = _tasks_to_run(tasks, mode, reap=not (dry or copy))
     held = {task.name for task, mode in asked if copy and _is_held(task, mode, copy)}
-    # A crontab line on a copy must not print each minute.
+    # `run --due` in a crontab stays quiet on a copy, or cron would send this warning every minute.
     if copy and held and (terminal.chatty or not only_due):
         terminal.warn(words.why_copy(copy.differences))
     if dry:
@@ -66,7 +67,7 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
         terminal.data([{"name": name, **asdict(result)} for name, result in results.items()])
     if any(result.status is Status.FAILED for result in results.values()):
         return Exit.FAILED
-    # For a crontab line, a task that someone else is running is being taken care of.
+    # With --due, a task that another process is already running is no reason for an error status.
     locked = not only_due and any(result.reason is Reason.LOCKED for result in results.values())
     return Exit.LOCKED if locked else Exit.FINE
 
@@ -75,11 +76,11 @@ def _is_held(task: Task, mode: RunMode, copy: copies.Copy) -> bool:
     return mode is not RunMode.FORCED and task.name != WATCHDOG and (mode.forced or copy.holds(task))
 
 
-def _params(options: dict[str, Any]) -> dict[str, list[str]] | None:
-    """A key that is given again has several values."""
+def _params(options: dict[str, Any]) -> CommandLine | None:
+    """Collect the --param options. A name that is given more than once has several values."""
     if bare := next((name for name in options["names"] if "=" in JobId.parse(name).task), None):
         raise usage(f"{bare!r} is not a task's name. To pass a value, write --param {shlex.quote(bare)}.")
-    found: dict[str, list[str]] = {}
+    found = CommandLine()
     for pair in options.get("param") or ():
         key, equals, value = pair.partition("=")
         if not (equals and key.strip()):
@@ -90,7 +91,7 @@ def _params(options: dict[str, Any]) -> dict[str, list[str]] | None:
     return found or None
 
 
-def _asked(tasks: list[Task], mode: RunMode, *, reap: bool) -> list[tuple[Task, RunMode]]:
+def _tasks_to_run(tasks: list[Task], mode: RunMode, *, reap: bool) -> list[tuple[Task, RunMode]]:
     """`--all` forces neither a task with a form nor a backfill that has finished. They run if they are due."""
     if mode is RunMode.FORCED:
         return [(task, mode) for task in tasks]
@@ -107,22 +108,23 @@ def _asked(tasks: list[Task], mode: RunMode, *, reap: bool) -> list[tuple[Task, 
 
 
 def _run_one(terminal: Terminal, task: Task, request: RunRequest, results: dict[str, Result]) -> None:
-    own: dict[str, Result] = {}
-    told: dict[str, tuple[str, float]] = {}
+    own_results: dict[str, Result] = {}
+    last_warnings: dict[str, tuple[str, float]] = {}
 
-    def tell_held(name: str, why: str) -> None:
-        said, at = told.get(name, ("", -math.inf))
-        if why != said and time.monotonic() - at >= _REPEAT_AFTER:  # a reason may quote a figure that keeps changing
-            told[name] = why, time.monotonic()
+    def warn_of_throttle(name: str, why: str) -> None:
+        last_reason, warned_at = last_warnings.get(name, ("", -math.inf))
+        # A reason may quote a figure that keeps changing, so a new reason alone is not enough for another warning.
+        if why != last_reason and time.monotonic() - warned_at >= _SECONDS_BETWEEN_THROTTLE_WARNINGS:
+            last_warnings[name] = why, time.monotonic()
             terminal.warn(f"{name}: waiting for a throttle. {why}")
 
     try:
         with _progress(terminal, task) as advance:
-            on_held = tell_held if request.mode.forced else None
-            request = replace(request, on_progress=advance, on_result=own.__setitem__, on_held=on_held)
+            on_held = warn_of_throttle if request.mode.forced else None
+            request = replace(request, on_progress=advance, on_result=own_results.__setitem__, on_held=on_held)
             operations.run_here(task, request)
     finally:
-        for name, result in own.items():
+        for name, result in own_results.items():
             # The claim is also refused if a pause arrives just before it.
             paused = (
                 result.reason is Reason.LOCKED
@@ -161,7 +163,7 @@ def _queue(terminal: Terminal, asked: list[tuple[Task, RunMode]], *, named: bool
             continue
         if mode.forced:
             controls.force(task.name)
-        queued = cluster.offer(registry.get(task.task_name), jobs.read(task.task_name))  # one message serves every job
+        queued = cluster.offer(registry.get(task.task_name), jobs.read(task.task_name))  # One message serves all jobs.
         rows.append({"name": task.name, "queued": queued})
         if not queued:
             waits = f"the request is stored, and waits for the cluster {task.cluster!r}"
@@ -180,8 +182,9 @@ def _progress(terminal: Terminal, task: Task) -> Iterator[Callable[[int], object
         yield None
         return
     total = None
-    with suppress(Exception):  # the run itself will report it
-        if not (task.has_jobs or defines(task.body, "around_run")):  # a progress bar is no reason to enter it twice
+    with suppress(Exception):  # If counting fails, the run itself will report the error.
+        # Counting enters around_run(), which may have side effects that a progress bar does not justify.
+        if not (task.has_jobs or defines(task.body, "around_run")):
             total = preview(task, jobs.read(task.name)).items
     with tqdm(total=total, desc=task.name, unit=" items", leave=False, file=compat.raw_stream(terminal.stdout)) as bar:
         yield bar.update
