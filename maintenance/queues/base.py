@@ -18,14 +18,15 @@ _MARGIN = 10
 class Hooks(NamedTuple):
     """What a queue may call in the layers above it."""
 
-    clusters: Callable[[], Collection[str]]  # those that tasks name
-    stamp_busy: Callable[[str], None]  # say once that this cluster is alive
-    # Keep saying so from a thread, given which clusters this process serves and whether it has a job.
+    clusters: Callable[[], Collection[str]]  # Returns the clusters that tasks name.
+    stamp_busy: Callable[[str], None]  # Records once that the cluster is alive.
+    # Starts a thread that keeps recording that clusters are alive. The first argument returns the clusters that this
+    # process serves, and the second returns whether the process is running a task.
     keep_stamping: Callable[[Callable[[], Collection[str]], Callable[[], bool]], None]
 
 
 class Queue(ABC):
-    label: str  # as users know it
+    label: str  # The queue's name in messages.
 
     @abstractmethod
     def install(self, hooks: Hooks) -> None:
@@ -36,7 +37,7 @@ class Queue(ABC):
 
     @abstractmethod
     def start_command(self, cluster: str) -> str:
-        """What starts the cluster, in backticks, to follow the word "start"."""
+        """Return the command that starts the cluster, in backticks. Messages put it after the word "start"."""
 
     @abstractmethod
     def why_unusable(self, cluster: str) -> str:
@@ -52,7 +53,7 @@ class Queue(ABC):
 
     @abstractmethod
     def this_worker(self) -> tuple[str, type[BaseException]]:
-        """In a worker: its cluster, and what it raises in a task that has run out of time."""
+        """Return this worker's cluster, and the exception that the worker raises in a task that runs out of time."""
 
     @abstractmethod
     def checks(self, tasks: Collection[Task], heavy: Collection[Task]) -> Iterator[CheckMessage]: ...
@@ -82,17 +83,17 @@ class Queue(ABC):
 
 
 def time_limit(task: Task) -> int | None:
-    """For a function on a worker: a little past its own timeout, which should come first."""
+    """Return the queue's time limit for a function. It is a little longer than the task's timeout, which acts first."""
     return min(int(task.timeout) + _MARGIN, 2**31 - 9) if task.timeout else None
 
 
 def slice_within(*limits: float | None) -> float:
-    """Half of a worker's limits, which leaves the other half for the item in hand."""
+    """Return half of the shortest limit, which leaves the other half for the batch to finish its current item."""
     return min([LONGEST_SLICE, *(limit / 2 for limit in limits if limit and limit > 0)])
 
 
 def setup_checks(queue: Queue, tasks: Collection[Task], *, missing: str, workerless: str) -> Iterator[CheckMessage]:
-    """For a queue that the site has named. Each text is a cause and its fix, or empty."""
+    """Check a queue that QUEUE names. `missing` and `workerless` each give a fault and its fix, or are empty."""
     if missing:
         yield Warning(f"QUEUE names {queue.label}, which is not set up.", hint=missing, id="maintenance.W006")
     elif not workerless:

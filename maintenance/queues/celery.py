@@ -11,14 +11,16 @@ from django.utils.translation import gettext as _
 from maintenance.queues.base import SWEEP, WORK, Hooks, Queue, setup_checks, slice_within, time_limit
 from maintenance.rules.options import Task
 
-# A worker is told only the routing key, which need not be the queue's name.
+# A worker is told only the routing key, which need not be the queue's name, so a header carries the name.
 _HEADER = "maintenance_cluster"
-_NO_LIMIT = 10 * 365 * 86400  # None would mean the site's own limit
+_NO_LIMIT = 10 * 365 * 86400  # Passing None would apply the site's own limit.
 _TIME_TO_RECORD = 5
 
 
 class Celery(Queue):
     label = "Celery"
+    # In a worker, its --soft-time-limit and --time-limit. Celery does not copy them to app.conf.
+    _worker_limits: tuple[float | None, ...] = ()
 
     def install(self, hooks: Hooks) -> None:
         if not (app := _app()):
@@ -39,6 +41,10 @@ class Celery(Queue):
             known = sender.scheduler.schedule
             sender.scheduler.update_from_dict({name: each for name, each in entries().items() if name not in known})
 
+        def note_limits(sender: Any, **kwargs: Any) -> None:
+            # This signal comes before the worker forks its pool, so each child inherits the limits.
+            self._worker_limits = sender.soft_time_limit, sender.time_limit
+
         def worker_started(sender: Any, **kwargs: Any) -> None:
             from celery.worker.state import active_requests
 
@@ -47,6 +53,7 @@ class Celery(Queue):
         for name, entry in entries().items():
             app.conf.beat_schedule.setdefault(name, entry)
         signals.beat_init.connect(beat_started, weak=False)
+        signals.worker_init.connect(note_limits, weak=False)
         signals.worker_ready.connect(worker_started, weak=False)
 
     def default_cluster(self) -> str:
@@ -57,7 +64,7 @@ class Celery(Queue):
         return _("`celery worker%(queue)s` and `celery beat`") % {"queue": queue}
 
     def why_unusable(self, cluster: str) -> str:
-        if why := _missing() or _workerless():
+        if why := _why_not_set_up() or _why_no_workers():
             return why
         if not _app().conf.task_create_missing_queues and cluster not in _app().amqp.queues:
             return _("Celery has no queue %(name)r. Add it to task_queues.") % {"name": cluster}
@@ -79,11 +86,11 @@ class Celery(Queue):
         return headers.get(_HEADER) or self.default_cluster(), SoftTimeLimitExceeded
 
     def slice_seconds(self, cluster: str) -> float:
-        return slice_within(_app().conf.task_soft_time_limit, _app().conf.task_time_limit)
+        return slice_within(_app().conf.task_soft_time_limit, _app().conf.task_time_limit, *self._worker_limits)
 
     def checks(self, tasks: Collection[Task], heavy: Collection[Task]) -> Iterator[CheckMessage]:
-        missing = _missing()
-        return setup_checks(self, tasks, missing=missing, workerless="" if missing else _workerless())
+        missing = _why_not_set_up()
+        return setup_checks(self, tasks, missing=missing, workerless="" if missing else _why_no_workers())
 
 
 def _app() -> Any:
@@ -98,7 +105,7 @@ def _broker() -> str:
     return str(_app().conf.broker_write_url or _app().conf.broker_url or "")
 
 
-def _missing() -> str:
+def _why_not_set_up() -> str:
     if not _app():
         return _("Celery is not installed. Install django-random-cron[celery].")
     # With no broker named, Celery would try one on this host.
@@ -107,7 +114,7 @@ def _missing() -> str:
     return ""
 
 
-def _workerless() -> str:
+def _why_no_workers() -> str:
     if _app().conf.task_always_eager:
         return _("Celery has task_always_eager, which is no worker. Remove it and start `celery worker`.")
     if _broker().startswith("memory:"):

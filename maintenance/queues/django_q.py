@@ -1,4 +1,4 @@
-"""django-q2. No other module knows it, and it is imported only when used, since its settings freeze at import."""
+"""The django-q2 queue. The library is imported only when it is used, because it reads its settings once, on import."""
 
 import multiprocessing
 import os
@@ -48,11 +48,11 @@ class DjangoQ(Queue):
 
         signals.pre_enqueue.connect(enqueuing, weak=False)
         signals.pre_execute.connect(started, weak=False)
-        if finished := getattr(signals, "post_execute_in_worker", None):  # older versions have none
+        if finished := getattr(signals, "post_execute_in_worker", None):  # Older versions lack this signal.
             finished.connect(lambda **kwargs: working.clear(), weak=False)
 
     def default_cluster(self) -> str:
-        return str(_given().get("cluster_name") or _given().get("name") or "default")
+        return str(_q_cluster().get("cluster_name") or _q_cluster().get("name") or "default")
 
     def start_command(self, cluster: str) -> str:
         name = "" if cluster == self.default_cluster() else f"Q_CLUSTER_NAME={cluster} "
@@ -61,9 +61,9 @@ class DjangoQ(Queue):
     def why_unusable(self, cluster: str) -> str:
         if not apps.is_installed("django_q"):
             return _('django-q2 is not installed. Add "django_q" to INSTALLED_APPS and start `manage.py qcluster`.')
-        if not _given():
+        if not _q_cluster():
             return _("django-q2 is not configured. Set Q_CLUSTER and start `manage.py qcluster`.")
-        if not _settings(cluster):
+        if not _cluster_settings(cluster):
             return _("Q_CLUSTER has sync=True, which is no cluster. Remove it and start `manage.py qcluster`.")
         if not self.has_scheduler(cluster) and _broker(cluster) != _broker(self.default_cluster()):
             message = _('the cluster %(name)r has its own broker and no scheduler. Give it "scheduler": True.')
@@ -77,7 +77,7 @@ class DjangoQ(Queue):
         _send(SWEEP, cluster, cluster)
 
     def has_scheduler(self, cluster: str) -> bool:
-        return bool(_settings(cluster).get("scheduler", True))
+        return bool(_cluster_settings(cluster).get("scheduler", True))
 
     def reaches(self, cluster: str) -> bool:
         # async_task() always uses the broker of the cluster that this process was started as.
@@ -90,17 +90,17 @@ class DjangoQ(Queue):
         return Conf.CLUSTER_NAME, TimeoutException
 
     def slice_seconds(self, cluster: str) -> float:
-        return slice_within(_settings(cluster).get("timeout"), _settings(cluster).get("retry"))
+        return slice_within(_cluster_settings(cluster).get("timeout"), _cluster_settings(cluster).get("retry"))
 
     def worker_count(self, cluster: str) -> int | None:
-        return (_settings(cluster).get("workers") or os.cpu_count()) if _settings(cluster) else None
+        return (_cluster_settings(cluster).get("workers") or os.cpu_count()) if _cluster_settings(cluster) else None
 
     def sync(self, clusters: Collection[str]) -> list[str]:
         if not apps.is_installed("django_q"):
             return []
         if _schedules().model._meta.db_table not in connections[_schedules().db].introspection.table_names():
             return []
-        named = sorted(filter(_settings, clusters))
+        named = sorted(filter(_cluster_settings, clusters))
         kept = []
         for cluster in named:
             wanted = {
@@ -134,7 +134,7 @@ class DjangoQ(Queue):
         _schedules().filter(func=SWEEP, cluster=cluster, next_run__lt=now - timedelta(minutes=1)).update(next_run=now)
 
     def checks(self, tasks: Collection[Task], heavy: Collection[Task]) -> Iterator[CheckMessage]:
-        given = _given()
+        given = _q_cluster()
         if heavy and not (given and apps.is_installed("django_q")):
             hint = 'Add "django_q" to INSTALLED_APPS, set Q_CLUSTER and run `manage.py qcluster`.'
             yield Warning(
@@ -153,7 +153,7 @@ class DjangoQ(Queue):
                 hint = f"Add it to Q_CLUSTER['ALT_CLUSTERS']. {values.suggest(task.cluster, known)}"
                 yield unknown_cluster(task, hint)
         for cluster in sorted({task.cluster for task in tasks}):
-            if _settings(cluster) and (why := self.why_unusable(cluster)):
+            if _cluster_settings(cluster) and (why := self.why_unusable(cluster)):
                 yield Warning(f"No message can reach the cluster {cluster!r}.", hint=why, id="maintenance.W020")
         yield from _timeout_checks(tasks, heavy)
 
@@ -162,11 +162,15 @@ def _timeout_checks(tasks: Collection[Task], heavy: Collection[Task]) -> Iterato
     found: dict[tuple[str, str], float | None] = {}
     for task in tasks:
         found[task.cluster, f"The cluster {task.cluster!r}"] = None
-        # The default hour is only a backstop, so just a timeout that someone chose is held against retry.
+        # The default hour is only a backstop, so only a timeout that the site chose is compared with retry.
         if task in heavy and not task.is_batch and task.timeout not in (None, Task.timeout):
             found[task.cluster, task.name] = task.timeout
     for (name, subject), timeout in found.items():
-        if (cluster := _settings(name)) and (timeout := timeout or cluster["timeout"]) and cluster["retry"] < timeout:
+        if (
+            (cluster := _cluster_settings(name))
+            and (timeout := timeout or cluster["timeout"])
+            and cluster["retry"] < timeout
+        ):
             yield Warning(
                 f"{subject} has a timeout of {timeout:g} s, but django-q2 redelivers at retry={cluster['retry']:g}.",
                 hint=f"Raise Q_CLUSTER['retry'] above {timeout:g}, or messages pile up behind a long run.",
@@ -182,19 +186,19 @@ def _send(path: str, argument: str, cluster: str, **options: int) -> None:
 
 
 def _broker(cluster: str) -> list[tuple[str, Any]]:
-    given = _settings(cluster)
+    given = _cluster_settings(cluster)
     named = [(key, given[key]) for key in _BROKERS if given.get(key)]
-    return named if given.get("broker_class") else named[:1]  # a site's own class may read any of them
+    return named if given.get("broker_class") else named[:1]  # A site's own broker class may read any of these keys.
 
 
-def _given() -> dict[str, Any]:
+def _q_cluster() -> dict[str, Any]:
     return getattr(settings, "Q_CLUSTER", None) or {}
 
 
-def _settings(cluster: str) -> dict[str, Any]:
-    """A cluster's settings. Empty where nothing may be queued."""
-    merged = {"retry": 60, "timeout": None, **_given(), **(_given().get("ALT_CLUSTERS") or {}).get(cluster, {})}
-    return merged if _given() and apps.is_installed("django_q") and not merged.get("sync") else {}
+def _cluster_settings(cluster: str) -> dict[str, Any]:
+    """Return the cluster's settings, or an empty dict if nothing may be queued for it."""
+    merged = {"retry": 60, "timeout": None, **_q_cluster(), **(_q_cluster().get("ALT_CLUSTERS") or {}).get(cluster, {})}
+    return merged if _q_cluster() and apps.is_installed("django_q") and not merged.get("sync") else {}
 
 
 def _schedules() -> Any:

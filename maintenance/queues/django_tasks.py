@@ -34,7 +34,7 @@ class DjangoTasks(Queue):
             return
         from django.tasks.signals import task_finished, task_started
 
-        # No signal says that a worker has started, or on which queues, so it learns that from its jobs.
+        # No signal says that a worker has started, or on which queues, so both are learnt from the tasks it runs.
         served: set[str] = set()
         running: set[str] = set()
 
@@ -51,7 +51,7 @@ class DjangoTasks(Queue):
         task_finished.connect(finished, weak=False)
 
     def default_cluster(self) -> str:
-        known = () if _missing() else _backend().queues
+        known = () if _why_not_set_up() else _backend().queues
         return str(min(known)) if known and "default" not in known else "default"
 
     def start_command(self, cluster: str) -> str:
@@ -60,7 +60,7 @@ class DjangoTasks(Queue):
         return "`manage.py db_worker`" if cluster == "default" else f"`manage.py db_worker --queue-name {cluster}`"
 
     def why_unusable(self, cluster: str) -> str:
-        if why := _missing() or _workerless():
+        if why := _why_not_set_up() or _why_no_workers():
             return why
         if (known := _backend().queues) and cluster not in known:
             message = _("django.tasks has no queue %(name)r. Add it to TASKS['default']['QUEUES']. %(suggestion)s")
@@ -80,15 +80,15 @@ class DjangoTasks(Queue):
         return False
 
     def checks(self, tasks: Collection[Task], heavy: Collection[Task]) -> Iterator[CheckMessage]:
-        missing = _missing()
-        return setup_checks(self, tasks, missing=missing, workerless="" if missing else _workerless())
+        missing = _why_not_set_up()
+        return setup_checks(self, tasks, missing=missing, workerless="" if missing else _why_no_workers())
 
 
 def _backend() -> Any:
     return import_string("django.tasks.task_backends")["default"]
 
 
-def _missing() -> str:
+def _why_not_set_up() -> str:
     if not find_spec("django.tasks"):
         return _("django.tasks needs Django 6.0 or later. Upgrade, or choose another QUEUE.")
     try:
@@ -98,7 +98,7 @@ def _missing() -> str:
     return ""
 
 
-def _workerless() -> str:
+def _why_no_workers() -> str:
     kind = type(_backend())
     if not any(base.__module__ in _WORKERLESS for base in kind.__mro__):
         return ""
