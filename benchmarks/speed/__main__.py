@@ -27,6 +27,7 @@ MEASURES = {
     "admin": "task_list:measure",
     "backfill": "backfill:measure",
     "jobs": "jobs:measure",
+    "history": "jobs:history",
     "losing": "losing:measure",  # last, since it leaves a thousand tasks behind
 }
 

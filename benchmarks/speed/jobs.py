@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+from django.apps import apps
 from django.db import connection
 from django.test import RequestFactory
 from django.test.utils import CaptureQueriesContext
@@ -81,6 +82,20 @@ def next_job(count):
         return len(seen), time.perf_counter() - began
 
     return one
+
+
+def history():
+    """Rounds over twice as many tenants, each followed by one automatic run of the watchdog."""
+    task(name="tenants", cooldown=0, for_each=lambda: range(2 * MANY))(lambda: 1)
+    sizes = []
+    for _ in range(3):
+        nudge("tenants")
+        assert trigger("tenants", "schedule").processed == 2 * MANY
+        assert trigger("maintenance.watchdog", "schedule", won=True).status != "skipped"
+        sizes.append(sum(model.objects.count() for model in apps.get_app_config("maintenance").get_models()))
+    label = f"rows in the package's tables, after three rounds of {2 * MANY:,} tenants / after one"
+    report(label, sizes[-1:], sizes[:1], at_most=1, note=f"{sizes[-1]:,}, of which {Run.objects.count():,} are runs")
+    forget_jobs()
 
 
 def measure():

@@ -6,12 +6,15 @@ from functools import partial
 from statistics import median
 
 from django.contrib.auth.models import User
+from django.db.models import F
 from django.test import Client, override_settings
 
 from benchmarks.speed.batches import sql
 from benchmarks.speed.compare import alternate, report, rounds, timed
 from maintenance import run_now, task
+from maintenance.declare import registry
 from maintenance.models import Alert, Control, FailedItem, Run, TaskState
+from maintenance.store import verdicts
 
 SHARE = float(os.environ.get("BENCH_ADMIN_SHARE", 1))  # of the full size, to try the measure quickly
 LARGE = {"jobs": 10_000, "runs": 1_000_000, "items": 100_000, "alerts": 1000}
@@ -37,10 +40,16 @@ def measure():
     client.force_login(User.objects.create_superuser("admin"))
     task(name="tenants", for_each=lambda: ["first"])(lambda run: run.notify("key", "A notice.") or 1)
     run_now("tenants")
+    run_now("maintenance.watchdog")
     FailedItem.objects.create(task="tenants/first", key="1", first_failed=NOW, last_failed=NOW, error="ValueError")
     sizes = {name: max(int(count * SHARE), PAGE) for name, count in LARGE.items()}
     fill("large", **sizes)
     fill("small", **dict.fromkeys(LARGE, PAGE))
+    for schema in ("large", "small"):
+        # The copied verdicts know nothing of the failed items, so they are renewed, as the watchdog would do.
+        sql(f"SET search_path TO {schema}, public")
+        Control.objects.update(revision=F("revision") + 1)
+        verdicts.renew(registry.get("tenants"))
     sql("VACUUM ANALYZE")
 
     def load(page):
@@ -75,10 +84,10 @@ def fill(schema, jobs, runs, items, alerts):
             f"INSERT INTO {schema}.{table} ({names}) SELECT {columns} FROM {first}, generate_series(1, {count}) n",
         )
         if named_by == "name":
-            sql(f"INSERT INTO {schema}.{table} SELECT * FROM public.{table} WHERE name = 'tenants'")
+            sql(f"INSERT INTO {schema}.{table} SELECT * FROM public.{table} WHERE name NOT LIKE 'tenants/%'")
 
     copy(Control, jobs, name=job)
-    copy(TaskState, jobs, name=job)
+    copy(TaskState, jobs, name=job, key=f"n % {jobs}", last_run="last_run - n", last_success="last_success - n")
     # The newest page has failed, as has one in a hundred before it, so that every list has a full page at both sizes.
     status = f"CASE WHEN n > {runs - PAGE} OR n % 100 = 0 THEN 'failed' ELSE 'succeeded' END"
     copy(Run, runs, id="n", task=job, started=f"{NOW} - 2 * ({runs} - n)", status=status, host="'web-' || n % 8")
