@@ -46,7 +46,8 @@ class Listing(NamedTuple):
         for name, entry in self.entries.items():
             by_health.setdefault(entry.healths[0], []).append(name)
         rank = Case(*(When(name__in=names, then=_ORDER.index(health)) for health, names in by_health.items()))
-        return rows.filter(name__in=self.entries).order_by(rank, Case(When(name=WATCHDOG, then=1), default=0), "name")
+        listed = rows.filter(kind=Kind.TASK, name__in=self.entries)
+        return listed.order_by(rank, Case(When(name=WATCHDOG, then=1), default=0), "name")
 
 
 def of(request: HttpRequest) -> Listing:

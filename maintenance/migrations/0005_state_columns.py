@@ -40,6 +40,7 @@ class Migration(migrations.Migration):
             health=models.CharField(default="new", max_length=20),
             problems=models.CharField(default="", max_length=100),
             pass_open=models.BooleanField(default=False),
+            items_quarantined=models.BigIntegerField(default=0),
             judge_at=models.FloatField(null=True),
             judged_options=models.CharField(default="", max_length=16),
             judged_revision=models.BigIntegerField(default=0),

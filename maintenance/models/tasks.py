@@ -61,6 +61,7 @@ class TaskState(models.Model):
     health = models.CharField(max_length=20, default="new")
     problems = models.CharField(max_length=100, default="")
     pass_open = models.BooleanField(default=False)
+    items_quarantined = models.BigIntegerField(default=0)
     judge_at = models.FloatField(null=True)
     judged_options = models.CharField(max_length=16, default="")
     judged_revision = models.BigIntegerField(default=0)

@@ -7,8 +7,8 @@ from django.utils.translation import ngettext
 
 from maintenance.rules import admission
 from maintenance.rules.admission import RunMode, Trigger, Wait
-from maintenance.rules.health import HealthContext
-from maintenance.rules.options import MOST_ISOLATED, Task
+from maintenance.rules.health import HealthContext, limits_of_a_host
+from maintenance.rules.options import Task
 from maintenance.rules.result import Reason
 from maintenance.rules.state import RunOwner, State
 from maintenance.rules.words import relative, span
@@ -106,14 +106,14 @@ def _waiting(task: Task, state: State, context: HealthContext, *, web_off: bool)
 
 def _due(task: Task, state: State, context: HealthContext, waited: float) -> str:
     if state.waits_for_process:
-        message = _("Due, and waiting for its turn. A host runs at most %(limit)d isolated tasks at once.")
+        message = f"{_('Due, and waiting for its turn.')} {limits_of_a_host()}"
     elif task.is_job and state.now - context.last_turn_at < _SOON:
         message = _("Due, and waiting for its turn among the task's jobs.")
     elif min(waited, state.now - context.last_turn_at) < _SOON or context.site_is_busy:
         message = _("Due. The next request or sweep runs it.")
     else:
         message = _("Due for %(span)s, but there is no traffic or cluster to run it.")
-    return message % {"span": span(waited), "limit": MOST_ISOLATED}
+    return message % {"span": span(waited)}
 
 
 def _backing_off(state: State) -> str:

@@ -195,13 +195,13 @@ def _late(task: Task, state: State, context: HealthContext) -> str:
     since = max(admission.waiting_since(state, may_start_at), context.last_turn_at)
     if math.isinf(since) or (seconds := _waited(task, state, since)) < GRACE:
         return ""
-    details = {"span": span(seconds), "why": context.no_worker, "limit": MOST_ISOLATED}
+    details = {"span": span(seconds), "why": context.no_worker}
     if context.no_worker:
         message = _("Due for %(span)s, and waiting for a cluster: %(why)s")
     elif since > context.last_trigger_seen_at:
         return ""
     elif state.waits_for_process:
-        message = _("Due for %(span)s. A host runs at most %(limit)d isolated tasks at once, and others are running.")
+        message = f"{_('Due for %(span)s, and waiting for its turn.')} {limits_of_a_host()}"
     else:
         message = _(
             "Due for %(span)s with no progress. Check that requests reach the middleware, or that a worker runs."
@@ -271,13 +271,15 @@ def _growing(task: Task, state: State) -> str:
 def _missing_slots(task: Task, state: State) -> str:
     if not (missed_slots.are_too_many(state.missed_slots) and (task.cron or task.at_least_every)):
         return ""
-    if task.is_job:
+    if task.is_job and not state.process_wanted_at:
         return _(
             "It keeps missing its schedule, because the task cannot get through all of its jobs in time. Run the task "
             "less often, give it a longer budget, or move it to a worker with heavy=True."
         )
-    message = _(
-        "It keeps missing its schedule, because a host runs at most %(limit)d isolated tasks at once. Run those tasks "
-        "less often, or make them shorter."
-    )
+    cause = _("It keeps missing its schedule while it waits for its turn.")
+    return f"{cause} {limits_of_a_host()} {_('Run those tasks less often, or make them shorter.')}"
+
+
+def limits_of_a_host() -> str:
+    message = _("A host runs at most %(limit)d isolated tasks at once, and has only so many threads for other tasks.")
     return message % {"limit": MOST_ISOLATED}

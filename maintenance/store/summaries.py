@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from maintenance.models import FailedItem
 from maintenance.rules.health import Health
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
-from maintenance.store import codec, database, jobs, turns, verdicts
+from maintenance.store import codec, jobs, verdicts
 from maintenance.store.jobs import Condition
 
 TOTALS = ("runs", "failures", "processed", "items_failed")
@@ -23,8 +22,9 @@ class Group(NamedTuple):
     paused: bool  # by a pause of their own, whatever their task's is
     left: bool
     in_line: bool
-    current: bool  # If not, the first three fields are out of date.
+    current: bool  # If not, all that was stored with the verdict is out of date.
     size: int = 1
+    quarantined: int = 0  # The number of these jobs' items that are quarantined.
 
     @property
     def sort_key(self) -> tuple[bool, int, int]:
@@ -48,15 +48,16 @@ def in_line(now: float) -> Condition:
 
 def groups(task: Task, now: float) -> tuple[list[Group], Sums]:
     flags = [Condition("c.paused"), ~PRESENT, in_line(now), verdicts.is_current(task, now)]
-    aggregates = [f"SUM(s.{name})" for name in TOTALS]
+    aggregates = [f"SUM(s.{name})" for name in ("items_quarantined", *TOTALS)]
     aggregates += ["SUM(s.last_duration)", "MAX(s.last_run)", "MAX(s.last_success)", "MAX(c.last_turn)"]
     columns = ["s.health", "s.problems", "s.pass_open", *(each.sql for each in flags), "COUNT(*)", *aggregates]
     selected = Condition(", ".join(columns), [param for each in flags for param in each.params])
     found, totals, seconds, times = [], dict.fromkeys(TOTALS, 0), 0.0, [0.0] * 3
     for health, problems, *rest in jobs.select(selected, jobs.of_task(task.name), "GROUP BY 1, 2, 3, 4, 5, 6, 7"):
         is_open, paused, left, waits, current = map(bool, rest[:5])
-        size, *sums, duration, last_run, last_success, last_turn = rest[5:]
-        found.append(Group(Health(health), _problems(problems), is_open, paused, left, waits, current, size))
+        size, quarantined, *sums, duration, last_run, last_success, last_turn = rest[5:]
+        alike = Group(Health(health), _problems(problems), is_open, paused, left, waits, current)
+        found.append(alike._replace(size=size, quarantined=int(quarantined)))
         totals = {name: totals[name] + int(more) for name, more in zip(TOTALS, sums, strict=True)}
         own = (None, None, last_turn) if left else (last_run, last_success, last_turn)
         times = [max(one, other or 0.0) for one, other in zip(times, own, strict=True)]
@@ -74,11 +75,6 @@ def latest(task: Task, sums: Sums) -> list[State]:
     """The jobs that ran last and that succeeded last."""
     last = Condition("(s.last_run = %s OR s.last_success = %s)", [sums.last_run, sums.last_success])
     return jobs.read_where(jobs.of_task(task.name) & PRESENT & last, "LIMIT 10") if sums.last_run else []
-
-
-def quarantined(task: Task) -> int:
-    present = turns.of(task.name).filter(left_at=None).values("name")
-    return database.rows(FailedItem).filter(task__in=present, retry_at=None).count()
 
 
 def worst_first(task: Task, among: Condition, count: int) -> list[tuple[tuple[bool, int, int], str]]:

@@ -28,6 +28,7 @@ def columns(job: Task, state: State) -> dict[str, Any]:
         "health": verdict.health.value,
         "problems": " ".join(verdict.problems),
         "pass_open": state.progress.open,
+        "items_quarantined": state.quarantined,
         "judge_at": None if math.isinf(judge_at) else judge_at,
         "judged_options": _options(job),
         "judged_revision": state.revision + state.control_revision,

@@ -24,7 +24,7 @@ def install() -> None:
 def keep_stamping(clusters: Callable[[], Collection[str]], busy: Callable[[], bool]) -> None:
     """Start the thread that stamps this process's clusters, unless it is running. It ends with the process."""
     if _started.get().acquire(blocking=False):
-        threading.Thread(target=_stamp_forever, args=(clusters, busy), name="maintenance-worker", daemon=True).start()
+        process.start_thread(lambda: _stamp_forever(clusters, busy), "maintenance-worker")
 
 
 def _stamp_forever(clusters: Callable[[], Collection[str]], busy: Callable[[], bool]) -> None:

@@ -69,5 +69,4 @@ def _start(path: str, alerts: list[Alert], report: Callable[[Answer], None]) -> 
         if earlier.is_alive():
             report((path, alerts, http.DeliveryError("an earlier call has still not returned", down=True)))
             return
-    threads.get()[path] = thread = threading.Thread(target=on_thread, name="maintenance-alert", daemon=True)
-    thread.start()
+    threads.get()[path] = process.start_thread(on_thread, "maintenance-alert")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from operator import itemgetter
 
 from maintenance.rules.health import Health, HealthContext
@@ -41,6 +40,8 @@ class JobCensus:
         self.done = self.count(lambda group: group.health is Health.DONE)
         self.open = self.count(lambda group: group.pass_open)
         self.waiting = self.count(lambda group: group.in_line and not group.pass_open)
+        self.quarantined = sum(group.quarantined for group in self.groups if not group.left)
+        self.left_halfway = sum(group.size for group in self.groups if group.left and group.pass_open)
 
     def count(self, chosen: Callable[[Group], bool]) -> int:
         """Jobs that have left are never counted."""
@@ -49,16 +50,11 @@ class JobCensus:
     def report(self, state: State) -> TaskReport:
         return TaskReport.of(self._task.as_job(state.id), state, replace(self.context, stale=""))
 
-    @cached_property
-    def quarantined(self) -> int:
-        # A disabled task has no problems, whatever its failed items.
-        possible = self.count(lambda group: Health.QUARANTINED in group.problems) or not self._task.enabled
-        return summaries.quarantined(self._task) if possible else 0
-
     def examples(self, count: int, *, paused: bool) -> list[TaskReport]:
         """Return at least that many jobs with each problem, where there are so many."""
         found = [each for each in self.judged_now if each.problems and each.state.own_pause == paused]
-        kinds = {each._replace(in_line=False, pass_open=False, size=0) for each in self._stored if not each.left}
+        present = [each for each in self._stored if not each.left]
+        kinds = {each._replace(in_line=False, pass_open=False, size=0, quarantined=0) for each in present}
         for group in (each for each in kinds if each.problems and each.paused == paused):
             if group not in self._examples:
                 self._examples[group] = [*map(self.report, summaries.examples(self._task, group, self._trusted, count))]
@@ -96,6 +92,5 @@ class JobCensus:
     def _group_of(self, job: TaskReport) -> Group:
         state, problems = job.state, tuple(job.problems)
         in_line = state.ready_at is not None and state.ready_at <= self._now and not state.running
-        return Group(
-            job.verdict.health, problems, state.progress.open, state.own_pause, bool(state.left_at), in_line, True
-        )
+        flags = (state.progress.open, state.own_pause, bool(state.left_at), in_line)
+        return Group(job.verdict.health, problems, *flags, current=True, quarantined=state.quarantined)

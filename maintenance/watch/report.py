@@ -23,7 +23,6 @@ class Report:
     now: float
     tasks: dict[str, TaskReport]
     removed: list[State]  # The tasks that are stored, but no longer in the code.
-    held_jobs: list[State]  # The jobs that a run has claimed.
     site_problems: list[SiteProblem]
     clusters: list[ClusterReport]
     channels: list[ChannelReport]
@@ -53,8 +52,7 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
     stale = staleness.by_task(stored[Kind.STALE], now)
 
     cluster_rows = clusters.read(sorted(registry.clusters()))
-    any_jobs = any(task.has_jobs for task in declared.values())
-    held_jobs = jobs.read_held_jobs() if any_jobs or any(map(clusters.has_fallen_silent, cluster_rows)) else []
+    held_jobs = jobs.read_held_jobs() if any(map(clusters.has_fallen_silent, cluster_rows)) else []
     by_cluster = {row.name: ClusterReport.of(row, [*states.values(), *held_jobs]) for row in cluster_rows}
 
     tasks: dict[str, TaskReport] = {}
@@ -82,9 +80,7 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
         *site_problems.of_channels(channels, now),
     ]
     removed = [state for name, state in sorted(states.items()) if name not in declared]
-    return Report(
-        now, tasks, removed, held_jobs, problems, list(by_cluster.values()), channels, redis, copy, trigger_times
-    )
+    return Report(now, tasks, removed, problems, list(by_cluster.values()), channels, redis, copy, trigger_times)
 
 
 def find(snapshot: Report, task: Task) -> TaskReport | None:

@@ -47,7 +47,8 @@ def watchdog(run: RunContext) -> int:
 
 def _reap_dead_runs(snapshot: Report) -> bool:
     """Record the failure of each run whose lease has lapsed. Returns whether there was one."""
-    states = [*(each.state for each in snapshot.tasks.values()), *snapshot.held_jobs]
+    held_jobs = jobs.read_held_jobs() if any(each.task.has_jobs for each in snapshot.tasks.values()) else []
+    states = [*(each.state for each in snapshot.tasks.values()), *held_jobs]
     if lapsed := {state.name for state in states if state.lapsed}:
         for name, state in jobs.read_named(lapsed).items():
             if declared := registry.find(name):
