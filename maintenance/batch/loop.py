@@ -2,11 +2,14 @@
 
 from maintenance import text
 from maintenance.batch import departures, sources
+from maintenance.batch.backfill.handling import BackfillCommitter, BackfillRetries
+from maintenance.batch.backfill.sweeps import Sweeps
 from maintenance.batch.commit import Committer
 from maintenance.batch.exits import Exits
 from maintenance.batch.outages import Outages
 from maintenance.batch.retries import Retries
 from maintenance.batch.scan import Scan
+from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.declare import validate
 from maintenance.declare.batch import Batch
 from maintenance.rules import admission, backlog
@@ -19,7 +22,7 @@ from maintenance.run.context import RunContext
 from maintenance.run.endings import Ending, RunFailed, reason_for
 from maintenance.run.transaction import fenced, unfenced
 from maintenance.run.window_and_throttle import WindowAndThrottle
-from maintenance.store import clock, ledger
+from maintenance.store import clock, handled_rows, ledger
 
 # A feed may grow as fast as it is handled, so neither its run nor its pass waits for an empty page for ever.
 _FEED_BUDGET, _LONGEST_FEED_PASS = 30.0, 3600.0
@@ -55,8 +58,17 @@ class Loop:
         self._run, self._batch = run, batch
         self._limits = validate.limits(batch, run.task.limits)
         self._source = sources.of(batch)
-        self._commits = Committer(run, batch, self._source)
-        self._retries = Retries(run, batch, self._limits, self._source, self._commits)
+        self._sweeps: Sweeps | None = None
+        if run.task.once and isinstance(self._source, QuerySetSource):
+            self._sweeps = Sweeps(run.task.name, self._limits, self._source, run.claim.state.progress)
+            commits = BackfillCommitter(run, batch, self._source)
+            retries = BackfillRetries(run, batch, self._limits, self._source, commits)
+            commits.sweeps = retries.sweeps = self._sweeps
+            self._commits: Committer = commits
+            self._retries: Retries = retries
+        else:
+            self._commits = Committer(run, batch, self._source)
+            self._retries = Retries(run, batch, self._limits, self._source, self._commits)
         self._served = False  # Whether the run has done all that made it due.
         self._prepare_scan(window_and_throttle)
 
@@ -72,7 +84,7 @@ class Loop:
         retry_at = self._run.claim.state.retry_at
         retrying = retry_at is not None and retry_at <= clock.now()
         # New items and retries each get half of a limited run, so that neither starves the other.
-        stop = self._scan.new_items(share=0.5 if retrying else 1.0) if scan and self._open_pass() else None
+        stop = self._new_items(share=0.5 if retrying else 1.0) if scan and self._open_pass() else None
         if stop is None:
             self._outages.tripped_at = 0  # A limit that is reached at the last item ends nothing.
         self._retries.quarantine_rejected()
@@ -80,7 +92,7 @@ class Loop:
             return stop, False
         stop_retrying = self._scan.failed_items() if retrying else None
         if stop and retrying:
-            stop = self._scan.new_items(share=1.0)
+            stop = self._new_items(share=1.0)
         overlong = not self._source.sees_whole_pass and clock.now() - self._run.claim.owner.opened > _LONGEST_FEED_PASS
         drained = scan and (stop is None or (overlong and stop is Reason.BUDGET))  # Retries never hold a pass open.
         if drained and self._commits.progress.open:
@@ -128,7 +140,9 @@ class Loop:
                 with fenced(run, publish=drained):
                     pass
         except BaseException as error:
-            return Ending(reason_for(error, run.request.interrupts), error, progress=closed)
+            # A backfill whose pass closed without serving it would start again, and handle the rows that stayed twice.
+            stays_open = self._sweeps is not None and self._sweeps.cursor.rows_stayed
+            return Ending(reason_for(error, run.request.interrupts), error, progress=None if stays_open else closed)
         only_skipped_failed_items = self._retries.had_entries and not (done or failed)
         # One item that gives way once is routine. A run that only puts work off, or does so again, is no success.
         if not stop and postponements > (1 if commits.done else 0):
@@ -136,6 +150,35 @@ class Loop:
         return Ending(
             reason, served=self._served, progress=closed, error_rate=None if only_skipped_failed_items else rate
         )
+
+    def _new_items(self, share: float) -> Reason | None:
+        """Scan to the end of the pass, which for a backfill includes its last looks. Return why it stopped short."""
+        stop = self._scan.new_items(share)
+        while stop is None and self._next_sweep():
+            stop = self._scan.new_items(share)
+        return stop or self._forget_handled_rows()
+
+    def _next_sweep(self) -> bool:
+        """Move a backfill on to a last look, or to its finish. Return whether it has moved."""
+        sweeps, progress = self._sweeps, self._commits.progress
+        if not (sweeps and progress.cursor.record):
+            return False
+        # A purge whose rows stay after being deleted is about to fail, and a look would only delete them again.
+        cursor = progress.cursor.finish(rows_stayed=False) if self._commits.stayed else sweeps.after(progress.cursor)
+        self._commits.save(progress._replace(cursor=cursor))
+        sweeps.cursor = cursor
+        sweeps.require_an_end()
+        return True
+
+    def _forget_handled_rows(self) -> Reason | None:
+        """Delete a finished backfill's record of handled rows. Return why the run must stop first, if it must."""
+        deleted_some = False
+        while self._sweeps and (rows := handled_rows.page(self._run.task.name)) is not None:
+            if deleted_some and (stop := self._exits.reached()):
+                return stop
+            self._commits.save(self._commits.progress, rows.delete)
+            deleted_some = self._exits.made_progress = True
+        return None
 
     def _measure_backlog(self, stop: Reason | None, *, drained: bool) -> None:
         """Only work that needs more than one run is counted, so a batch that keeps up pays nothing."""
@@ -153,14 +196,19 @@ class Loop:
 
     def _open_pass(self) -> bool:
         """Resume the open pass from its cursor, or open a new one. False if there are no items."""
-        stored, owner = self._commits.progress, self._run.claim.owner
+        stored, owner, sweeps = self._commits.progress, self._run.claim.owner, self._sweeps
         progress = stored.probing_if_needed(self._limits.page_size)
-        if not (self._limits.resume and can_resume(stored, self._source.order)):
-            if (cursor := self._source.begin(stored.cursor)) is None:
+        if not (
+            sweeps.can_resume(stored) if sweeps else self._limits.resume and can_resume(stored, self._source.order)
+        ):
+            if (cursor := sweeps.begin(stored) if sweeps else self._source.begin(stored.cursor)) is None:
                 return False
             progress = progress.opened(cursor, owner.opened, owner.nudges)
         if progress != stored:
             self._commits.save(progress)
+        if sweeps:
+            sweeps.cursor = progress.cursor
+            sweeps.check_ordering()
         return True
 
     def _tried_without_success(self) -> int:

@@ -49,6 +49,7 @@ class Scan:
         `share` is the part of the run's budget and of max_items that may be spent.
         """
         commits, source = self._commits, self._source
+        skipping = False  # Whether the last page had rows to pass over. Small pages would make that slow.
         while not source.is_at_end(cursor := commits.progress.cursor):
             stop = self._exits.reached(share)
             # A pass that is over within a second needs no estimate.
@@ -64,13 +65,18 @@ class Scan:
             if commits.paged:
                 commits.rest()
             read_at = time.monotonic()
-            if not (items := source.page(cursor, size)):
+            if not (items := source.page(cursor, self._limits.page_size if skipping else size)):
                 break
             last = source.position(items[-1])
             self._retries.quarantine_rejected()
-            if not (fresh := self._without_failed(items)):
+            fresh = self._without_failed(items)
+            if skipping and len(fresh) > size:
+                fresh, last, skipping = fresh[:size], source.position(fresh[size - 1]), False
+            else:
+                skipping = cursor.records_all and len(fresh) < len(items)
+            if not fresh:
                 commits.save(commits.progress.advanced(last))
-                self._exits.made_progress = self._exits.made_progress or self._limits.resume
+                self._exits.made_progress = self._exits.made_progress or self._limits.resume or cursor.is_last_look
             elif commits.paged:
                 self._by_page(fresh, last)
             else:

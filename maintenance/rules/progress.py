@@ -23,6 +23,30 @@ class Cursor(NamedTuple):
     end: Position | None = None  # the last item when the pass began
     top: int | None = None  # the highest integer primary key when the pass began
     last_value: Any = None  # where NULLs come last, the first column's last other value when the pass began
+    # The rest is for backfills, and batch/backfill/sweeps.py explains it. A pass that release 0.2 began has none of it.
+    sweep: int = 0  # 1 in the task's own ordering, and higher in each last look
+    record: str = ""  # names the pass's record of handled rows that stayed in items(). Empty once it is finished
+    records_all: bool = False  # the record has every such row, and not only a sign that there are some
+    highest_key: list[Any] | None = None  # the table's highest primary key when the pass began, as it is stored
+    rows_stayed: bool = False  # once it is finished: another pass would handle rows again
+
+    @property
+    def is_last_look(self) -> bool:
+        return self.sweep > 1
+
+    @property
+    def finished(self) -> bool:
+        """Whether a backfill has made its last sweep."""
+        return self.sweep > 0 and not self.record
+
+    def last_look(self) -> "Cursor":
+        """Return the cursor of the next sweep, which goes by primary key from the top."""
+        end = Position([str(part) for part in self.highest_key or ()], self.highest_key)
+        return self._replace(after=None, end=end, top=None, last_value=None, sweep=self.sweep + 1, records_all=True)
+
+    def finish(self, *, rows_stayed: bool) -> "Cursor":
+        look = self.last_look()
+        return look._replace(after=look.end, record="", records_all=False, rows_stayed=rows_stayed)
 
 
 class Counts(NamedTuple):

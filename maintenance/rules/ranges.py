@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from maintenance.rules.progress import CrashProbe, Position, Progress
+from maintenance.rules.progress import CrashProbe, Cursor, Position, Progress
 
 MOST_WORKERS = 10_000
 LARGEST = 100_000  # The most items in a range. This bounds the OFFSET of the query that finds a range's end.
@@ -98,6 +98,11 @@ class Split:
     def failed(self, done: int) -> "Split":
         """Count a new item's failure. `done` is how many items all workers together have done."""
         return replace(self, in_a_row=self.in_a_row + 1 if done == self.done_then else 1, done_then=done)
+
+
+def whole(cursor: Cursor | None) -> tuple[Range, ...]:
+    """Return the free ranges of a pass or sweep that has just begun with this cursor."""
+    return (Range(None, cursor.end),) if cursor and cursor.end and not cursor.finished else ()
 
 
 def rest_of(progress: Progress) -> Range | None:

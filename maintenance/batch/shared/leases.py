@@ -6,12 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from maintenance.batch.backfill.sweeps import Sweeps
 from maintenance.batch.commit import Committer
 from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.rules import ranges, sharing
 from maintenance.rules.options import Limits
 from maintenance.rules.progress import CrashProbe, Cursor, Progress, can_resume
-from maintenance.rules.ranges import Range, Split
+from maintenance.rules.ranges import Split
 from maintenance.rules.result import Reason
 from maintenance.rules.state import State
 from maintenance.run.active import ActiveRun
@@ -23,9 +24,13 @@ Take = Callable[[State, Split, Progress], tuple[State, Split, Progress]]
 
 
 class Leases:
-    def __init__(self, run: ActiveRun, limits: Limits, source: QuerySetSource, commits: Committer) -> None:
+    def __init__(
+        self, run: ActiveRun, limits: Limits, source: QuerySetSource, commits: Committer, sweeps: Sweeps | None
+    ) -> None:
         assert isinstance(run.claim, Share)
         self._run, self._limits, self._source, self._commits = run, limits, source, commits
+        self._sweeps = sweeps
+        self._began_sweep = False  # Whether the last exchange moved a backfill on to another sweep.
         self.claim, self.worker = run.claim, run.claim.worker
         self.seconds = ranges.seconds(run.task.workers)
         self.task = jobs.read(run.task.name)  # The task's state as of this worker's last exchange.
@@ -73,6 +78,10 @@ class Leases:
         """Hand back the rest of the last range and take another. If all are done, take the right to end the pass."""
         self._size = max(self._size, at_least)
         self._exchange(partial(self._next_range, share))
+        if self._sweeps and self.holds:
+            self._sweeps.check_ordering()
+            if self._began_sweep:
+                self._sweeps.require_an_end()
         if self.holds and self.task.progress.total is None and self.split.free:
             self._estimate()
 
@@ -119,19 +128,26 @@ class Leases:
 
         self._run.heartbeat.check_in(finishing=True)
         self.task = self.claim.exchange(change)
+        if self._sweeps:
+            self._sweeps.cursor = self.task.progress.cursor if self.task.progress.open else Cursor()
         self._began, self._settled_before, self._drained = time.monotonic(), self._commits.settled, False
 
     def _next_range(self, share: float, state: State, split: Split, own: Progress) -> tuple[State, Split, Progress]:
-        progress, source = state.progress, self._source
+        progress, source, sweeps = state.progress, self._source, self._sweeps
+        self._began_sweep = False
         if self.worker in split.halted or split.closer:
             return state, split, own
-        if not can_resume(progress, source.order):
+        if not (sweeps.can_resume(progress) if sweeps else can_resume(progress, source.order)):
             if any(split.workers.values()):  # Workers from another deploy still hold ranges of another ordering.
                 return state, split, own
-            cursor, owner = source.begin(progress.cursor), self.claim.owner
-            split = replace(split, free=(Range(None, cursor.end),) if cursor and cursor.end else ())
+            cursor, owner = sweeps.begin(progress) if sweeps else source.begin(progress.cursor), self.claim.owner
+            split = replace(split, free=ranges.whole(cursor))
             opened = (progress.started, progress.nudges) if progress.open else (owner.opened, owner.nudges)
             state = replace(state, progress=progress.opened(cursor, *opened) if cursor else progress)
+        if sweeps and split.drained and state.progress.open and state.progress.cursor.record:
+            cursor, self._began_sweep = sweeps.after(state.progress.cursor), True
+            state = replace(state, progress=state.progress._replace(cursor=cursor))
+            split = replace(split, free=ranges.whole(cursor))
         if split.drained:
             return state, replace(split, closer=self.worker), own
         if not split.free or (size := int(min(self._size, self.allowance(split, share)))) <= 0:
@@ -139,7 +155,9 @@ class Leases:
         first = split.free[0]
         cursor = state.progress.cursor._replace(after=first.after, end=first.end)
         edge, held = source.cut(cursor, size)
-        split, mine = split.leased(self.worker, max(held, 1), None if first.suspect else edge)
+        # A row that moved from one worker's range to another's could be handled by both, which a backfill must not do.
+        indivisible = first.suspect or (bool(cursor.record) and source.keyset.rows_can_move)
+        split, mine = split.leased(self.worker, max(held, 1), None if indivisible else edge)
         own = own._replace(cursor=cursor._replace(end=mine.end), probe=mine.probe)
         return state, split, own.probing_if_needed(self._limits.page_size)
 

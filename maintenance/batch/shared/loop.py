@@ -15,7 +15,7 @@ class SharedLoop(Loop):
     def _prepare_scan(self, window_and_throttle: WindowAndThrottle) -> None:
         run, limits, source, commits, retries = self._run, self._limits, self._source, self._commits, self._retries
         assert isinstance(source, QuerySetSource)
-        self._leases = Leases(run, limits, source, commits)
+        self._leases = Leases(run, limits, source, commits, self._sweeps)
         self._outages = SharedOutages(limits.max_consecutive_errors, source, commits, retries, self._leases)
         self._exits = RangeExits(run, window_and_throttle, limits, commits, self._outages, run.request.budget)
         self._scan = RangeScan(run, limits, source, commits, retries, self._outages, self._exits)
@@ -30,6 +30,9 @@ class SharedLoop(Loop):
 
     def _open_pass(self) -> bool:
         return True  # A split pass opens when a worker takes the first range.
+
+    def _next_sweep(self) -> bool:
+        return False  # The worker that finds every range done begins the next sweep, as it takes a range.
 
     def _tried_without_success(self) -> int:
         """One worker's few bad items say nothing, so this is judged by the whole pass."""

@@ -33,7 +33,7 @@ class Column:
             return str(self.exact(row))
         return str(self.field.value_to_string(SimpleNamespace(**{self.field.attname: value})))
 
-    def exact(self, row: Model) -> Any:
+    def exact(self, row: object) -> Any:
         """Return the row's value as the database holds it, in a form that JSON can store."""
         value = getattr(row, self.annotation or self.attribute)
         if value is None or isinstance(value, int | float | str):

@@ -1,5 +1,7 @@
 """Paging by key: which rows lie before or after a position in an ordering."""
 
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
 from django.db.models import Model, Q, QuerySet
@@ -18,6 +20,18 @@ class Keyset:
         self.key = [own[field.attname] for field in self.meta.pk_fields]
         self.terms = [f"{'-' * column.descending}{column.name}" for column in self.columns]
         self.signature = " ".join([self.meta.label_lower, *self.terms])
+
+    @property
+    def rows_can_move(self) -> bool:
+        """Whether a write can change a row's place in the ordering."""
+        return any(column not in self.key for column in self.columns[: len(self.key)])
+
+    def by_key(self) -> "Keyset":
+        """Return the ordering by ascending primary key. It can page the rows that this keyset has annotated."""
+        other = copy(self)
+        other.columns = other.key = [replace(column, descending=False) for column in self.key]
+        other.terms = [column.name for column in other.columns]
+        return other
 
     def ordered(self, rows: QuerySet[Any]) -> QuerySet[Any]:
         terms = [orderings.term_for(column, self._vendor) for column in self.columns]

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
+from types import SimpleNamespace
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -41,6 +42,8 @@ class QuerySetSource(Source):
         # Items are never read from a replica, because one that lags would hand back rows that are already done.
         self.alias = compat.chosen_alias(given) or router.db_for_write(given.model)
         self.keyset = Keyset(given, batch.order_by, vendors.of(self.alias))
+        self._own_order, self._key_order = self.keyset, self.keyset.by_key()
+        self._filter_shifts = True  # Until it is seen otherwise, each call of items() may match other rows.
         self.order, self.model = self.keyset.signature, self.keyset.meta.label_lower
         self.locks = self.deletes or locking.is_asked_for(given)
         self.waits = not self.deletes and locking.may_wait(given)
@@ -52,7 +55,14 @@ class QuerySetSource(Source):
         if column := self.keyset.unindexed():
             _warn_once(type(batch).__name__, column)
 
+    @property
+    def auto_now(self) -> str:
+        """The name of an auto_now field that decides the ordering, if there is one."""
+        columns = self._own_order.columns if self._own_order.rows_can_move else []
+        return next((column.name for column in columns if getattr(column.field, "auto_now", False)), "")
+
     def begin(self, last: Cursor) -> Cursor | None:
+        self._follow(Cursor())
         if (end := self._rows.prefetch_related(None).reverse().first()) is None:
             return None
         top, key = None, self.keyset.key
@@ -66,8 +76,22 @@ class QuerySetSource(Source):
             highest = row and first.exact(row)
         return Cursor(self.order, None, self.position(end), top, highest)
 
+    def highest_key(self) -> list[Any] | None:
+        row = self._key_order.ordered(self._table).only("pk").reverse().first()
+        return None if row is None else self._key_order.exact_key(row)
+
+    def still_matching(self, keys: list[list[Any]]) -> list[str]:
+        """Return, as text, those of these exact keys whose rows this run or the next would find in items()."""
+        wanted, found = set(map(str, keys)), self._keys_in(self._given, keys)
+        if self._filter_shifts and wanted - found:
+            # With a filter such as `updated__lt=now()`, a row that was just saved matches again in the next run.
+            more = self._keys_in(self._prepared(self._batch.items()), keys) - found
+            self._filter_shifts, found = bool(more), found | more
+        return sorted(wanted & found)
+
     def ranges(self, cursor: Cursor, rows: QuerySet[Any] | None = None) -> list[QuerySet[Any]]:
         """What is left of the pass, as queries to read in turn."""
+        self._follow(cursor)
         if (bounded_by := cursor._replace(after=None)) != self._bounded_by:
             self._bounds, self._bounded_by = self.keyset.up_to(self._exact(cursor.end)), bounded_by
             if cursor.top is not None:
@@ -105,6 +129,7 @@ class QuerySetSource(Source):
         return estimate.rows_left(self.ranges(cursor), self.keyset.columns[0], cursor, vendors.of(self.alias))
 
     def backlog(self, progress: Progress) -> Count | None:
+        self._follow(progress.cursor)
         vendor, after = vendors.of(self.alias), progress.cursor.after
         if (whole := estimate.count([self._rows], vendor)) is None:
             return None
@@ -190,7 +215,19 @@ class QuerySetSource(Source):
             run.last_success = real
 
     def _prepared(self, rows: QuerySet[Any]) -> QuerySet[Any]:
-        return self.keyset.ordered(rows.using(self.alias))
+        return self._own_order.ordered(rows.using(self.alias))
+
+    def _follow(self, cursor: Cursor) -> None:
+        """Page in the order that this cursor belongs to. A backfill's last look goes by primary key."""
+        if cursor.after is None:
+            self._passed.clear()  # Each of a backfill's sweeps starts from the top, and may meet the same rows.
+        if (keyset := self._key_order if cursor.is_last_look else self._own_order) is not self.keyset:
+            self.keyset, self._rows = keyset, keyset.ordered(self._rows)
+
+    def _keys_in(self, rows: QuerySet[Any], keys: list[list[Any]]) -> set[str]:
+        names = [column.annotation or column.attribute for column in self.keyset.key]
+        chosen = locking.unlocked(rows).prefetch_related(None).filter(self.keyset.among(keys)).order_by()
+        return {str([each.exact(SimpleNamespace(**row)) for each in self.keyset.key]) for row in chosen.values(*names)}
 
     def _from_text(self, columns: list[Column], texts: list[str]) -> list[Any]:
         return [column.from_text(text, connections[self.alias]) for column, text in zip(columns, texts, strict=True)]
