@@ -23,6 +23,7 @@ CHECKS = {
     "isolated": rows.isolated,
     "filled once": passes.backfills_once,
     "all filled": passes.backfills_complete,
+    "gates": passes.gates,
     "split once": passes.split_once,
     "split whole": passes.split_complete,
     "on record": writes.acknowledged,

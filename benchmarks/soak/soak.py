@@ -18,6 +18,7 @@ _LARGEST_STORM = 25
 _FEWEST_STORMS = 4
 _SPACING = (0.1, 0.9)  # between the starts of two faults
 _FORCE_EVERY = 3.0
+_TRY_GATES = "from benchmarks.soak.site import backfills; backfills.try_gates()"
 
 
 def plan(faults, seed, menu):
@@ -106,7 +107,14 @@ class Soak:
             evidence = self.evidence()
             return not any(check(evidence).violations for check in checks)
 
+        def gates_tried():
+            """The visitors have stopped, so the last gates are tried from here."""
+            self._fleet.manage("shell", "-v0", "-c", _TRY_GATES).wait(self._patience)
+            evidence = self.evidence()
+            return all(evidence.numbers(terms.gate(terms.backfill(storm))) for storm in range(len(self._storms)))
+
         self._wait(complete, 1)
+        self._wait(gates_tried, 1)
         self._wait_for_blocked_work(time.monotonic())
 
     def evidence(self):

@@ -29,7 +29,7 @@ class Stack:
 
     @property
     def writes(self):
-        return [(task, action) for task, action in terms.WRITES if task in self.tasks]
+        return [(task, action) for task, action in terms.WRITES if task in (*self.tasks, terms.BACKFILLS)]
 
     def serve(self, listener):
         """The web server's command line, for a socket that is listening already."""

@@ -21,6 +21,7 @@ SAVING = (*ACCOUNTS, SPLIT)
 PURGING = ("tokens", "carts")
 VISITED = (*SAVING, *PURGING)  # visitors write the rows of these
 TASKS = (*PLAIN, *COUNTING, "rows", "pages", "feed", *TENANTS, *VISITED, WATCHDOG)
+BACKFILLS = "backfills"  # To a visitor, this stands for whichever backfill is at work.
 BLOCKED = ("hung_function", "hung_items", "bad_rows")  # these have work only when a fault plants it
 
 # What a writing visitor draws from. An update changes a field that no task changes, and a deposit changes one that
@@ -29,6 +30,7 @@ WRITES = [
     *product(ACCOUNTS, ["insert", "insert", "update", "deposit", "withdraw", "delete"]),
     *product(PURGING, ["insert", "insert", "update", "withdraw", "withdraw", "withdraw", "delete"] * 2),
     *product([SPLIT], ["update", "deposit"] * 3),  # its rows stay, so that each pass owes every one
+    *product([BACKFILLS], ["move"] * 12),  # changes the column that the backfill is ordered by
 ]
 DEPOSIT = 100_000  # An audit adds 1 to a balance, so the balance shows how many of each it has had.
 CONNECTION_LOST = "connection lost"
@@ -46,6 +48,11 @@ FEED_BACKLOG = 200  # at most, or a slow machine would end the soak with items t
 
 def backfill(storm):
     return f"backfill_{storm}"
+
+
+def gate(backfill):
+    """The name of the receipt that says how many rows had been handled when a backfill's gate was found open."""
+    return f"{backfill} gate"
 
 
 def is_bad(number):

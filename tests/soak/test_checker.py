@@ -150,6 +150,14 @@ def test_a_backfill_writes_each_row_once_and_ends_once(numbers, ends, once, whol
 
 
 @pytest.mark.parametrize(
+    ("rows_left", "fails"), [([0], False), ([0, 0], False), ([1], True), ([3, 0], True), ([], True)]
+)
+def test_a_gate_opens_and_only_when_no_row_is_left(rows_left, fails):
+    opened = [(terms.gate("backfill_0"), terms.BACKFILL_SIZE - left) for left in rows_left]
+    assert bool(passes.gates(evidence(receipts=opened)).violations) is fails
+
+
+@pytest.mark.parametrize(
     ("stack", "fault", "answers", "fails"),
     [
         ("sqlite", Fault("freeze", 10, 15), [503], False),

@@ -32,6 +32,18 @@ def backfills_complete(evidence):
     return Verdict(f"{len(evidence.calms)} backfills", violations)
 
 
+def gates(evidence):
+    """RequireFinished lets a migration through once its backfill has handled every row, and no sooner."""
+    violations = []
+    for task in map(terms.backfill, range(len(evidence.calms))):
+        if not (handled := evidence.numbers(terms.gate(task))):
+            violations.append(f"the gate of {task} never opened")
+        elif left := terms.BACKFILL_SIZE - min(handled):
+            violations.append(f"the gate of {task} opened with {left} rows left")
+    moved = sum(write.task == terms.BACKFILLS for write in evidence.writes)
+    return Verdict(f"{len(evidence.calms)} gates, {moved:,} rows moved by visitors", violations)
+
+
 def split_once(evidence):
     """No row is ever ahead of the passes. One may be behind, until its retry."""
     passes, violations = _passes(evidence, terms.SPLIT, len(_GOOD))

@@ -17,6 +17,10 @@ def point_at(task, key):
     os.truncate(_file(task), key)
 
 
+def handled_key(task):
+    return _file(task).stat().st_size
+
+
 def handled_row_first(task):
     """An ordering that puts the row which the task's handler was given last ahead of the others."""
-    return Case(When(pk=_file(task).stat().st_size, then=0), default=1)
+    return Case(When(pk=handled_key(task), then=0), default=1)

@@ -4,8 +4,8 @@ import os
 from itertools import count
 
 from benchmarks.soak import terms
-from benchmarks.soak.site import witness
-from benchmarks.soak.site.models import Receipt
+from benchmarks.soak.site import aim, witness
+from benchmarks.soak.site.models import Receipt, Row
 from benchmarks.soak.site.work import BRIEF, STACK, Auditing, Receipted, count_twice
 from maintenance import Batch, task
 
@@ -24,23 +24,30 @@ class Tenants(Receipted, Batch):
         self.handle([row.number], 0.01)
 
 
-def declare_backfill(name):
-    """It is paused until its storm. Its rows stay in items(), so a second pass would show."""
+def declare_backfill(name, *, rows_leave):
+    """It is paused until its storm. Where its rows stay in items(), a second pass would show."""
 
     @task(name=name, once=True, budget=1.5, cooldown=0.3, lease=terms.LEASE)
     class Backfill(Receipted, Batch):
         def __init__(self):
             self.name = name
 
+        def items(self):
+            rows = Row.objects.filter(task=name).order_by("rank")
+            return rows.filter(filled=False) if rows_leave else rows
+
         def process(self, row):
+            aim.point_at(terms.BACKFILLS, row.pk)
             self.handle([row.number], 0.04)
+            row.filled = True
+            row.save()
 
         def on_pass_end(self):
             Receipt.objects.create(task=f"{name} end", number=witness.pass_end())
 
 
 for storm in range(int(os.environ["SOAK_STORMS"])):
-    declare_backfill(terms.backfill(storm))
+    declare_backfill(terms.backfill(storm), rows_leave=storm % 2 == 1)
 
 
 @task(name=terms.ISOLATED, isolate=True, atomic=True, **BRIEF | {"cooldown": 2})

@@ -8,6 +8,8 @@ class Row(models.Model):
 
     task = models.CharField(max_length=20)
     number = models.IntegerField()
+    rank = models.IntegerField(db_default=0, db_index=True)  # A backfill's ordering, which visitors change.
+    filled = models.BooleanField(db_default=False)  # by a backfill
 
 
 class Receipt(models.Model):

@@ -7,7 +7,7 @@ from django.db.models import F
 from django.http import HttpResponse
 
 from benchmarks.soak import terms
-from benchmarks.soak.site import aim
+from benchmarks.soak.site import aim, backfills
 from benchmarks.soak.site.models import Account, Cart, Line, Token, Write
 
 _MODELS = {**dict.fromkeys(terms.SAVING, Account), "tokens": Token, "carts": Cart}
@@ -18,13 +18,13 @@ _THINKING = 0.015  # between a transaction's statements, so that the tasks meet 
 
 def write(request, task, action, visitor, number):
     """Answers with the number of rows changed, or with 503 and the database's error."""
-    model = _MODELS[task]
-    due = model.objects.filter(task=task, visitor=visitor, due=True).order_by(aim.handled_row_first(task), "pk")
     if connection.connection and not connection.is_usable():  # kept since a nudge, and broken by an earlier fault
         connection.close()
     try:
+        if task == terms.BACKFILLS:
+            backfills.try_gate(backfills.latest())
         with transaction.atomic():
-            changed = insert(due, task, visitor) if action == "insert" else _CHANGES[action](due)
+            changed = _change(task, action, visitor)
             time.sleep(_THINKING)
             Write.objects.bulk_create(
                 Write(request=request.path, task=task, action=action, row=row, seen=seen)
@@ -35,6 +35,13 @@ def write(request, task, action, visitor, number):
     finally:
         connection.close()  # a kept one could fail a request long after the fault that broke it
     return HttpResponse(str(len(changed)))
+
+
+def _change(task, action, visitor):
+    if task == terms.BACKFILLS:
+        return backfills.move(visitor)
+    due = _MODELS[task].objects.filter(task=task, visitor=visitor, due=True).order_by(aim.handled_row_first(task), "pk")
+    return insert(due, task, visitor) if action == "insert" else _CHANGES[action](due)
 
 
 def _is_lost(error):
