@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence, Sized
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,9 @@ from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.declare.batch import Batch, defines
 from maintenance.rules.progress import Progress
 from maintenance.rules.result import Reason
+from maintenance.rules.run_times import RunTimes
 from maintenance.run.active import ActiveRun, Effects
+from maintenance.run.context import given_times
 from maintenance.run.endings import reason_for
 from maintenance.run.returns import require_ran
 from maintenance.run.transaction import fenced, held_back, unfenced
@@ -47,9 +49,8 @@ class Committer:
         self._vendor = vendors.of(source.alias)
         self._one_writer = self._vendor.one_writer or database.vendor().one_writer
         self.paged = defines(type(batch), "process_page")
-        self._protected: ProtectedCalls | None = None  # Rows that are locked before the call need no protection.
-        if isinstance(source, QuerySetSource) and not source.locks:
-            self._protected = ProtectedCalls(source, atomic=run.task.atomic, paged=self.paged)
+        self._protected = self._protection(source)
+        self._item_times: RunTimes | None = None  # Set while a failed item is retried.
         self._has_rested = False
         self._returned = False  # Whether the task's code returned from its last call without raising.
         self.reconnected = False  # Whether an item cost the run its connection.
@@ -62,6 +63,22 @@ class Committer:
     @property
     def progress(self) -> Progress:
         return self._run.claim.state.progress
+
+    @contextmanager
+    def repeating(self, times: RunTimes, source: Source) -> Iterator[None]:
+        """Inside the block, items are read from this source, and the task's code is given these times."""
+        before = self._item_times, self._source, self._protected
+        self._item_times = times
+        if source is not self._source:
+            self._source, self._protected = source, self._protection(source)
+        try:
+            yield
+        finally:
+            self._item_times, self._source, self._protected = before
+
+    def item_times(self) -> AbstractContextManager[None]:
+        """Wrap each call of the task's code that may be for a failed item."""
+        return given_times(self._batch.run, self._run.task, self._item_times) if self._item_times else nullcontext()
 
     def gave_way(self, error: BaseException) -> bool:
         """Whether the item failed only because a visitor held or changed its rows, which costs it no attempt."""
@@ -162,8 +179,16 @@ class Committer:
         return None
 
     def _handler(self, items: Sequence[Any]) -> None:
-        batch = self._batch
-        require_ran(batch.process_page(self._run.request.pace.page([*items])) if self.paged else batch.process(*items))
+        batch, pace = self._batch, self._run.request.pace
+        with self.item_times():
+            returned = batch.process_page(pace.page([*items])) if self.paged else batch.process(*items)
+        require_ran(returned)
+
+    def _protection(self, source: Source) -> ProtectedCalls | None:
+        """Rows that are locked before the call need no protection."""
+        if isinstance(source, QuerySetSource) and not source.locks:
+            return ProtectedCalls(source, atomic=self._run.task.atomic, paged=self.paged)
+        return None
 
     def _before_call(self) -> object:
         """Prepare to call the task's code. Return the driver's connection, so that its loss can be noticed."""

@@ -9,13 +9,13 @@ from typing import cast
 from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.declare import validate
 from maintenance.declare.batch import Batch, Feed
-from maintenance.rules import admission
+from maintenance.rules import admission, run_times
 from maintenance.rules.options import Task
 from maintenance.rules.progress import can_resume
+from maintenance.rules.run_times import RunTimes
 from maintenance.rules.state import State
-from maintenance.run import inputs
-from maintenance.run.context import RunContext
-from maintenance.store import clock
+from maintenance.run import inputs, parameters
+from maintenance.run.context import RunContext, given_times
 
 
 @dataclass(frozen=True)
@@ -29,18 +29,16 @@ def preview(task: Task, state: State) -> Preview:
     if not task.is_batch or issubclass(task.body, Feed):
         return Preview()
     batch = task.body()
-    slot = admission.owed_slot(task, state)
-    moments = {"last_success": state.last_complete_pass_at, "scheduled_for": slot}
-    times = {name: clock.to_datetime(moment) if moment else None for name, moment in moments.items()}
+    slot = run_times.scheduled_for(task, admission.owed_slot(task, state), run_times.pass_opened_at(task, state))
     with ExitStack() as files:
         # A dry run records nothing, so what the task reports or writes to run.output() is dropped.
         calls = dict.fromkeys(("check_in", "report", "observe", "notify"), lambda *args, **kwargs: None)
-        run = SimpleNamespace(trigger="command", **calls, **times)
+        run = SimpleNamespace(trigger="command", scheduled_for=None, last_success=None, **calls)
         run.output = lambda path, mode="w": files.enter_context(open(os.devnull, mode))
         run.subject = inputs.subject(task, state) if task.for_each else None
-        run.params = inputs.params(task, state) if task.form else {}
+        run.params = parameters.read(task, state) if task.form else {}
         batch.run = cast(RunContext, run)
-        with batch.around_run():
+        with given_times(batch.run, task, RunTimes(slot, state.last_complete_pass_at)), batch.around_run():
             try:
                 return _count(task, state, batch)
             except Exception as error:

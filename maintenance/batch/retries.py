@@ -7,7 +7,7 @@ from typing import Any
 
 from maintenance import signals, text
 from maintenance.batch.commit import Committer, Write
-from maintenance.batch.departures import Departures
+from maintenance.batch.first_attempts import DeparturesSinceFirstAttempt, FirstAttempts
 from maintenance.batch.protection.watch import WriteConflict
 from maintenance.batch.sources.base import GONE, ItemLeft, Source
 from maintenance.declare.batch import Batch
@@ -50,7 +50,8 @@ class Retries:
         self._entries = ledger.entries(self._name)
         self._errors: dict[str, BaseException] = {}  # These are kept for on_quarantine(), by the item's digest.
         self._postponed = 0
-        self.departures = Departures(run, source, commits)
+        self._first_attempts = FirstAttempts(run, batch, source, commits)
+        self.departures = DeparturesSinceFirstAttempt(run, source, commits, self._first_attempts)
         self.had_entries = run.claim.state.retry_at is not None or run.claim.state.quarantined > 0
 
     @property
@@ -83,7 +84,7 @@ class Retries:
     def new_item_failed(self, position: Position, error: BaseException, limit: int | None) -> Failure | None:
         """Put the item in the ledger, and move the cursor past it. Return None if a visitor caused the failure."""
         commits = self._commits
-        entry = ledger.new_entry(self._name, self._source.refs([position])[0])
+        entry = ledger.new_entry(self._name, self._source.refs([position])[0], self._run.times)
         # With atomic=False, a timed-out call cannot be repeated to see whether a lock held it up. We assume so once.
         if commits.gave_way(error) or (not self._run.task.atomic and database.fault(error) is Fault.TIMEOUT):
             self._postpone(entry, error, commits.progress.advanced(position))
@@ -108,7 +109,8 @@ class Retries:
         (ref,) = self._source.refs([self._source.position(item)])
         error = self._handle(item, self._commits.progress.tried_ahead(ref.digest))
         if isinstance(error, WriteConflict) and not self._commits.gave_way(error):
-            self._quarantine_conflict(ledger.new_entry(self._name, ref), error, self._commits.progress)
+            entry = ledger.new_entry(self._name, ref, self._run.times)
+            self._quarantine_conflict(entry, error, self._commits.progress)
         return not self._commits.progress.breaker.outage
 
     def quarantine_rejected(self) -> None:
@@ -116,7 +118,7 @@ class Retries:
         rejected, self._source.rejected = self._source.rejected, {}
         for ref, error in rejected.items():
             if not ledger.among(self._name, ref.model, [ref.digest]):
-                entry, self._run.last_error = ledger.new_entry(self._name, ref), error
+                entry, self._run.last_error = ledger.new_entry(self._name, ref, self._run.times), error
                 write = partial(ledger.record, entry, error, self._limits, self._fence, charge=True, final=True)
                 self._commits.save(self._commits.progress, write, failed=1)
                 self._announce(entry, error, quarantined=True)
@@ -132,10 +134,10 @@ class Retries:
 
     def try_again(self, entry: FailedItem) -> bool:
         """Give a failed item another attempt. Return False if it failed again."""
-        (item,) = self._source.load([entry])
         died_before = entry.cause == FailedItem.Cause.DIED
-        error = ItemLeft() if item is GONE else self._record_attempt(entry.digest, proves=died_before)
-        error = error or self._handle(item, self._commits.progress, self._entries.filter(pk=entry.pk).delete)
+        with self._first_attempts.repeated(entry) as item:
+            error = ItemLeft() if item is GONE else self._record_attempt(entry.digest, proves=died_before)
+            error = error or self._handle(item, self._commits.progress, self._entries.filter(pk=entry.pk).delete)
         if isinstance(error, ItemLeft):
             self.departures.drop([entry], self._commits.progress)
         elif error and self._commits.gave_way(error):
@@ -216,15 +218,17 @@ class Retries:
     def _quarantine(self, entry: FailedItem, error: BaseException) -> None:
         # The mark commits together with the hook. If it came first, a crash would skip the hook for good.
         mark = partial(self._entries.filter(pk=entry.pk).update, retry_at=None, released_at=None, fence=self._fence)
-        (item,), progress = self._source.load([entry]), self._commits.progress
+        progress = self._commits.progress
 
         def hook(fresh: Any) -> None:
-            self._batch.on_quarantine(fresh[0], error)
+            with self._commits.item_times():
+                self._batch.on_quarantine(fresh[0], error)
 
-        try:
-            failure = self._commits.call_hook(hook, [] if item is GONE else [item], mark)
-        except (StopBatch, RetryLater) as raised:
-            failure = raised
+        with self._first_attempts.repeated(entry) as item:
+            try:
+                failure = self._commits.call_hook(hook, [] if item is GONE else [item], mark)
+            except (StopBatch, RetryLater) as raised:
+                failure = raised
         if failure:
             log.warning("%s: on_quarantine failed for %s: %s", self._name, entry.key, text.describe(failure))
             self._commits.save(progress, mark)

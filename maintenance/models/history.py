@@ -68,6 +68,9 @@ class FailedItem(models.Model):
     released_at = models.FloatField(null=True)  # When a person let it out of quarantine, until it is back there.
     error = models.TextField(_("error"), default="")
     traceback = models.TextField(_("traceback"), default="")
+    # What `run` said on the item's first attempt. Both are None in an item that release 0.2 stored.
+    scheduled_for = models.FloatField(null=True)
+    last_success = models.FloatField(null=True)  # 0 if the task had never succeeded.
 
     class Meta:
         verbose_name = _("failed item")

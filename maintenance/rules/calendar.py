@@ -34,10 +34,14 @@ def next_slot(cron: str, timezone: str, after: float) -> float:
 
 def latest_slot(cron: str, timezone: str, after: float, now: float) -> float | None:
     """The last slot in (after, now], without walking through every slot of a long outage."""
-    for reach in (120, 7200, 2 * 86400, 62 * 86400, math.inf):
-        slot, latest = max(after, now - reach), None
-        while (slot := next_slot(cron, timezone, slot)) <= now:
-            latest = slot
-        if latest is not None or now - reach <= after:
-            break
+    if (latest := next_slot(cron, timezone, after)) > now:
+        return None
+    # This is a binary search. No slot lies between `high` and `now`.
+    high = now
+    while (following := next_slot(cron, timezone, latest)) <= now:
+        middle = (following + high) // 2
+        if (later := next_slot(cron, timezone, middle)) <= now:
+            latest = later
+        else:
+            latest, high = following, middle
     return latest

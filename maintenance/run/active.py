@@ -3,11 +3,13 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from maintenance import text
-from maintenance.rules import expect
+from maintenance.rules import expect, run_times
 from maintenance.rules.backlog import Backlog
 from maintenance.rules.result import Reason, Result, Status, StopBatch, status_of
+from maintenance.rules.run_times import RunTimes
 from maintenance.rules.settle import Outcome
 from maintenance.rules.state import PutOffBy
 from maintenance.run.endings import Ending, RunFailed
@@ -44,6 +46,13 @@ class ActiveRun:
         self.backlog: Backlog | None = None
         self.printed = ""  # The output of a management command that the task wraps.
         self.last_error: BaseException | None = None  # From an item or a callback. The run went on after it.
+
+    @cached_property
+    def times(self) -> RunTimes:
+        """They are worked out only when asked for, because finding the latest slot means searching the calendar."""
+        owner = self.claim.owner
+        slot = run_times.scheduled_for(self.task, owner.slot, owner.opened)
+        return RunTimes(slot, self.state_at_start.last_complete_pass_at)
 
     def judge(self, reason: Reason, processed: int, failed: int) -> float:
         """Raise RunFailed if a finished function or pass misses the task's `expect`. Returns its error rate."""

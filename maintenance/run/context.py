@@ -3,9 +3,11 @@
 import json
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from decimal import Decimal
-from functools import partial
+from functools import cached_property, partial
 from typing import IO, Any
 from zoneinfo import ZoneInfo
 
@@ -13,6 +15,8 @@ from django.conf import settings
 
 from maintenance import text
 from maintenance.rules import values
+from maintenance.rules.options import Task
+from maintenance.rules.run_times import RunTimes
 from maintenance.rules.state import COUNTERS_KEPT
 from maintenance.run.active import ActiveRun
 from maintenance.store import clock, outbox
@@ -23,16 +27,15 @@ class RunContext:
 
     def __init__(self, active: ActiveRun) -> None:
         self._active = active
-        owner, last_complete_pass_at = active.claim.owner, active.claim.state.last_complete_pass_at
-        self.trigger: str = owner.trigger
-        self.last_success: datetime | None = clock.to_datetime(last_complete_pass_at) if last_complete_pass_at else None
+        self.trigger: str = active.claim.owner.trigger
+        self.last_success: datetime | None = _time(active.state_at_start.last_complete_pass_at)
         self.subject: Any = None
         self.params: dict[str, Any] = {}
-        self.scheduled_for: datetime | None = None
-        if owner.slot:
-            self.scheduled_for = clock.to_datetime(owner.slot)
-            if settings.USE_TZ:
-                self.scheduled_for = self.scheduled_for.astimezone(ZoneInfo(active.task.timezone))
+
+    @cached_property
+    def scheduled_for(self) -> datetime | None:
+        """The cron slot that this run is for. It is None only if the task has no `cron`."""
+        return _slot(self._active.task, self._active.times.scheduled_for)
 
     def check_in(self) -> None:
         """Give way to visitors, restart the timeout clock, and raise once the run must stop."""
@@ -65,6 +68,27 @@ class RunContext:
     def output(self, path: str | os.PathLike[str], mode: str = "w") -> IO[Any]:
         """An open temporary file, which becomes `path` only if the run succeeds and meets its expectation."""
         return self._active.outputs.open(path, mode)
+
+
+@contextmanager
+def given_times(run: RunContext, task: Task, times: RunTimes) -> Iterator[None]:
+    """Show the task these times inside the block, in place of the run's own."""
+    own = run.scheduled_for, run.last_success
+    run.scheduled_for, run.last_success = _slot(task, times.scheduled_for), _time(times.last_success)
+    try:
+        yield
+    finally:
+        run.scheduled_for, run.last_success = own
+
+
+def _time(moment: float | None) -> datetime | None:
+    return clock.to_datetime(moment) if moment else None
+
+
+def _slot(task: Task, moment: float | None) -> datetime | None:
+    """A slot is shown in the task's own time zone, so that its date and hour are those that `cron` names."""
+    slot = _time(moment)
+    return slot.astimezone(ZoneInfo(task.timezone)) if slot and settings.USE_TZ else slot
 
 
 def _amount(value: Any) -> float:

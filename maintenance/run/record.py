@@ -10,7 +10,7 @@ from django.dispatch import Signal
 
 from maintenance import process, signals, text
 from maintenance.process import log
-from maintenance.rules import admission, cancelling
+from maintenance.rules import admission, cancelling, run_times
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result, Status
 from maintenance.rules.settle import Outcome
@@ -40,7 +40,7 @@ def owner(task: Task, request: RunRequest, state: State) -> RunOwner:
         code=task.code,
         release=task.release,
         cluster=request.cluster,
-        opened=state.progress.started if resumed else state.now,
+        opened=run_times.pass_opened_at(task, state),
         nudges=state.progress.nudges if resumed else state.nudges,
         slot=admission.owed_slot(task, state),
         stored_force=state.forced,

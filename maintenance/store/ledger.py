@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from django.db.models import Case, F, Max, Q, QuerySet, When
 
 from maintenance import text
-from maintenance.models import FailedItem, TaskState
+from maintenance.models import FailedItem, Run, TaskState
 from maintenance.rules import values, waits
 from maintenance.rules.options import Limits
+from maintenance.rules.result import Status
+from maintenance.rules.run_times import RunTimes
 from maintenance.store import charsets, clock, controls, database, outbox, turns
 
 PAGE = 500
@@ -41,8 +43,17 @@ def entries(name: str, *, with_jobs: bool = False) -> QuerySet[FailedItem]:
     return database.rows(FailedItem).filter(turns.with_jobs(name) if with_jobs else Q(task=name))
 
 
-def new_entry(name: str, ref: Ref) -> FailedItem:
-    return FailedItem(task=name, digest=ref.digest, key=text.line(ref.key), model=ref.model, payload=ref.payload)
+def new_entry(name: str, ref: Ref, times: RunTimes) -> FailedItem:
+    entry = FailedItem(task=name, digest=ref.digest, key=text.line(ref.key), model=ref.model, payload=ref.payload)
+    entry.scheduled_for, entry.last_success = times.scheduled_for, times.last_success or 0.0
+    return entry
+
+
+def success_before(entry: FailedItem) -> float | None:
+    """Return the start of the last successful run that had ended when the item first failed, if the history has one."""
+    runs = database.rows(Run).filter(task=entry.task, status=Status.SUCCEEDED.value)
+    ended = runs.filter(started__lt=entry.first_failed - F("duration"))
+    return ended.order_by("-started").values_list("started", flat=True).first()
 
 
 def among(name: str, model: str, digests: Collection[str]) -> set[str]:

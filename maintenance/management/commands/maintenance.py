@@ -16,7 +16,7 @@ from maintenance.management import alerts, operating, pipes, reporting, running,
 from maintenance.management.terminal import Exit, Terminal, usage
 from maintenance.operations import Held, Refused
 from maintenance.rules import values
-from maintenance.run.inputs import InvalidParams
+from maintenance.run.parameters import InvalidParams
 from maintenance.store import database
 
 VERBS: dict[str, tuple[Callable[[Terminal, dict[str, Any]], Exit], str]] = {
