@@ -19,12 +19,15 @@ from django.utils.module_loading import import_string
 from maintenance import compat, conf, queues
 from maintenance.declare import refusals, registry, validate
 from maintenance.isolation import host
+from maintenance.jobs import former_names
 from maintenance.rules import values
 from maintenance.rules.signatures import accepts
 from maintenance.store import database, schemas, vendors
 from maintenance.watch import delivery, report
 
 _MIDDLEWARE = "maintenance.middleware.MaintenanceMiddleware"
+
+former_names.install()  # Every process imports this module when the app is ready.
 
 
 @checks.register("maintenance")

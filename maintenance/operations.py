@@ -9,16 +9,14 @@ from django.db import DEFAULT_DB_ALIAS, Error, connections, transaction
 
 from maintenance import compat, conf, queues, text
 from maintenance.declare import registry
-from maintenance.jobs import names, rounds
+from maintenance.jobs import former_names, names, rounds, steering
 from maintenance.jobs.refusals import Held as Held
 from maintenance.jobs.refusals import Refused as Refused
 from maintenance.jobs.removed import forget as forget
 from maintenance.jobs.removed import rename as rename
 from maintenance.jobs.removed import would_forget as would_forget
 from maintenance.jobs.removed import would_rename as would_rename
-from maintenance.jobs.steering import cancel as cancel
 from maintenance.jobs.steering import rewind as rewind
-from maintenance.jobs.steering import unlock as unlock
 from maintenance.process import log
 from maintenance.rules.admission import RunMode, Trigger
 from maintenance.rules.job_id import JobId
@@ -78,6 +76,16 @@ def wake(task: Task) -> bool:
         here.ask(task.task_name, forced=True)
         return not report.needs_worker(task) or clusters.is_live(task.cluster)
     return cluster.offer(registry.get(task.task_name), jobs.read(task.task_name))
+
+
+def cancel(task: Task, pass_started: float | None = None) -> bool:
+    former_names.refuse_while_waiting(task)
+    return steering.cancel(task, pass_started)
+
+
+def unlock(task: Task, fence: int | None = None) -> bool:
+    former_names.refuse_while_waiting(task)
+    return steering.unlock(task, fence)
 
 
 def sync() -> list[str]:

@@ -47,7 +47,10 @@ def wake(names: Iterable[str]) -> dict[str, list[str]]:
     for name in sorted(names):
         task, state = registry.find(name), jobs.read_named([name]).get(name) or _unseen(name)
         if not task:
-            why = _("No installed app declares this task, so nothing will retry them. Rename it, or dismiss them.")
+            why = _(
+                "No installed app declares this task, so nothing will retry them. "
+                "If the task has a new name, add this one to its former_names. Otherwise dismiss them."
+            )
         elif copy:
             why = activity.held_on_copy()
         elif _is_held(task, state):

@@ -1,6 +1,6 @@
 """Every declared task, with the TASKS setting applied."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -57,7 +57,8 @@ def add(new: Declaration) -> None:
             f"Two tasks are named {new.name!r}: at {old.file}:{old.line} and at {new.file}:{new.line}. "
             "Rename one, or give it name=."
         )
-    _build(new, {})
+    others = {each.name: each.options.get("former_names", ()) for each in declared.values() if each is not old}
+    _check_former_names(_build(new, {}), others)
     declared[new.name.lower()] = new
     forget()
 
@@ -82,7 +83,8 @@ def override_errors() -> list[str]:
 
 
 def unknown_names() -> list[str]:
-    return [name for name in conf.get().TASKS if name not in tasks()]
+    used = {_key_in_settings(each) for each in declared.values()}
+    return [name for name in conf.get().TASKS if name not in used]
 
 
 def refused() -> Mapping[str, list[refusals.Refusal]]:
@@ -117,6 +119,8 @@ def get(name: str) -> Task:
             raise UnknownTask(f"{task.name} has neither for_each nor form, so it has no job {name!r}.")
         return task.as_job(job)
     if name not in tasks():
+        if new := next((task.name for task in tasks().values() if name in task.former_names), None):
+            raise UnknownTask(f"{name} has been renamed. Use its new name, {new!r}.")
         raise UnknownTask(
             f"No task is named {name!r}. {values.suggest(name, tasks())} "
             "Tasks are found in the maintenance_tasks.py of each installed app."
@@ -133,11 +137,15 @@ def forget(**kwargs: object) -> None:
 def _resolve() -> _Resolved:
     resolved = _Resolved({}, [], {})
     for each in sorted(declared.values(), key=lambda each: (each.name == WATCHDOG, each.name)):
-        overrides = conf.get().TASKS.get(each.name, {})
+        overrides = conf.get().TASKS.get(_key_in_settings(each), {})
         try:
             if not isinstance(overrides, Mapping):
                 raise ValueError('give a dict of options, such as {"probability": 0.01}.')
             task = _build(each, overrides)
+            if "former_names" in overrides:
+                others = {other.name: other.options.get("former_names", ()) for other in declared.values()}
+                others |= {name: other.former_names for name, other in resolved.tasks.items()}
+                _check_former_names(task, {name: names for name, names in others.items() if name != each.name})
         except ValueError as error:
             # The watchdog stays on, because it is what reports this error.
             off = _may_mean_off(overrides) and each.name != WATCHDOG
@@ -151,6 +159,34 @@ def _resolve() -> _Resolved:
             task = refusals.failing_instead(task, found[0])
         resolved.tasks[each.name] = task
     return resolved
+
+
+def _key_in_settings(each: Declaration) -> str:
+    """An entry of TASKS under a former name still applies, or a rename could switch a task back on."""
+    names = (each.name, *each.options.get("former_names", ()))
+    return next((name for name in names if name in conf.get().TASKS), each.name)
+
+
+def _check_former_names(task: Task, others: Mapping[str, Sequence[str]]) -> None:
+    """Raise ValueError if two tasks would use one name's state. `others` has the former names of each other task."""
+    own = {name.lower(): name for name in task.former_names}
+    for name in task.former_names:
+        try:
+            validate.name(name)
+        except ValueError as error:
+            raise ValueError(f"in former_names, {error}") from None
+    if task.name.lower() in own:
+        raise ValueError(
+            "former_names has the task's own name. Remove it. If only the case has changed, use `maintenance rename`."
+        )
+    for other, former_names in others.items():
+        if other.lower() in own:
+            raise ValueError(f"former_names has {other!r}, which is still a task. Remove that task or this entry.")
+        for name in former_names:
+            if name.lower() == task.name.lower():
+                raise ValueError(f"{other} has this name in its former_names. Remove this task or that entry.")
+            if name.lower() in own:
+                raise ValueError(f"{other} has {name!r} in its former_names too. Only one task can take its state.")
 
 
 def _may_mean_off(overrides: object) -> bool:

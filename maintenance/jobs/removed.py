@@ -18,7 +18,7 @@ from maintenance.rules.job_id import JobId
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
 from maintenance.run import parameters
-from maintenance.store import database, jobs, shares, subjects, turns
+from maintenance.store import database, jobs, renames, shares, subjects, turns
 
 
 class Stored(NamedTuple):
@@ -71,33 +71,45 @@ def would_rename(old: str, new: str) -> Renaming:
 def rename(old: str, new: str) -> Renaming:
     with database.writing():
         renaming, states, replaced = _renaming(old, new, lock=True)
-        shares.retire(Task(name=old, body=Batch))
-        in_the_way, task = {state.name: state for state in replaced}, registry.get(new)
-        for state in states:
-            job = subjects.job_id(new, _key(task, state)) if state.id.is_job else JobId(new)
-            other = in_the_way.get(job.name)
-            subjects.move(state, job, other, paused=bool(other and other.own_pause))
+        if JobId.parse(new).is_job:
+            job = job_names.get(new)
+            renames.move(states[0], job.id, next(iter(replaced), None))
+            subjects.put(job.id, job_names.present_jobs(job)[job.id])
+            turns.put_in_line([job.name])
+        else:
+            move_task(old, registry.get(new))
     return renaming
 
 
-def _renaming(old: str, new: str, *, lock: bool) -> tuple[Renaming, list[State], list[State]]:
-    if JobId.parse(old).is_job or JobId.parse(new).is_job:
-        raise Refused("A job is named by its subject or its values. Rename the task, and its jobs go with it.")
-    if new not in registry.tasks():
-        others = [name for name in registry.tasks() if name != old]
-        advice = "Give the task its new name in the code first, and run this from that code."
-        raise Refused(f"No task is named {new!r}. {advice} {values.suggest(new, others) if others else ''}".strip())
-    states, replaced = (
-        _removable_states(old, lock=lock, case_changed=old != new and old.lower() == new.lower()),
-        _states(JobId(new), lock=lock),
-    )
-    _refuse_if_running(replaced)
+def move_task(old: str, task: Task) -> None:
+    """Give `task` what is stored under the name `old`, in place of its own. The caller has locked the rows of both."""
+    in_the_way = {state.name: state for state in _states(task.id, lock=False)}
+    renames.move_workers(old, task.name)
+    for state in _states(JobId(old), lock=False):
+        job = subjects.job_id(task.name, _key(task, state)) if state.id.is_job else task.id
+        renames.move(state, job, in_the_way.get(job.name))
+
+
+def has_progress(name: str) -> bool:
+    """Whether this task or job has done any work under this name, the record of which a rename would overwrite."""
+    if not (states := _states(JobId.parse(name), lock=False)):
+        return False
     worked = any(
-        each.processed or each.finished_at or each.progress.open or each.progress.cursor.after for each in replaced
+        each.processed or each.finished_at or each.progress.open or each.progress.cursor.after for each in states
     )
-    if replaced and (
-        worked or _rows_of(FailedItem, new).exists() or _rows_of(Run, new).filter(status="succeeded").exists()
-    ):
+    return worked or _rows_of(FailedItem, name).exists() or _rows_of(Run, name).filter(status="succeeded").exists()
+
+
+def _renaming(old: str, new: str, *, lock: bool) -> tuple[Renaming, list[State], list[State]]:
+    target = _job_to_rename_to(new) if JobId.parse(new).is_job else _task_to_rename_to(old, new)
+    if JobId.parse(old).is_job != target.is_job:
+        raise Refused("A task can only be renamed to a task, and a job to a job. Name a job as <task>/<key>.")
+    states = _removable_states(old, lock=lock, case_changed=old != new and old.lower() == new.lower())
+    if (renamed := states[0].renamed) and not renamed.state_stayed:
+        raise Refused(f"{states[0].task} has been renamed to {renamed.to} already, and nothing is left to carry over.")
+    replaced = _states(target, lock=lock)
+    _refuse_if_running(replaced)
+    if has_progress(target.name):
         raise Refused(
             f"{new} has made progress of its own, which a rename would overwrite. "
             f"To go on from that, `maintenance forget {old}`."
@@ -105,15 +117,34 @@ def _renaming(old: str, new: str, *, lock: bool) -> tuple[Renaming, list[State],
     return Renaming(_stored(old, states), sum(each.runs for each in replaced)), states, replaced
 
 
+def _task_to_rename_to(old: str, new: str) -> JobId:
+    if new not in registry.tasks():
+        others = [name for name in registry.tasks() if name != old]
+        advice = "Give the task its new name in the code first, and run this from that code."
+        raise Refused(f"No task is named {new!r}. {advice} {values.suggest(new, others) if others else ''}".strip())
+    return JobId(new)
+
+
+def _job_to_rename_to(new: str) -> JobId:
+    job = job_names.get(new)
+    if not job.for_each:
+        raise Refused(f"A job of {job.task_name} is named by its values, so it cannot be renamed. Start a new one.")
+    if job.id not in job_names.present_jobs(job):
+        raise Refused(f"for_each does not return the subject of {new}. Give the subject its new key first.")
+    return job.id
+
+
 def _removable_states(name: str, *, lock: bool = False, case_changed: bool = False) -> list[State]:
     job = subjects.stored_id(name)
     task, states = registry.tasks().get(job.task), _states(job, lock=lock)
+    if states and states[0].renamed:  # Nothing runs under a former name, even where some code still declares it.
+        return states
     if task and not job.is_job:
         raise Refused(f"{name} is still declared, so its state is in use. Remove its code first, or pause it.")
     if task and task.has_jobs and states and not states[0].left_at:
         (_refuse_if_work_is_left if task.form else _refuse_unless_left)(task, states[0])
     if not states:
-        gone = [each for each in jobs.read_all() if each not in registry.tasks()]
+        gone = [each for each, state in jobs.read_tasks().items() if each not in registry.tasks() and not state.renamed]
         hint = values.suggest(name, gone) if gone else "Every stored task is still declared."
         raise Refused(f"Nothing is stored under the name {name!r}. {hint}")
     # On MySQL, a task whose name has only changed its case is still using the row.

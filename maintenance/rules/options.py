@@ -31,6 +31,17 @@ def _expect(value: Any) -> Expect:
     return value
 
 
+def _former_names(value: Any) -> tuple[str, ...]:
+    """Text may list several names with commas, which no name contains."""
+    listed = value.split(",") if isinstance(value, str) else [] if value is None else value
+    if not isinstance(listed, list | tuple | set | frozenset) or not all(isinstance(name, str) for name in listed):
+        raise ValueError('must be a list of names, such as ["shop.old_name"]')
+    names = [name.strip() for name in listed if name.strip()]
+    if any(JobId.parse(name).is_job for name in names):
+        raise ValueError("names a job. Give the task's former name, and its jobs move with it")
+    return tuple({name.lower(): name for name in names}.values())
+
+
 def _predicate(value: Any) -> Any:
     if inspect.iscoroutinefunction(values.function(value)) or not takes_run_or_nothing(value):
         raise ValueError("must be a plain function that takes nothing or a run")
@@ -85,6 +96,7 @@ class TaskOptions(TypedDict, total=False):
     """What @task takes."""
 
     name: str
+    former_names: Annotated[str | Sequence[str] | None, _former_names]
     enabled: Annotated[bool | str, values.flag]
     probability: Annotated[float | str, values.fraction]
     paths: Annotated[str | Sequence[str | re.Pattern[str]] | None, optional(_paths)]
@@ -134,6 +146,7 @@ class Task:
     """
 
     name: str
+    former_names: tuple[str, ...] = ()
     enabled: bool = True
     probability: float = 0.0
     paths: tuple[re.Pattern[str], ...] | None = None

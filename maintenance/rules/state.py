@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from maintenance.rules.backlog import Backlog
 from maintenance.rules.job_id import JobId, Kind
@@ -75,6 +75,14 @@ class Tallies:
             versions={version: dict(entry) for version, entry in self.versions.items()},
             ran_long=self.ran_long,
         )
+
+
+class Renamed(NamedTuple):
+    """What is left under a task's former name."""
+
+    to: str
+    at: float
+    state_stayed: bool = False  # The new name had progress of its own, so this name's state was not moved.
 
 
 class PutOffBy(StrEnum):
@@ -165,6 +173,7 @@ class State(Record):
     left_at: float | None = None  # For a job, since when for_each has not returned its subject.
     ready_at: float | None = None  # For a job, its place in line. For a task, when requests may next serve its jobs.
     jobs_at: float | None = None  # For a task, the earliest `ready_at` of its jobs.
+    renamed: Renamed | None = None  # Set if the task has moved to another name. No run starts under this one.
     workers: tuple["State", ...] = ()  # For a task whose pass is split, the row of each worker that is on it.
 
     @classmethod

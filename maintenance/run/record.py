@@ -28,8 +28,10 @@ _RECORD_TRIES = 3
 _LOST = "Another run took the lock over, or it was unlocked. Nothing more of this run was saved."
 
 
-def owner(task: Task, request: RunRequest, state: State) -> RunOwner:
-    """Describe the run that is about to take the claim."""
+def owner(task: Task, request: RunRequest, state: State) -> RunOwner | None:
+    """Describe the run that is about to take the claim. Return None if the task has moved to another name."""
+    if state.renamed:
+        return None
     resumed = task.is_batch and state.progress.open
     return RunOwner(
         trigger=request.trigger.value,

@@ -37,8 +37,10 @@ class Claim:
         self.state = state  # This is the claimed row as it was last committed.
 
     @classmethod
-    def take(cls, task: Task, state: State, owner: RunOwner, *, unless_paused: bool) -> Self | None:
-        """Claim the task. Return None if its row has changed since `state` was read."""
+    def take(cls, task: Task, state: State, owner: RunOwner | None, *, unless_paused: bool) -> Self | None:
+        """Claim the task. Return None if its row has changed since `state` was read, or there is no owner."""
+        if owner is None:
+            return None
         changes: dict[str, Any] = {"slot": owner.slot, "force_served": state.forced_at}
         if not task.lock:
             if state.forced or owner.slot != state.slot:

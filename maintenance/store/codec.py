@@ -8,7 +8,7 @@ from maintenance.rules.backlog import Backlog, Count
 from maintenance.rules.job_id import Kind
 from maintenance.rules.progress import Breaker, Counts, CrashProbe, Cursor, Position, Progress
 from maintenance.rules.ranges import Range, Split
-from maintenance.rules.state import Record, RunOwner, Tallies
+from maintenance.rules.state import Record, Renamed, RunOwner, Tallies
 
 COLUMNS = [field.name for field in fields(Record)]
 
@@ -71,5 +71,6 @@ _BUILDERS: dict[str, tuple[Any, Any]] = {
     "tallies": (Tallies, Tallies),
     "split": (_split, type(None)),
     "backlog": (_backlog, type(None)),
+    "renamed": (Renamed, type(None)),
 }
 DECODED = ("kind", *_BUILDERS)

@@ -3,11 +3,12 @@
 from collections.abc import Collection
 from typing import Any
 
-from django.db.models import Case, F, QuerySet, Value, When
+from django.db.models import Case, F, QuerySet, Subquery, Value, When
 
 from maintenance.models import Control, TaskState
 from maintenance.rules.admission import QUEUED_FOR
-from maintenance.rules.state import State
+from maintenance.rules.job_id import JobId
+from maintenance.rules.state import Renamed, State
 from maintenance.store import clock, database, jobs, turns
 from maintenance.store.database import retry_on_conflict
 
@@ -19,6 +20,8 @@ CHANGED = {"revision": F("revision") + 1}  # Add it to each write that can chang
 def set_paused(name: str, paused: bool) -> bool:
     """A task's pause holds its jobs too, and leaves their own pauses alone. Returns whether anything changed."""
     state = jobs.read(name)
+    if state.renamed:
+        set_paused(_new_name(name, state.renamed), paused)
     change = {"paused": paused, "pause_changed_at": max(clock.now(), state.pause_changed_at + 0.001), **CHANGED}
     if paused:
         return _pause(state, change)
@@ -51,9 +54,12 @@ def _pause(state: State, change: dict[str, Any]) -> bool:
 
 @retry_on_conflict
 def nudge(name: str) -> None:
-    served = database.rows(TaskState).filter(name=name).values_list("nudges_served", flat=True).first()
-    if served is None:
-        served = jobs.read(name).nudges_served
+    mark = Subquery(_row(JobId.parse(name).task).values("subject"))
+    served, renamed = database.rows(TaskState).filter(name=name).values_list("nudges_served", mark).first() or (None, 0)
+    if served is None or renamed:
+        if (state := jobs.read(name)).renamed:
+            return nudge(_new_name(name, state.renamed))
+        served = state.nudges_served
     # Only the first unserved nudge sets the time, or a stream of them would hide an overdue task.
     since = Case(When(nudges__lte=served, then=Value(clock.now())), default=F("nudged_at"))
     _row(name).update(nudged_at=since, nudges=F("nudges") + 1)
@@ -69,7 +75,8 @@ def record_win(state: State) -> None:
 
 @retry_on_conflict
 def force(name: str) -> None:
-    state = jobs.read(name)
+    if (state := jobs.read(name)).renamed:
+        return force(_new_name(name, state.renamed))
     _row(name).update(forced_at=max(clock.now(), state.forced_at + 0.001, state.paused_at + 0.001))
     turns.put_in_line([name])
 
@@ -102,6 +109,15 @@ def extend_mark(state: State) -> None:
 @retry_on_conflict
 def expire_mark(name: str) -> None:
     _row(name).update(queued_until=0.0)
+
+
+def _new_name(name: str, renamed: Renamed) -> str:
+    """During a deploy, a process with the old code asks by the old name. The request must still reach the task."""
+    job = JobId.parse(name)
+    new = job._replace(task=renamed.to)
+    if job.is_job:  # A job that the old code has just started has its subject or its values only under the old name.
+        jobs.add([new], {new: subject} if (subject := _row(name).values_list("subject", flat=True).first()) else None)
+    return new.name
 
 
 def _row(name: str) -> QuerySet[Control]:

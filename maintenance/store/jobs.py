@@ -34,6 +34,7 @@ _SELECTED = {
     **_OF_LEDGER,
     "paused": _PAUSED,
     "own_pause": "c.paused",
+    "renamed": "p.subject",  # A task has no subject, so under a former name that column says where the task went.
     "pause_changed_at": _PAUSE_CHANGED_AT,
     "control_revision": "c.revision + p.revision",
     "jobs_at": f"(SELECT MIN(j.ready_at) FROM {_CONTROLS} j WHERE j.parent = s.name)",
@@ -62,6 +63,22 @@ class Condition:
         return Condition(f"(NOT ({self.sql}))", self.params)
 
 
+class Renames:
+    """Is given each state that `read` and `read_all` find, and returns the state to use.
+
+    The store does not know which tasks are declared, so jobs/former_names.py puts its own subclass in `renames`.
+    """
+
+    def of_one(self, state: State) -> State:
+        return state
+
+    def of_all(self, found: dict[str, State]) -> dict[str, State]:
+        return found
+
+
+renames = Renames()
+
+
 def of_kind(kind: Kind) -> Condition:
     return Condition(f"s.kind = '{kind}'")
 
@@ -71,7 +88,16 @@ def of_task(task: str, kind: Kind = Kind.JOB) -> Condition:
 
 
 def named(names: Collection[str]) -> Condition:
-    return Condition(f"s.name IN ({', '.join(['%s'] * len(names)) or 'NULL'})", list(names))
+    return _one_of("s.name", names)
+
+
+def of_tasks(tasks: Collection[str]) -> Condition:
+    """Picks the rows of these tasks, and those of their jobs and workers."""
+    return _one_of("s.task", tasks)
+
+
+def _one_of(column: str, values: Collection[str]) -> Condition:
+    return Condition(f"{column} IN ({', '.join(['%s'] * len(values)) or 'NULL'})", list(values))
 
 
 CLAIMED = Condition("s.lease_until IS NOT NULL")  # whether or not that run is still alive
@@ -82,7 +108,7 @@ def read(name: str) -> State:
     if not (found := read_where(named([name]))):
         add([JobId.parse(name)])
         found = read_where(named([name]))
-    return found[0]
+    return renames.of_one(found[0])
 
 
 def read_stored(name: str) -> State:
@@ -92,13 +118,18 @@ def read_stored(name: str) -> State:
 
 def read_all(create: Collection[str] = ()) -> dict[str, State]:
     """Return the state of every task, but not of their jobs. The tasks named in `create` are stored if need be."""
-    found = {state.name: state for state in read_where(of_kind(Kind.TASK))}
+    found = read_tasks()
     if missing := [name for name in create if name not in found]:
         add([*map(JobId, missing)])
-        found = {state.name: state for state in read_where(of_kind(Kind.TASK))}
+        found = read_tasks()
         # MySQL answers for a name that has only changed its case with the row of the old spelling.
         found |= {name: read(name) for name in missing if name not in found}
-    return found
+    return renames.of_all(found)
+
+
+def read_tasks() -> dict[str, State]:
+    """Return the row of every task as it is stored, including the rows that are left under former names."""
+    return {state.name: state for state in read_where(of_kind(Kind.TASK))}
 
 
 def read_jobs(task: str) -> list[State]:

@@ -47,7 +47,6 @@ TASKS = f"""
 
     for screen in ("laptop", "phone"):
         task(name=f"shop.{LONG}_pass_{{screen}}", cooldown=3600)(Slow)
-        task(name=f"shop.{LONG}_new_{{screen}}")(work)
 
     @task(name="shop.{LONG}_split", workers=3, heavy=True, atomic=False)
     class Split(Slow):
@@ -199,15 +198,8 @@ def follow_an_alert(me):
 
 def tidy_up(me):
     me.page.goto(url("taskstate_changelist") + "?health=removed")
-    me.follow(f"shop.{LONG}_old_{me.screen}")
+    me.follow(f"shop.{LONG}_gone_{me.screen}")
     me.look("gone")
-    me.press("Rename")
-    me.page.get_by_label("New name").select_option(f"shop.{LONG}_new_{me.screen}")
-    me.look("rename")
-    me.press("Continue")
-    me.press("Yes")
-    me.sees("was renamed")
-    me.page.goto(url("taskstate_change", f"shop.{LONG}_gone_{me.screen}"))
     me.press("Forget")
     me.sees("This deletes, for good")
     me.press("Yes")
@@ -228,7 +220,7 @@ def have_a_bad_night():
         run_now(name)
     for screen in SCREENS:
         run_task(f"shop.{LONG}_pass_{screen}", interrupt_after=15)
-        tables.create_state(f"shop.{LONG}_old_{screen}"), tables.create_state(f"shop.{LONG}_gone_{screen}")
+        tables.create_state(f"shop.{LONG}_gone_{screen}")
     TaskState.objects.filter(name__contains="_pass_").update(cooldown_until=time.time() + 3600)
     FailedItem.objects.update(retry_at=None)
     night = [(1, "failed", "exception"), (3, "failed", "exception"), (3, "succeeded", "drained")]

@@ -144,29 +144,23 @@ def test_forget_says_what_would_be_lost_and_deletes_no_more_than_that(boss, rena
     assert LogEntry.objects.get().change_message == "Forget"
 
 
-def test_rename_offers_the_likeliest_name_and_carries_the_pass_over(boss, renamed):
-    task(name="a.first")(fail)
-    assert re.search("<option>([^<]*)", main(tidy(boss, "rename")))[1] == NAME
-    question = tidy(boss, "rename", new=NAME)
-    assert "Nothing is lost" in words(question) and FailedItem.objects.get().task == "shop.old"
-    assert "was renamed" in words(confirm(boss, question))
-    assert (FailedItem.objects.get().task, tables.progress(NAME)["done"]) == (NAME, 4)
-    assert f"Rename: shop.old → {NAME}" in words(boss.get(url("taskstate_history", NAME)))
+def test_a_task_with_a_former_name_is_listed_once_with_its_state(boss, renamed):
+    task(name="shop.new", former_names=["shop.old"])(fail)
+    assert "shop.old" not in words(boss.get(url("taskstate_changelist")))
+    assert (FailedItem.objects.get().task, tables.progress("shop.new")["done"]) == ("shop.new", 4)
 
 
-def test_tidying_refuses_a_declared_task_and_never_overwrites_progress(boss, renamed):
+def test_tidying_refuses_a_declared_task_and_an_unknown_name(boss, renamed):
     run_now(NAME), command("sync")
     before = everything_stored()
     assert "still declared" in words(tidy(boss, "forget", NAME))
-    assert "progress of its own" in words(tidy(boss, "rename", new=NAME))
-    assert "No task is named" in words(tidy(boss, "rename", new="shop.never"))
+    tidy(boss, "rename", new=NAME, confirmed="yes")
     assert "Nothing is stored" in words(tidy(boss, "forget", "shop.never"))
     assert everything_stored() == before
 
 
-@pytest.mark.parametrize("verb", ["forget", "rename"])
 @pytest.mark.parametrize("lacking", ["view_taskstate", "rewind_task", "dismiss_faileditem"])
-def test_tidying_needs_its_permissions(renamed, verb, lacking):
+def test_tidying_needs_its_permissions(renamed, lacking):
     client = staff(*({*VIEW, *VERBS.values()} - {lacking}))
-    assert tidy(client, verb, new=NAME, confirmed="yes").status_code == 403
+    assert tidy(client, "forget", confirmed="yes").status_code == 403
     assert "/tidy/" not in client.get(url("taskstate_change", "shop.old")).content.decode()

@@ -144,6 +144,8 @@ def test_a_failed_slot_is_served_before_a_newer_one_even_by_a_forced_run():
 @pytest.mark.parametrize(("cron", "slot"), [("* * * 3 *", (2039, 3, 31, 23, 59)), ("0 0 29 2 *", (2036, 2, 29))])
 def test_a_dry_run_has_the_latest_slot_however_long_ago(cron, slot):
     slots = []
-    declare(options=DAILY | {"cron": cron}, items=lambda self: slots.append(self.run.scheduled_for) or Item.objects.all())
+    declare(
+        options=DAILY | {"cron": cron}, items=lambda self: slots.append(self.run.scheduled_for) or Item.objects.all()
+    )
     assert command("run", "job", "--dry-run").code == 0
     assert slots == [datetime(*slot, tzinfo=UTC)]

@@ -11,6 +11,7 @@ from django.db import Error
 
 from maintenance import compat, text
 from maintenance.declare.registry import UnknownTask
+from maintenance.jobs import former_names
 from maintenance.jobs.names import CannotList
 from maintenance.management import alerts, operating, pipes, reporting, running, status
 from maintenance.management.terminal import Exit, Terminal, usage
@@ -31,7 +32,7 @@ VERBS: dict[str, tuple[Callable[[Terminal, dict[str, Any]], Exit], str]] = {
     "cancel": (operating.cancel, "End an open pass, and withdraw a stored request."),
     "retry": (operating.retry, "Release quarantined items."),
     "forget": (operating.forget, "Delete the state of tasks whose code is gone."),
-    "rename": (operating.rename, "Carry a task's state over to its new name."),
+    "rename": (operating.rename, "Carry the state of a task or job over to its new name."),
     "adopt": (operating.adopt, "Make a copy of production the real site, so that its tasks run by themselves."),
     "sync": (operating.sync, "Bring state rows and the queue's schedules in step with the code."),
     "test-alert": (alerts.test_alert, "Send one alert through every channel, and then any that were waiting."),
@@ -88,6 +89,8 @@ class Command(BaseCommand):
         if errors := [str(message) for message in found if message.is_serious() and not message.is_silenced()]:
             raise usage("\n".join(["The maintenance settings are wrong:", *errors]))
         try:
+            if options["verb"] not in ("rename", "forget", "simulate"):
+                former_names.carry_over_all()
             code = VERBS[options["verb"]][0](Terminal(self, options), options)
         except Held as error:
             raise CommandError(str(error), returncode=Exit.LOCKED) from None
