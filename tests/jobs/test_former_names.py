@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 from django.core.exceptions import ImproperlyConfigured
+from django.db import connection
 
 from maintenance import Batch, Feed, UnknownTask, nudge, run_now, task
 from maintenance.contrib import delete_older_than
@@ -14,7 +15,18 @@ from tests.support import internals
 from tests.support.batches import count_once, done
 from tests.support.holding import declare_held, hold
 from tests.support.marks import on_all_databases
-from tests.support.shortcuts import alerts, command, ending, later, make_items, statements, status, trigger, watch
+from tests.support.shortcuts import (
+    alerts,
+    command,
+    ending,
+    endings,
+    later,
+    make_items,
+    statements,
+    status,
+    trigger,
+    watch,
+)
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -130,7 +142,28 @@ def test_the_new_name_waits_for_a_run_under_the_old_one(site):
 
 
 @on_all_databases
-def test_old_and_new_processes_that_start_together_import_nothing_twice(site):
+def test_a_run_that_died_under_the_old_name_holds_nothing_up(site):
+    with internals.temporary_tasks():
+        declare_held(site)
+        hold(site).kill()
+    later(60)
+    with release("new", lambda: 1, former_names=["job"]):
+        run_now("new")
+    assert endings("new") == ["failed/abandoned", "succeeded/finished"]
+
+
+@pytest.mark.parametrize(
+    ("database", "options"),
+    [
+        *((kind, {}) for kind in ("sqlite", "postgresql", "mariadb")),
+        ("postgresql", {"isolation_level": 3}),
+        ("mariadb", {"isolation_level": "repeatable read"}),
+    ],
+    indirect=["database"],
+)
+def test_old_and_new_processes_that_start_together_import_nothing_twice(site, options, monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "OPTIONS", connection.settings_dict["OPTIONS"] | options)
+    connection.close()
     imported_by_old()
     Item.objects.bulk_create(Item(pk=number) for number in range(5, 30))
 
