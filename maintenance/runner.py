@@ -1,7 +1,6 @@
 """Makes one attempt at a task or job: take the Redis lock, check that it may start, claim it, run it, record it."""
 
 import time
-from contextvars import Context
 from dataclasses import replace
 
 from maintenance import process, signals
@@ -15,7 +14,7 @@ from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result, Status
 from maintenance.rules.signatures import call_with
 from maintenance.rules.state import State
-from maintenance.run import inputs, record
+from maintenance.run import clean_start, inputs, parameters, record
 from maintenance.run.active import ActiveRun
 from maintenance.run.context import RunContext
 from maintenance.run.endings import Attempt, Ending, RunFailed, reason_for, too_long
@@ -54,7 +53,7 @@ def attempt(task: Task, request: RunRequest) -> Attempt:
         if done.state and not task.lock:
             local_cooldowns.get()[task.name] = done.state.cooldown_until
 
-    task = parent.as_child_sees(task)
+    task, request = parent.as_child_sees(task), replace(request, callers_schemas=schemas.current())
     refused = _refusal(task, request, reap(task, jobs.read(task.name)))
     return refused or parent.attempt(task, request, _attempt_here, note_cooldown)
 
@@ -64,8 +63,7 @@ def _attempt_here(task: Task, request: RunRequest, heartbeat_class: type[Heartbe
     if not lock.acquire():
         return Attempt(Result(Status.SKIPPED, Reason.LOCKED))
     try:
-        # A new context has no language, time zone or other leftovers of a request or an earlier run.
-        return Context().run(_claim_and_run, task, request, lock, heartbeat_class)
+        return clean_start.call(lambda: _claim_and_run(task, request, lock, heartbeat_class))
     finally:
         lock.release()
 
@@ -120,8 +118,8 @@ def _claim_and_run(task: Task, request: RunRequest, lock: NoLock, heartbeat_clas
     with heartbeat_class(claim, lock, observer, stops_on_pause=pausable) as heartbeat:
         run = ActiveRun(request, claim, heartbeat)
         in_public = request.trigger is not Trigger.MANUAL or state.forced
-        with schemas.restored(start_in_public=in_public), observer.watching(), database.short_reads():
-            ending = _perform(run)
+        with schemas.around_run(start_in_public=in_public), observer.watching(), database.short_reads():
+            ending = _perform(run, in_public=in_public)
         interrupt = ending.error if isinstance(ending.error, tuple(request.interrupts)) else None
         if heartbeat.disarm():
             ending = Ending(Reason.TIMEOUT, RunFailed(too_long(task), Reason.TIMEOUT))
@@ -135,15 +133,17 @@ def _claim_and_run(task: Task, request: RunRequest, lock: NoLock, heartbeat_clas
     return Attempt(ended.result, ended.state and with_local_cooldown(task, ended.state))
 
 
-def _perform(run: ActiveRun) -> Ending:
+def _perform(run: ActiveRun, *, in_public: bool) -> Ending:
     """Check the task's conditions and call its code. Whatever is raised becomes part of the returned ending."""
     task, request = run.task, run.request
     try:
         run.heartbeat.check_in()
         context = RunContext(run)
         with unfenced(run):
+            if not in_public:
+                schemas.enter(request.callers_schemas)
             if task.is_job and task.form:
-                context.params = inputs.params(task, run.claim.state)
+                context.params = parameters.for_run(task, run.claim.state)
             elif task.is_job:
                 context.subject = inputs.subject(task, run.claim.state)
         if context.subject is inputs.LEFT:

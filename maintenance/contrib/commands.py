@@ -1,17 +1,18 @@
 """An existing management command as a task."""
 
+import re
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from difflib import get_close_matches
 from typing import Any, Unpack
 
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import BaseCommand, ManagementUtility, call_command, get_commands
-from django.db import connections
+from django.db import connections, transaction
 
-from maintenance.contrib import shell, subprocesses
+from maintenance.contrib import places, shell, subprocesses
 from maintenance.contrib.console import Console, capturing
 from maintenance.contrib.defaults import declare
 from maintenance.declare import validate
@@ -21,6 +22,7 @@ from maintenance.isolation.tree import how_it_ended
 from maintenance.rules.options import TaskOptions
 from maintenance.run.context import RunContext
 from maintenance.run.endings import RunFailed
+from maintenance.store import schemas
 
 _UNANSWERED = "{} asked {!r}, which nobody can answer. Pass its --no-input option."
 
@@ -39,9 +41,15 @@ def run_command(command: str, *arguments: object, **options: Unpack[TaskOptions]
     def body(run: RunContext) -> None:
         printed = Console()
         try:
-            # An atomic command has to use the connection that holds the transaction.
-            in_subprocess = child.is_this_process() and not run._active.task.atomic
-            code = (subprocesses.manage if in_subprocess else _call)([name, *words], printed)
+            with places.entered(run.subject) as place:
+                atomic, alias = run._active.task.atomic, place.alias if place.is_database else None
+                database = _database_option(name, words, alias) if alias else []
+                # The command has to use our connection if that holds a transaction, or is in a tenant's schema.
+                in_subprocess = child.is_this_process() and not atomic and not schemas.current()
+                with transaction.atomic(using=alias) if atomic and alias else nullcontext():
+                    code = (subprocesses.manage if in_subprocess else _call)([name, *database, *words], printed)
+                    if code and atomic and alias:
+                        transaction.set_rollback(True, using=alias)
         finally:
             run._active.printed = printed.text
         if code and printed.last == "EOFError: EOF when reading a line":
@@ -58,6 +66,18 @@ def run_command(command: str, *arguments: object, **options: Unpack[TaskOptions]
     # A new process knows only the tasks that are declared while the apps load.
     isolate = bool(host.settings_module()) and not options.get("atomic") and not apps.ready
     declare(body, f"command.{name}", {"isolate": isolate or None, **options}, every=86400)
+
+
+def _database_option(name: str, words: list[str], alias: str) -> list[str]:
+    """Return the arguments that point the command at a job's database."""
+    command = ManagementUtility().fetch_command(name)
+    parses_its_own = not isinstance(command, BaseCommand)
+    if parses_its_own or not re.search(r"--database(?![\w-])", command.create_parser("", name).format_help()):
+        raise places.refusal(alias, f"{name} has no --database option. Call it from a task of your own.")
+    # argparse also accepts the first letters of an option's name.
+    if any(len(given := word.partition("=")[0]) > 2 and "--database".startswith(given) for word in words):
+        raise places.refusal(alias, "The command line names a database already. Remove --database or for_each.")
+    return [f"--database={alias}"]
 
 
 def _call(words: list[str], printed: Console) -> Any:

@@ -15,11 +15,12 @@ from django.utils.tree import Node
 
 from maintenance import compat
 from maintenance.batch.sources import locking, queries
+from maintenance.contrib import places
 from maintenance.contrib.defaults import declare
-from maintenance.declare.batch import Purge
 from maintenance.declare.refusals import Refusal, hidden_rows
 from maintenance.rules import values, words
 from maintenance.rules.options import TaskOptions
+from maintenance.run.context import RunContext
 from maintenance.store import clock
 
 _Rows = type[Model] | str | QuerySet[Any]
@@ -31,7 +32,7 @@ def clear_sessions(**options: Unpack[TaskOptions]) -> None:
     def store() -> Any:
         return import_module(settings.SESSION_ENGINE).SessionStore
 
-    class ClearExpired(Purge):
+    class ClearExpired(places.SubjectPurge):
         """Deletes expired sessions."""
 
         order_by = "expire_date"
@@ -39,11 +40,15 @@ def clear_sessions(**options: Unpack[TaskOptions]) -> None:
 
         def items(self) -> QuerySet[Any]:
             sessions: Manager[Any] = store().get_model_class()._default_manager
-            return sessions.filter(expire_date__lt=clock.to_datetime(clock.now())).only("expire_date")
+            expired = sessions.filter(expire_date__lt=clock.to_datetime(clock.now()))
+            return self.place.rows(expired).only("expire_date")
 
-    def clear_expired() -> None:
+    def clear_expired(run: RunContext) -> None:
         """Has the session engine drop its expired sessions."""
-        store().clear_expired()
+        with places.entered(run.subject) as place:
+            if place.is_database:
+                raise places.refusal(run.subject, f"{settings.SESSION_ENGINE} keeps no sessions in a database.")
+            store().clear_expired()
 
     declare(ClearExpired if hasattr(store(), "get_model_class") else clear_expired, "sessions.clear_expired", options)
 
@@ -63,7 +68,7 @@ def delete_older_than(
     except ValueError as error:
         raise ImproperlyConfigured(f"{call}: the age {error}.") from None
 
-    class DeleteOld(Purge):
+    class DeleteOld(places.SubjectPurge):
         implied_manager = _implied_manager(model, meta)
         refusal = _frozen_time(model, meta, where)
 
@@ -71,7 +76,7 @@ def delete_older_than(
             cutoff = clock.to_datetime(clock.now() - seconds)
             local = timezone.localtime(cutoff) if settings.USE_TZ else cutoff
             edge = cutoff if isinstance(dates[field], DateTimeField) else local.date()
-            return matching().filter(**{f"{field}__lt": edge}).order_by("pk")
+            return self.place.rows(matching()).filter(**{f"{field}__lt": edge}).order_by("pk")
 
     DeleteOld.__doc__ = f"Deletes rows of {meta.label} whose {field} is more than {words.span(seconds)} ago."
     declare(DeleteOld, f"{meta.app_label}.delete_old_{meta.model_name}", options)
@@ -97,12 +102,12 @@ def keep_newest(
         raise ImproperlyConfigured(f"{call}: the count {error}.") from None
     columns = list(dict.fromkeys(known[field] + key))
 
-    class KeepNewest(Purge):
+    class KeepNewest(places.SubjectPurge):
         implied_manager = _implied_manager(model, meta)
         refusal = _frozen_time(model, meta, where)
 
         def items(self) -> QuerySet[Any]:
-            rows = matching().filter(**{f"{columns[0]}__isnull": False})
+            rows = self.place.rows(matching()).filter(**{f"{columns[0]}__isnull": False})
             ranked = locking.unlocked(rows)  # The rows that are kept must not be locked.
             if queries.has_joins(ranked) or ranked.query.distinct:  # A join can count a row twice.
                 ranked = meta.base_manager.using(compat.chosen_alias(rows)).filter(pk__in=ranked.values("pk"))

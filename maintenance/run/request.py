@@ -7,6 +7,7 @@ from maintenance.rules.admission import RunMode, Trigger
 from maintenance.rules.result import Reason, Result
 from maintenance.run.pace import Pace, SharedPace
 from maintenance.store.redis_lock import NoLock, RedisLock
+from maintenance.store.schemas import Schema
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class RunRequest:
     cluster: str = ""
     pace: Pace = field(default_factory=SharedPace)
     moved_at: float = 0.0  # For a task that isolated itself, when its process was started, by the monotonic clock.
+    callers_schemas: tuple[Schema, ...] = ()  # For an isolated run, the django-tenants schemas that its caller is in.
     lock: type[NoLock] = RedisLock
     # Exceptions that come from the host, not the task: the run is recorded, then they are raised again.
     interrupts: Mapping[type[BaseException], Reason] = field(default_factory=dict)
