@@ -204,6 +204,8 @@ class Loop:
             if (cursor := sweeps.begin(stored) if sweeps else self._source.begin(stored.cursor)) is None:
                 return False
             progress = progress.opened(cursor, owner.opened, owner.nudges)
+        elif sweeps:
+            progress = sweeps.adopted(progress)
         if progress != stored:
             self._commits.save(progress)
         if sweeps:

@@ -23,7 +23,7 @@ class Cursor(NamedTuple):
     end: Position | None = None  # the last item when the pass began
     top: int | None = None  # the highest integer primary key when the pass began
     last_value: Any = None  # where NULLs come last, the first column's last other value when the pass began
-    # The rest is for backfills, and batch/backfill/sweeps.py explains it. A pass that release 0.2 began has none of it.
+    # The rest is for backfills, and batch/backfill/sweeps.py explains it.
     sweep: int = 0  # 1 in the task's own ordering, and higher in each last look
     record: str = ""  # names the pass's record of handled rows that stayed in items(). Empty once it is finished
     records_all: bool = False  # the record has every such row, and not only a sign that there are some

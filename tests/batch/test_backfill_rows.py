@@ -6,14 +6,14 @@ from datetime import timedelta
 from random import Random
 
 import pytest
-from django.db.models import F
+from django.db.models import Count, F
 from django.utils.timezone import now
 
 from maintenance import Expect, Purge, run_now
 from maintenance.batch.backfill.sweeps import MOST_LAST_LOOKS
-from maintenance.models import KeyValue, TaskState
+from maintenance.models import FailedItem, KeyValue, TaskState
 from maintenance.testing import run_due, run_task, travel
-from tests.site.shop.models import Bill, Item, PairKey, TextKey, UuidKey
+from tests.site.shop.models import Bill, Item, PairKey, Part, Special, TextKey, UuidKey
 from tests.support import tables
 from tests.support.batches import count_once, declare, done, ledgered, with_both_handlers
 from tests.support.marks import on_all_databases
@@ -197,6 +197,39 @@ def test_a_row_that_is_retried_during_the_pass_is_not_met_again(mode):
 
 
 @in_every_mode
+def test_a_quarantined_row_that_a_person_dismisses_is_not_handled_again(mode):
+    make_items(8, bad={1})
+    backfill(fail_first, mode, items=unfilled, max_attempts=1)
+    run(interrupt_after=3)
+    assert ledgered() == {"1": (1, True)}
+    FailedItem.objects.all().delete()
+    Item.objects.update(bad=False)
+    finish()
+    assert (done(), is_done()) == (once_each(8) | {1: 0}, True)
+
+
+SHAPES = {
+    "aggregate": lambda: Item.objects.annotate(parts=Count("part")).filter(parts__gt=0).order_by("parts", "rank"),
+    "join": lambda: Item.objects.filter(part__isnull=False).order_by("rank"),
+    "distinct": lambda: Item.objects.filter(part__isnull=False).distinct().order_by("rank"),
+    "deferred": lambda: Item.objects.only("bad").prefetch_related("part_set").order_by(F("rank") * 2),
+    "locked": lambda: Item.objects.select_for_update().order_by("rank"),
+    "inherited": lambda: Special.objects.order_by("rank"),
+}
+
+
+@on_all_databases
+@pytest.mark.parametrize("rows_leave", [False, True], ids=["stay", "leave"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_any_kind_of_queryset_is_exact(shape, rows_leave):
+    for pk in range(1, 7):
+        Part.objects.bulk_create(Part(item=item) for item in [Special.objects.create(id=pk, rank=pk)] * 2)
+    backfill(items=lambda _: SHAPES[shape]().filter(**{"done": 0} if rows_leave else {}))
+    finish(lambda: Item.objects.update(rank=7 - F("rank")), step=2)
+    assert (done(), is_done()) == (once_each(6), True)
+
+
+@in_every_mode
 def test_rows_that_keep_coming_back_fail_the_run_until_that_stops(mode):
     make_items(2)
     calls, undoing = [], [True]
@@ -262,13 +295,29 @@ def test_each_job_has_its_own_record():
     assert done() == dict.fromkeys(range(1, 7), 2)
 
 
-def test_a_pass_that_release_0_2_left_open_carries_on():
-    make_items(8)
-    backfill()
-    run(interrupt_after=3)
+def store_as_release_0_2_did():
     progress = json.loads(tables.state("job").progress)
     progress["cursor"] = {name: progress["cursor"][name] for name in ("order", "after", "end", "top", "last_value")}
     TaskState.objects.filter(name="job").update(progress=json.dumps(progress))
     KeyValue.objects.filter(kind="handled").delete()
+
+
+@in_every_mode
+@pytest.mark.parametrize("order_by", ["pk", "rank"])
+def test_a_pass_that_release_0_2_left_open_repeats_no_row(order_by, mode):
+    make_items(8)
+    backfill(mode=mode, order_by=order_by)
+    run(interrupt_after=3)
+    store_as_release_0_2_did()
+    finish()
+    assert (done(), is_done()) == (once_each(8), True)
+
+
+def test_a_pass_that_release_0_2_left_open_takes_a_last_look_if_its_rows_have_left():
+    make_items(8)
+    backfill(items=unfilled, order_by="rank")
+    run(interrupt_after=3)
+    store_as_release_0_2_did()
+    Item.objects.filter(pk__gt=5).update(rank=1)
     finish()
     assert (done(), is_done()) == (once_each(8), True)

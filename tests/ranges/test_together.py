@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from random import Random
 
 import pytest
 from django.db import connection
@@ -53,6 +54,27 @@ def test_workers_share_a_pass_which_ends_once(site, together):
     assert (site.journal.values("ended"), endings("job")) == ([149], found)
     assert len({entry["pid"] for entry in site.journal.read("item")}) == 3
     assert (status("job")["processed"], ledgered()) == (149, {"40": (1, False)})
+
+
+@on_servers
+@pytest.mark.parametrize("matching", [{}, {"done": 0}], ids=["rows_stay", "rows_leave"])
+def test_workers_handle_each_row_of_a_backfill_once_while_a_visitor_moves_them(site, together, matching):
+    def handle(batch, item):
+        site.journal.write("item", item.pk)
+        time.sleep(0.01)
+        count_once(batch, item)
+
+    def move_a_row():
+        Item.objects.filter(pk=random.randint(1, 80)).update(rank=random.randint(-5, 5))
+        return tables.state("job").finished_at
+
+    make_items(80)
+    options, random = {"workers": 3, "heavy": True, "once": True, "atomic": False}, Random(1)
+    declare(handle, options=options, items=lambda _: Item.objects.filter(**matching).order_by("rank"))
+    workers = together(3)
+    wait_for(move_a_row, 60)
+    assert "succeeded/drained" in results(workers)
+    assert (sorted(site.journal.values("item")), set(done().values())) == ([*range(1, 81)], {1})
 
 
 @on_postgresql

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from maintenance.batch.backfill.sweeps import Refused, Sweeps
 from maintenance.batch.commit import Committer, Write
 from maintenance.batch.retries import Retries
 from maintenance.batch.sources.queryset import QuerySetSource
+from maintenance.models import FailedItem
 from maintenance.rules.progress import Progress
 
 
@@ -52,3 +54,8 @@ class BackfillRetries(Retries):
 
     def without_entries(self, items: list[Any]) -> list[Any]:
         return self.sweeps.waiting(items) if self.sweeps.cursor.records_all else super().without_entries(items)
+
+    def _quarantine(self, entry: FailedItem, error: BaseException) -> None:
+        super()._quarantine(entry, error)
+        if self.sweeps.cursor.record:
+            self._commits.save(self._commits.progress, partial(self.sweeps.record_quarantined, entry.digest))

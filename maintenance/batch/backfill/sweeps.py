@@ -60,6 +60,22 @@ class Sweeps:
             highest_key=highest_key,
         )
 
+    def adopted(self, stored: Progress) -> Progress:
+        """Start a record for a pass that began without one, as in release 0.2, if every handled row has left items().
+
+        Otherwise the pass goes on with its cursor alone, since a last look could not tell which rows it had handled.
+        """
+        cursor = stored.cursor
+        if cursor.sweep or stored.breaker.done_ahead:
+            return stored
+        if cursor.after and self._finds_a_row(cursor._replace(after=None, end=cursor.after)):
+            return stored
+        if (highest_key := self._source.highest_key()) is None:
+            return stored
+        moves = self._source.keyset.rows_can_move
+        cursor = cursor._replace(sweep=1, record=uuid4().hex, records_all=moves, highest_key=highest_key)
+        return stored._replace(cursor=cursor)
+
     def after(self, cursor: Cursor) -> Cursor:
         """A sweep has ended. Return the cursor of a last look, or a finished one if no look is needed."""
         look = cursor.last_look()
@@ -78,7 +94,7 @@ class Sweeps:
             )
 
     def _finds_a_row(self, look: Cursor) -> bool:
-        """Whether any row still matches, apart from the failed items."""
+        """Whether any row within this cursor's bounds still matches, apart from the failed items."""
         size = 1
         while rows := self._source.page(look, size):
             if self.waiting(rows):
@@ -93,7 +109,7 @@ class Sweeps:
         source, name = self._source, self._name
         # The ledger is read first, because another worker's retry moves a row from there to the handled rows.
         digests = [ref.digest for ref in source.refs([*map(source.position, rows)])]
-        failed = ledger.among(name, source.model, digests)
+        failed = ledger.among(name, source.model, digests) | handled_rows.among(name, self._quarantined, digests)
         keys = [str(source.keyset.exact_key(row)) for row in rows]
         handled = handled_rows.among(name, self.cursor.record, keys)
         found = zip(rows, digests, keys, strict=True)
@@ -110,6 +126,14 @@ class Sweeps:
         if stayed := self._source.still_matching(keys):
             handled_rows.add(self._name, cursor.record, stayed if cursor.records_all else stayed[:1])
         return bool(stayed)
+
+    def record_quarantined(self, digest: str) -> None:
+        """A person may dismiss a quarantined item before the pass ends. A last look must not handle it then."""
+        handled_rows.add(self._name, self._quarantined, [digest])
+
+    @property
+    def _quarantined(self) -> str:
+        return f"{self.cursor.record} quarantined"
 
     def rows_stayed(self) -> None:
         self._saw_rows_stay = True
