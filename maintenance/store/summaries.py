@@ -66,9 +66,9 @@ def groups(task: Task, now: float) -> tuple[list[Group], Sums]:
 
 
 def examples(task: Task, group: Group, among: Condition, count: int) -> list[State]:
-    """The first few jobs that have this group's problems."""
+    """Any few jobs that have this group's problems. To sort thousands of them first would slow the task list."""
     alike = Condition("s.problems = %s AND c.paused = %s", [" ".join(group.problems), group.paused])
-    return jobs.read_where(jobs.of_task(task.name) & PRESENT & among & alike, f"ORDER BY s.name LIMIT {count:d}")
+    return jobs.read_where(jobs.of_task(task.name) & PRESENT & among & alike, f"LIMIT {count:d}")
 
 
 def latest(task: Task, sums: Sums) -> list[State]:
