@@ -4,24 +4,34 @@ import shlex
 from contextlib import suppress
 from typing import Any
 
-from django.apps import apps
+from django.apps import AppConfig, apps
 from django.core.management import CommandError
-from django.db import router
+from django.db import connections, router
+from django.db.migrations import CreateModel, Migration, RunPython, RunSQL, SeparateDatabaseAndState
 from django.db.migrations.operations.base import Operation, OperationCategory
 from django.db.migrations.state import ProjectState
+from django.db.models.signals import post_migrate, pre_migrate
+from django.dispatch import receiver
 
 from maintenance import text
+from maintenance.declare import registry
+from maintenance.jobs import names
 from maintenance.store import database, finished, subjects
 
 __all__ = ["RequireFinished"]
 
 _NAMED = 3
 
+# By database alias, the apps that the `migrate` in progress builds from nothing. Their rows are only what their own
+# migrations seed, so they never had the rows that a backfill was written for.
+_new_apps: dict[str, set[str]] = {}
+
 
 class RequireFinished(Operation):
     """Stops `migrate` unless a task with once=True is done, or the table of the model `unless_empty` has no rows.
 
-    It reads stored state only. It needs none of the task's code, and never runs it against a half-migrated schema.
+    It needs none of the task's code, and never runs the task against a half-migrated schema. If the task is still
+    declared with for_each, that is called, to find subjects that have no job yet.
     """
 
     category = OperationCategory.PYTHON
@@ -50,7 +60,7 @@ class RequireFinished(Operation):
         name = subjects.stored_id(self.name).name
         run = f"python manage.py maintenance run {shlex.quote(name)}"
         try:
-            left = finished.unfinished(name)
+            left = finished.unfinished(name) or finished.unfinished(name, _subjects(name))
         except finished.NoTables as error:
             why, run = f"Its state cannot be read ({error}).", f"python manage.py migrate maintenance\n    {run}"
         else:
@@ -64,12 +74,13 @@ class RequireFinished(Operation):
         )
 
     def _has_nothing_to_fill(self, app_label: str, connection: Any, state: ProjectState) -> bool:
+        new_apps = _new_apps.get(connection.alias, ())
         if self.unless_empty:
             model = self._model(state, connection)
-            return not (model and _has_rows(model, connection))
-        if not router.allow_migrate(connection.alias, app_label):
+            return not (model and model._meta.app_label not in new_apps and _has_rows(model, connection))
+        if app_label in new_apps or not router.allow_migrate(connection.alias, app_label):
             return True
-        # With no table named, only a new database passes: the app has no rows, and no task was ever seen.
+        # An earlier `migrate` may have stopped halfway through a new database, which has no rows and no tasks.
         models = [each for each in state.apps.get_models() if each._meta.app_label == app_label and each._meta.managed]
         if any(_has_rows(model, connection) for model in models if not model._meta.proxy):
             return False
@@ -92,3 +103,43 @@ def _has_rows(model: Any, connection: Any) -> bool:
     """False as well where a router keeps the table out of this database."""
     model, alias = model._meta.concrete_model, connection.alias
     return bool(router.allow_migrate_model(alias, model) and model._base_manager.using(alias).exists())
+
+
+def _subjects(name: str) -> list[str]:
+    """Return the names of the jobs that the task's for_each asks for now, if its code is still there."""
+    task = registry.find(name)
+    if not (task and task.for_each and task.has_jobs):
+        return []
+    try:
+        return [job.name for job in names.present_jobs(task)]
+    except names.CannotList as error:
+        raise CommandError(f"This migration needs {name} to be done for every subject. {error}") from error
+
+
+@receiver(pre_migrate)
+def _find_new_apps(app_config: AppConfig, using: str, **details: Any) -> None:
+    if app_config.label != "maintenance":  # The signal is sent once for each app.
+        return
+    plan = [migration for migration, backwards in details.get("plan") or () if not backwards]
+    old_apps = {model._meta.app_label for model in details.get("apps", apps).get_models()}
+    old_tables = set(connections[using].introspection.table_names())
+    # A table may exist before its app's first migration, as with --fake-initial.
+    old_apps |= {migration.app_label for migration in plan if not old_tables.isdisjoint(_tables_created(migration))}
+    inherits_rows = {migration.app_label for migration in plan if _may_take_rows(migration, old_apps)}
+    _new_apps[using] = {migration.app_label for migration in plan} - old_apps - inherits_rows
+
+
+@receiver(post_migrate)
+def _forget_new_apps(using: str, **details: Any) -> None:
+    _new_apps.pop(using, None)
+
+
+def _tables_created(migration: Migration) -> list[str]:
+    created = [each for each in migration.operations if isinstance(each, CreateModel)]
+    return [each.options.get("db_table") or f"{migration.app_label}_{each.name_lower}" for each in created]
+
+
+def _may_take_rows(migration: Migration, old_apps: set[str]) -> bool:
+    """Whether the migration could move or copy rows from an app that this database had before."""
+    moves_data = any(isinstance(each, RunPython | RunSQL | SeparateDatabaseAndState) for each in migration.operations)
+    return moves_data and any(app_label in old_apps for app_label, _name in migration.dependencies)

@@ -12,9 +12,10 @@ from django.utils.translation import gettext_lazy
 from maintenance import operations, queues
 from maintenance.admin import context
 from maintenance.declare.batch import Feed
+from maintenance.jobs import steering
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
-from maintenance.store import controls, jobs
+from maintenance.store import controls, jobs, stopped_backfills
 from maintenance.watch.task_report import TaskReport
 
 Message = tuple[int, str]
@@ -44,6 +45,7 @@ def requested(task: Task, *, picked_up: bool) -> Message:
 def _run(task: Task, shown: str | None) -> Message:
     if task.form and not task.is_job:
         raise operations.Refused(_("“%(name)s” runs only with values. Start it from its form.") % {"name": task.name})
+    stopped_backfills.restart(task.name)
     follows = jobs.read(task.name).running
     level, message = requested(task, picked_up=operations.request_run(task))
     return level, _("Another run was requested, to follow this one.") if follows and level == SUCCESS else message
@@ -51,7 +53,9 @@ def _run(task: Task, shown: str | None) -> Message:
 
 def _run_warning(each: TaskReport) -> str:
     again = _("It is already running. A second run would follow this one, and could do all of the work again.")
-    return f"{again} {each.activity}" if each.state.running else ""
+    if each.state.running:
+        return f"{again} {each.activity}"
+    return _("It has finished. Running it again handles every row again.") if steering.would_repeat(each.task) else ""
 
 
 def _pause(task: Task, shown: str | None) -> Message:
@@ -126,6 +130,8 @@ def _rewind_warning(each: TaskReport) -> str:
 
 def _cancel(task: Task, shown: str | None) -> Message:
     if operations.cancel(task, _same_pass(task, shown)):
+        if steering.keeps_its_place(task):
+            return SUCCESS, _("It was paused, and keeps its place. Resume it to go on from there.")
         return SUCCESS, _("It was cancelled. The next trigger starts afresh.")
     return WARNING, _("There was nothing to cancel.")
 
@@ -139,6 +145,8 @@ def _cancel_warning(each: TaskReport) -> str:
         "An open pass ends where it is, and a requested run is withdrawn. What is done stays done, and failed items "
         "are kept. The next trigger starts afresh: to prevent that, pause the task."
     )
+    if steering.keeps_its_place(each.task):
+        warning = _("The backfill is paused, and keeps its place. It is not done until it is resumed and has finished.")
     jobs_too = _("This holds for all of its jobs.") if each.task.has_jobs else ""
     return f"{context.progress_words(each.outlook)} {warning} {jobs_too}".strip()
 

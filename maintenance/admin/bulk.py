@@ -18,6 +18,7 @@ from maintenance.admin import display
 from maintenance.admin.actions import ACTIONS
 from maintenance.admin.base import BUSY, ReadOnlyAdmin
 from maintenance.declare import registry
+from maintenance.jobs import steering
 from maintenance.store import jobs
 
 _MENU = {
@@ -63,6 +64,8 @@ class BulkViews(ReadOnlyAdmin):
             return messages.WARNING, _("Left out: no longer declared.")
         if verb == "run" and state and state.running:
             return messages.WARNING, _("Left out: already running.")
+        if verb == "run" and steering.would_repeat(task):
+            return messages.WARNING, _("Left out: it has finished. To handle every row again, run it from its page.")
         try:
             answer = ACTIONS[verb].perform(task, None)
         except operations.Refused as refusal:

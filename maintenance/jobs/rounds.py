@@ -13,15 +13,15 @@ from maintenance import runner
 from maintenance.declare import validate
 from maintenance.declare.batch import Feed
 from maintenance.jobs import names
-from maintenance.rules import admission, calendar, waits
+from maintenance.rules import admission, backfills, calendar, waits
 from maintenance.rules.admission import Cause, RunMode, Trigger, Wait
 from maintenance.rules.job_id import JobId
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result, Status, combined, continued
 from maintenance.run.context import RunContext
-from maintenance.run.endings import Attempt
+from maintenance.run.endings import Attempt, RunStopped
 from maintenance.run.request import RunRequest
-from maintenance.store import clock, copies, expiry, jobs, subjects, turns
+from maintenance.store import clock, controls, copies, expiry, jobs, stopped_backfills, subjects, turns
 
 _NO_SUBJECTS = (
     "for_each returned nothing, although it had subjects before. No job was made due, and their state is kept."
@@ -32,6 +32,8 @@ def attempt(task: Task, request: RunRequest) -> Attempt:
     """Run the task or its due jobs, and return their combined result. `request.on_result` gets each job's result."""
     on_result, request = request.on_result, replace(request, on_result=None)
     results: dict[str, Result] = {}
+    if task.once and request.mode is RunMode.FORCED:
+        stopped_backfills.restart(task.name)
     try:
         if not task.has_jobs and request.mode.forced:
             return _run_forced([task], request, results)
@@ -46,7 +48,8 @@ def attempt(task: Task, request: RunRequest) -> Attempt:
             if opened.status is not Status.FAILED and not request.mode.forced:
                 _take_turns(task, request, results)
             elif opened.status is not Status.FAILED and task.for_each:
-                _run_forced(_present_jobs(task), request, results)
+                repeats = request.repeats and not (task.once and _unfinished_jobs(task))
+                _run_forced(_present_jobs(task), replace(request, repeats=repeats), results)
             if not results:
                 results[task.name] = opened
         return Attempt(combined(results), jobs.read(task.name))
@@ -84,6 +87,11 @@ def _present_jobs(task: Task) -> list[Task]:
     return [task.as_job(JobId.parse(name)) for name in present.values_list("name", flat=True)]
 
 
+def _unfinished_jobs(task: Task) -> list[str]:
+    """While a backfill has any of these, forcing it runs only them, so that its other jobs are not repeated."""
+    return [each.name for each in jobs.read_jobs(task.name) if not (each.left_at or backfills.would_repeat(task, each))]
+
+
 def _run_opener(task: Task, request: RunRequest) -> Result:
     """Run `_open_round` in place of the task's code, so that the task's lock and schedule govern its rounds."""
     opener = replace(task, opens_round=True, isolate=False, atomic=False, when=None, expect=None, throttle=None)
@@ -100,6 +108,8 @@ def _open_round(task: Task, request: RunRequest, run: RunContext) -> int:
         if turns.of(task.name).filter(left_at=None).exists():
             last_turn = turns.of(task.name).exclude(last_turn=None).order_by("-last_turn").first()
             run.notify(f"no subjects since {last_turn and last_turn.last_turn}", _NO_SUBJECTS)
+        elif task.once and not turns.of(task.name).exists():
+            raise RunStopped(Reason.CONDITION)  # The backfill has done no work yet, so it must not count as done.
         return 0
     due = {cause for cause, at in admission.causes(task, state).items() if at <= state.now}
     if task.cron and Cause.CRON in due and (slot := run._active.claim.owner.slot):
@@ -111,7 +121,10 @@ def _open_round(task: Task, request: RunRequest, run: RunContext) -> int:
         delete_page()
     nudge = not task.once and (request.mode is RunMode.WON or bool(due & {Cause.NUDGE, Cause.INTERVAL}))
     slot, force = run._active.claim.owner.slot, run._active.claim.owner.stored_force and not request.mode.forced
-    if nudge or slot or force:
+    if force and task.once and (unfinished := _unfinished_jobs(task)):
+        for name in unfinished:
+            controls.force(name)
+    elif nudge or slot or force:
         turns.start_round(task.name, slot=slot, nudge=nudge, force=force)
     return 0
 
@@ -199,6 +212,11 @@ def _cancelled(job: Task, before: Result | None, *, whole_task: bool) -> bool:
 
 
 def _run_job(job: Task, request: RunRequest, results: dict[str, Result]) -> Attempt:
+    if job.once and not request.repeats:
+        state = jobs.read(job.name)
+        # A run that is under way may finish the backfill just before this one takes the lock.
+        if state.running or backfills.would_repeat(job, state):
+            request = replace(request, mode=RunMode.IF_DUE)
     # A job stays in line during a forced run, so that a later turn finds out if this process dies.
     taken = turns.take_named(job.name, job.lease) if request.mode.forced and job.is_job else None
     try:

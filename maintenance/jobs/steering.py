@@ -5,10 +5,10 @@ from django.db import transaction
 from maintenance import runner
 from maintenance.declare.batch import Feed
 from maintenance.jobs.refusals import Held, Refused
-from maintenance.rules import cancelling
+from maintenance.rules import backfills, cancelling
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
-from maintenance.store import claim, controls, database, jobs, redis_lock, shares
+from maintenance.store import claim, controls, database, jobs, redis_lock, shares, stopped_backfills
 
 _TRIES = 10  # Each try waits for a locked row for a second at most.
 _UNLOCKED = "It was unlocked by a person. Nothing more of this run was saved."
@@ -48,6 +48,8 @@ def rewind(task: Task) -> bool:
             rewound = {"progress": state.progress.rewound(), "split": None}
             if not jobs.update(state.name, rewound, {"revision": state.revision}):
                 raise Held(f"{state.name} {_RUNNING}")
+    if task.once:
+        stopped_backfills.restart(task.name)
     return any(state.progress.open for state in states)
 
 
@@ -56,7 +58,10 @@ def cancel(task: Task, pass_started: float | None = None) -> bool:
 
     A batch that is running keeps its lock until it has stopped, so no other run overlaps it. A function runs on.
     With `pass_started`, for one job or a plain task, only the pass that began then is cancelled.
+    A backfill that has work left is paused instead, and keeps its place.
     """
+    if keeps_its_place(task):
+        return stopped_backfills.stop(task.name)
     if pass_started is not None and not task.has_jobs:
         runner.reap(task, jobs.read(task.name))
         return _cancel(task, pass_started)
@@ -68,6 +73,18 @@ def cancel(task: Task, pass_started: float | None = None) -> bool:
     found = [(job, runner.reap(job, state)) for job, state in _states(task)]
     cancelled = [_cancel(job) for job, state in found if _changes_to_cancel(job, state)]
     return any(cancelled)
+
+
+def keeps_its_place(task: Task) -> bool:
+    """Whether this is a backfill that has yet to finish its first pass, for itself or for one of its jobs."""
+    return task.once and any(
+        not state.finished_at and (state.progress.open or not state.left_at) for _job, state in _states(task)
+    )
+
+
+def would_repeat(task: Task) -> bool:
+    """Whether this is a backfill that has finished, so that a forced run would handle its rows again."""
+    return task.once and all(backfills.would_repeat(job, state) for job, state in _states(task) if not state.left_at)
 
 
 def _states(task: Task) -> list[tuple[Task, State]]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from maintenance import operations, queues, text
 from maintenance.declare import registry
-from maintenance.jobs import names
+from maintenance.jobs import names, steering
 from maintenance.management.terminal import Exit, Terminal, chosen, usage
 from maintenance.store import controls, jobs, ledger
 
@@ -54,6 +54,8 @@ def cancel(terminal: Terminal, options: dict[str, Any]) -> Exit:
             terminal.warn(
                 f"{task.name} is a function, so the run that has begun goes on. `pause` stops it at its next check-in."
             )
+        if steering.keeps_its_place(task):
+            terminal.say(f"{task.name} is a backfill, so it is paused and keeps its place. `resume` lets it go on.")
     _tell(terminal, changed, "cancelled", "no pass was open and no request stored")
     return code
 

@@ -17,7 +17,7 @@ from maintenance import compat, operations, queues, runner
 from maintenance.batch.preview import preview
 from maintenance.declare import registry
 from maintenance.declare.batch import defines
-from maintenance.jobs import names
+from maintenance.jobs import names, steering
 from maintenance.management.dry_run import dry_run
 from maintenance.management.terminal import Exit, Terminal, chosen, usage
 from maintenance.rules import admission, values, words
@@ -27,7 +27,7 @@ from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.result import Reason, Result, Status
 from maintenance.run.parameters import CommandLine
 from maintenance.run.request import RunRequest
-from maintenance.store import controls, copies, jobs
+from maintenance.store import controls, copies, jobs, stopped_backfills
 from maintenance.triggers import cluster
 
 _SECONDS_BETWEEN_THROTTLE_WARNINGS = 30.0
@@ -49,6 +49,8 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
     # `run --due` in a crontab stays quiet on a copy, or cron would send this warning every minute.
     if copy and held and (terminal.chatty or not only_due):
         terminal.warn(words.why_copy(copy.differences))
+    if not options["yes"]:
+        asked = [(task, _without_repeating(terminal, task, mode)) for task, mode in asked]
     if dry:
         return dry_run(terminal, asked, params, held)
     if options["queue"]:
@@ -59,7 +61,7 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
     try:
         with _terminate_as_interrupt():
             for task, mode in asked:
-                _run_one(terminal, task, RunRequest(Trigger.COMMAND, mode, budget=budget), results)
+                _run_one(terminal, task, RunRequest(Trigger.COMMAND, mode, budget, repeats=options["yes"]), results)
     except KeyboardInterrupt:
         terminal.warn("Interrupted. The lock is free, and a batch will go on from where it stopped.")
         return Exit.INTERRUPTED
@@ -70,6 +72,14 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
     # With --due, a task that another process is already running is no reason for an error status.
     locked = not only_due and any(result.reason is Reason.LOCKED for result in results.values())
     return Exit.LOCKED if locked else Exit.FINE
+
+
+def _without_repeating(terminal: Terminal, task: Task, mode: RunMode) -> RunMode:
+    """A deploy script that names a backfill may well be run twice, so naming one is not enough to repeat it."""
+    if not (mode.forced and steering.would_repeat(task)):
+        return mode
+    terminal.warn(f"{task.name} has finished already. To handle every row again, add --yes.")
+    return RunMode.IF_DUE
 
 
 def _is_held(task: Task, mode: RunMode, copy: copies.Copy) -> bool:
@@ -162,6 +172,7 @@ def _queue(terminal: Terminal, asked: list[tuple[Task, RunMode]], *, named: bool
         if not named and admission.is_off(task, jobs.read(task.name)):
             continue
         if mode.forced:
+            stopped_backfills.restart(task.name)
             controls.force(task.name)
         queued = cluster.offer(registry.get(task.task_name), jobs.read(task.task_name))  # One message serves all jobs.
         rows.append({"name": task.name, "queued": queued})

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from maintenance.rules import admission, expect, time_left, waits
+from maintenance.rules import admission, backfills, expect, time_left, waits
 from maintenance.rules.backlog import Backlog
 from maintenance.rules.options import Task
 from maintenance.rules.placement import CUT_OFFS_TO_MOVE
@@ -88,7 +88,7 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
         lease_until=None,
         owner=None,
         hung=outcome.hung or (task.is_batch and _hung_item_remains(state, result)),
-        progress=(outcome.progress or state.progress).run_ended(died=died, hung=outcome.hung, at=outcome.suspect),
+        progress=_progress(task, state, outcome).run_ended(died=died, hung=outcome.hung, at=outcome.suspect),
         last_run=owner.started,
         last_duration=outcome.duration,
         last_status=result.status.value,
@@ -102,8 +102,7 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
         tallies=state.tallies.copy(),
         **(served(owner, now) if outcome.served else {}),
     )
-    if task.once and outcome.served and result.reason is not Reason.CONDITION:
-        new.finished_at = state.finished_at or now
+    new.finished_at = backfills.finished_at(task, state, result, served=outcome.served, now=now)
     new.throttled_since = new.throttle_reason = None
     if result.reason is Reason.THROTTLED:
         new.throttled_since, new.throttle_reason = (
@@ -143,6 +142,14 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
         _count(new.tallies, task, owner, outcome, now)
         _judge_version(new.tallies, owner, outcome, waiting=bool(wait))
     return new
+
+
+def _progress(task: Task, state: State, outcome: Outcome) -> Progress:
+    """A backfill whose pass fails at its very end keeps its place. A new pass would handle every row again."""
+    failed_at_end = outcome.progress and not (outcome.progress.open or outcome.served)
+    if task.once and failed_at_end and outcome.result.status is Status.FAILED and state.progress.counts.done:
+        return state.progress
+    return outcome.progress or state.progress
 
 
 def _note_delays(new: State, state: State, owner: RunOwner, outcome: Outcome) -> None:

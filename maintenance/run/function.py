@@ -8,7 +8,8 @@ from asgiref.sync import async_to_sync
 from django.db import DEFAULT_DB_ALIAS
 
 from maintenance import process
-from maintenance.rules.result import Reason
+from maintenance.rules import backfills
+from maintenance.rules.result import Reason, Result, Status
 from maintenance.rules.settle import served
 from maintenance.rules.signatures import call_with
 from maintenance.run import green_loops
@@ -24,8 +25,9 @@ from maintenance.store import clock
 def run_function(run: ActiveRun, context: RunContext) -> Ending:
     def settled(totals: Effects) -> dict[str, Any]:
         # These are saved with the function's writes, so that a crash just after them cannot repeat the slot.
-        finished = {"finished_at": run.claim.state.finished_at or clock.now()} if run.task.once else {}
-        return served(run.claim.owner, clock.now()) | finished
+        result = Result(Status.SUCCEEDED, Reason.FINISHED, totals.processed, totals.failed)
+        finished_at = backfills.finished_at(run.task, run.claim.state, result, served=True, now=clock.now())
+        return served(run.claim.owner, clock.now()) | ({"finished_at": finished_at} if run.task.once else {})
 
     if run.task.atomic:
         with fenced(run, settled, also=DEFAULT_DB_ALIAS, publish=True, keep_failures=True):
@@ -50,6 +52,9 @@ def _call(run: ActiveRun, context: RunContext) -> Ending:
     effects.processed = count or effects.processed
     if effects.failed and not effects.processed:
         raise RunFailed(f"The task reported {effects.failed} failed and none processed.", Reason.TOO_MANY_ERRORS)
+    if effects.failed and run.task.once:  # This is not raised, so that the work that succeeded is kept.
+        message = f"The task reported {effects.failed} failed, so it is not done and will run again."
+        return Ending(Reason.TOO_MANY_ERRORS, RunFailed(message))
     reason = Reason.NOTHING_TO_DO if count == 0 and not effects.processed else Reason.FINISHED
     return Ending(reason, served=True, error_rate=run.judge(reason, effects.processed, effects.failed))
 

@@ -15,6 +15,7 @@ class RunRequest:
     trigger: Trigger
     mode: RunMode = RunMode.IF_DUE
     budget: float | None = None
+    repeats: bool = True  # Whether a forced run may start a finished backfill again.
     cluster: str = ""
     pace: Pace = field(default_factory=SharedPace)
     moved_at: float = 0.0  # For a task that isolated itself, when its process was started, by the monotonic clock.

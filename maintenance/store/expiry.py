@@ -31,6 +31,8 @@ def totals(task: str) -> Totals:
 
 def pages(task: Task) -> Iterator[Callable[[], None]]:
     """Yield a function for each page of the task's jobs that have left or finished, which deletes that page."""
+    if task.once:  # A subject may come back, and only its job tells which of its rows have been handled.
+        return
     before = clock.now() - conf.get().KEEP_FAILURES
     last_active = "COALESCE(s.last_run + s.last_duration, s.first_seen)" if task.form else "c.left_at"
     old = jobs.of_task(task.name) & jobs.Condition(f"{last_active} < %s", [before]) & ~jobs.CLAIMED

@@ -4,7 +4,7 @@ Our own tables may then be absent or behind this code, so it asks for few column
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 
 from django.db import OperationalError, ProgrammingError, transaction
@@ -20,20 +20,28 @@ class NoTables(Exception):
     """This app's migrations have not been applied."""
 
 
-def unfinished(name: str) -> dict[str, str]:
-    """By name, why the task or one of its jobs is not done. A job whose subject has left does not count."""
-    alias, jobs = database.alias(), turns.of(name).filter(left_at=None).values("name")
+def unfinished(name: str, subjects: Collection[str] = ()) -> dict[str, str]:
+    """By name, why the task or one of its jobs is not done. `subjects` names the jobs that must exist.
+
+    A job whose subject has left counts only if it had begun, because its rows are then half done.
+    """
+    alias, jobs = database.alias(), turns.of(name).values("name")
     with _reading():
         names = TaskState.objects.using(alias).filter(Q(name=name) | Q(name__in=jobs)).values("name")
+        gone = set(jobs.exclude(left_at=None).values_list("name", flat=True)) - set(subjects)
         failed = set(FailedItem.objects.using(alias).filter(task__in=names).values_list("task", flat=True).distinct())
         # `migrate` may reach a site's gate before the migration that gives this column its present name.
         progress = "progress" if _has_column("progress") else "place"
         rows = list(names.order_by("name").values_list("name", "finished_at", RawSQL(progress, [], TextField())))
-    left = {} if any(row[0] == name for row in rows) else {name: "has never run here"}
+    known = {row[0] for row in rows}
+    left = {each: "has never run here" for each in (name, *subjects) if each not in known}
     for each, finished_at, stored in rows:
-        if each in failed:
+        is_open = json.loads(stored or "{}").get("open")
+        if each in gone and (is_open or each in failed):
+            left[each] = "had not finished when its subject left: if that is for good, `maintenance forget` it"
+        elif each in failed:
             left[each] = "has failed items: fix and retry them, or dismiss them in the admin"
-        elif not finished_at or json.loads(stored or "{}").get("open"):
+        elif each not in gone and (is_open or not finished_at):
             left[each] = "has not finished"
     return left
 

@@ -43,11 +43,14 @@ class JobsReport(TaskReport):
             _("%(n)d with an open pass"): census.open,
             _("%(n)d paused"): census.present if self.state.paused else census.paused,
             _("%(n)d done"): census.done,
+            _("%(n)d that left before finishing"): census.left_halfway if self.task.once else 0,
         }
         parts = [ngettext("%(n)d job", "%(n)d jobs", census.present) % {"n": census.present}]
         parts += [message % {"n": count} for message, count in counts.items() if count]
         if self.done and not (census.running or admission.is_off(self.task, self.state)):
             return f"{_('Done. Only a new subject or a forced run starts it again.')} {', '.join(parts)}."
+        if self.task.once and not len(census) and not admission.is_off(self.task, self.state):
+            return _("Not done, because for_each has not returned a subject yet.")
         return f"{super().activity} {', '.join(parts)}."
 
     @property
@@ -97,7 +100,7 @@ def of(task: Task, own: State, context: HealthContext) -> JobsReport:
 
 
 def _is_done(task: Task, own: State, census: JobCensus) -> bool:
-    return task.once and bool(own.finished_at) and census.done == census.present
+    return task.once and bool(own.finished_at) and census.done == census.present and not census.left_halfway
 
 
 def _summed_tallies(task: Task, expired: expiry.Totals) -> Tallies:

@@ -205,3 +205,50 @@ def test_a_new_database_and_a_test_run_pass_whichever_app_migrates_first(tmp_pat
     site.add("shop/tests.py", "from django.test import TestCase\nclass Any(TestCase):\n    def test(self): pass")
     assert "Applying shop.0001_initial... OK" in site.manage("migrate")
     assert "Ran 1 test" in site.manage("test", "shop")
+
+
+SEED = 'migrations.RunSQL("INSERT INTO gated_order (id) VALUES (7)", migrations.RunSQL.noop)'
+
+
+def start_again_with_a_seed(tmp_path, dependencies):
+    migrate("gated", "zero")
+    (tmp_path / "gated/migrations/0001_order.py").write_text(MIGRATION.format(dependencies, f"{CREATE}, {SEED}"))
+    del sys.modules["gated.migrations.0001_order"]
+
+
+@on_all_databases
+@pytest.mark.parametrize("operation", ['RequireFinished("gone")', 'RequireFinished("gone", "gated.Order")'])
+def test_rows_that_a_new_apps_own_migrations_seed_need_no_backfill(gate, tmp_path, operation):
+    gate(operation)
+    task(name="job")(lambda: 1)
+    run_now("job")
+    start_again_with_a_seed(tmp_path, [])
+    migrate("gated")
+    migrate("gated", "0001")
+    assert "gone has never run" in refusal()  # By now, visitors may have added rows.
+
+
+def test_rows_that_a_new_app_may_have_taken_from_an_old_one_need_their_backfill(gate, tmp_path):
+    gate()
+    start_again_with_a_seed(tmp_path, [("auth", "0001_initial")])
+    assert "job has never run" in refusal()
+
+
+def test_a_table_that_is_older_than_its_migration_needs_its_backfill(gate, tmp_path):
+    gate()
+    migrate("gated", "zero", fake=True)
+    assert "job has never run" in refusal(fake_initial=True)
+
+
+def test_a_subject_that_has_no_job_yet_holds_the_migration_up(gate):
+    gate()
+    subjects = [1]
+    task(name="job", once=True, for_each=lambda: subjects)(lambda: 1)
+    run_now("job")
+    subjects.append(2)
+    assert "job/2 has never run" in refusal()
+    subjects.append(None)
+    assert "The for_each of job failed" in refusal()
+    subjects.pop()
+    run_now("job")
+    migrate("gated")

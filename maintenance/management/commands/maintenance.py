@@ -67,6 +67,7 @@ class Command(BaseCommand):
         verbs["run"].add_argument("--queue", action="store_true", help="Hand the runs to the queue's workers.")
         verbs["run"].add_argument("--dry-run", action="store_true", help="Show what would run. Calls no handler.")
         verbs["run"].add_argument("--param", action="append", metavar="KEY=VALUE", help="A value for the task's form.")
+        verbs["run"].add_argument("--yes", action="store_true", help="Run a finished backfill again.")
         verbs["status"].add_argument("name", nargs="?", metavar="NAME")
         for name in ("rewind", "cancel", "forget"):
             verbs[name].add_argument("names", nargs="+", metavar="NAME")
