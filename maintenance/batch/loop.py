@@ -45,6 +45,8 @@ def run_batch(
         try:
             loop = loop_class(run, batch, window_and_throttle)
             stop, drained = loop.work(scan=scan)
+            # The count reads items(), so it needs the schema or tenant that around_run() has entered.
+            loop.measure_backlog(stop, drained=drained)
         except BaseException as error:
             failure = error
             raise
@@ -117,7 +119,6 @@ class Loop:
         postponements = ledger.most_postponements(run.task.name) if self._retries.may_have_entries else 0
         if postponements:
             run.put_off_by = PutOffBy.VISITORS
-        self._measure_backlog(stop, drained=drained)
         if run.last_error and ((tried := self._tried_without_success()) or stop is Reason.TOO_MANY_ERRORS):
             what = f"No item succeeded, out of {tried} tried"
             if stop is Reason.TOO_MANY_ERRORS:
@@ -180,7 +181,7 @@ class Loop:
             deleted_some = self._exits.made_progress = True
         return None
 
-    def _measure_backlog(self, stop: Reason | None, *, drained: bool) -> None:
+    def measure_backlog(self, stop: Reason | None, *, drained: bool) -> None:
         """Only work that needs more than one run is counted, so a batch that keeps up pays nothing."""
         run, known, progress, now = self._run, self._run.claim.state.backlog, self._commits.progress, clock.now()
         if drained and known:
