@@ -16,17 +16,16 @@ from django.utils.tree import Node
 from maintenance import compat
 from maintenance.batch.sources import locking, queries
 from maintenance.contrib import places
-from maintenance.contrib.defaults import declare
+from maintenance.contrib.defaults import PurgeOptions, declare, declare_purge, task_options
 from maintenance.declare.refusals import Refusal, hidden_rows
 from maintenance.rules import values, words
-from maintenance.rules.options import TaskOptions
 from maintenance.run.context import RunContext
 from maintenance.store import clock
 
 _Rows = type[Model] | str | QuerySet[Any]
 
 
-def clear_sessions(**options: Unpack[TaskOptions]) -> None:
+def clear_sessions(**options: Unpack[PurgeOptions]) -> None:
     """Declare `sessions.clear_expired`, which does what `clearsessions` does, a page at a time."""
 
     def store() -> Any:
@@ -50,11 +49,14 @@ def clear_sessions(**options: Unpack[TaskOptions]) -> None:
                 raise places.refusal(run.subject, f"{settings.SESSION_ENGINE} keeps no sessions in a database.")
             store().clear_expired()
 
-    declare(ClearExpired if hasattr(store(), "get_model_class") else clear_expired, "sessions.clear_expired", options)
+    if hasattr(store(), "get_model_class"):
+        declare_purge(ClearExpired, "sessions.clear_expired", options)
+    else:
+        declare(clear_expired, "sessions.clear_expired", task_options(options))
 
 
 def delete_older_than(
-    model: _Rows, field: str, age: timedelta | str, *, where: Q | None = None, **options: Unpack[TaskOptions]
+    model: _Rows, field: str, age: timedelta | str, *, where: Q | None = None, **options: Unpack[PurgeOptions]
 ) -> None:
     """Declare `<app>.delete_old_<model>`, which deletes the rows whose date in `field` is older than `age`."""
     call = f"delete_older_than({_shown(model)}, {field!r}, {age!r})"
@@ -79,11 +81,11 @@ def delete_older_than(
             return self.place.rows(matching()).filter(**{f"{field}__lt": edge}).order_by("pk")
 
     DeleteOld.__doc__ = f"Deletes rows of {meta.label} whose {field} is more than {words.span(seconds)} ago."
-    declare(DeleteOld, f"{meta.app_label}.delete_old_{meta.model_name}", options)
+    declare_purge(DeleteOld, f"{meta.app_label}.delete_old_{meta.model_name}", options)
 
 
 def keep_newest(
-    model: _Rows, field: str, count: int | str, *, where: Q | None = None, **options: Unpack[TaskOptions]
+    model: _Rows, field: str, count: int | str, *, where: Q | None = None, **options: Unpack[PurgeOptions]
 ) -> None:
     """Declare `<app>.keep_newest_<model>`, which deletes all but the `count` rows that are highest in `field`.
 
@@ -122,7 +124,7 @@ def keep_newest(
             return rows.filter(older).order_by("pk")
 
     KeepNewest.__doc__ = f"Deletes all but the {kept:,} newest rows of {meta.label}, by {field}."
-    declare(KeepNewest, f"{meta.app_label}.keep_newest_{meta.model_name}", options)
+    declare_purge(KeepNewest, f"{meta.app_label}.keep_newest_{meta.model_name}", options)
 
 
 def _implied_manager(model: _Rows, meta: Any) -> Any:

@@ -62,6 +62,9 @@ class Feed(Batch):
 class Purge(Batch):
     """Deletes what `items` returns, a page at a time."""
 
+    call_delete: bool | None = None  # Whether to call the model's own delete(). A model that has one must choose.
+    delete_files: bool = False  # Whether to remove the files of the deleted rows and of their dependants.
+
     def process_page(self, items: Sequence[Any], /) -> None:
         """Delete the page. Its rows are locked by now, and still match."""
         self.items().filter(pk__in=[item.pk for item in items]).delete()

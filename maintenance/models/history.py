@@ -15,6 +15,8 @@ class Run(models.Model):
     processed = models.BigIntegerField(_("processed"), default=0)
     items_failed = models.BigIntegerField(_("items failed"), default=0)
     counters = models.JSONField(_("counters"), default=dict)
+    deletes = models.JSONField(_("deleted rows"), default=dict)  # A purge's counts, by model label.
+    blocked = models.BigIntegerField(_("protected rows"), default=0)
     error = models.TextField(_("error"), default="")
     traceback = models.TextField(_("traceback"), default="")
     output = models.TextField(_("output"), default="")

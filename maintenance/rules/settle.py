@@ -25,6 +25,8 @@ class Outcome:
     exception: BaseException | None = None  # what the task raised, if this process saw it
     output: str = ""
     counters: dict[str, float] = field(default_factory=dict)
+    deletes: dict[str, int] = field(default_factory=dict)  # the rows that a purge deleted, by model label
+    blocked: int = 0  # the protected rows that a purge passed over
     served: bool = False  # the work that was asked for is done: the slot, the nudges, the interval
     progress: Progress | None = None  # set when a pass closes
     error_rate: float | None = None  # of the whole function run or pass, once that is finished

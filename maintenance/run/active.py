@@ -1,7 +1,7 @@
 """A run in progress."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -28,6 +28,20 @@ class Effects:
     processed: int = 0
     failed: int = 0
     notices: list[Callable[[], None]] = field(default_factory=list)  # The next commit writes these.
+    deletes: dict[str, int] = field(default_factory=dict)  # How many rows a purge has deleted, by model label.
+    blocked: int = 0  # How many rows a purge has passed over because they are protected.
+
+    def add_deletes(self, counts: Mapping[str, int]) -> None:
+        for label, count in counts.items():
+            if count:
+                self.deletes[label] = self.deletes.get(label, 0) + count
+
+    def plus(self, later: "Effects") -> "Effects":
+        """Return the sums of the counts. Notices are left out, because the commit that adds them up writes those."""
+        total = Effects(self.processed + later.processed, self.failed + later.failed, deletes=dict(self.deletes))
+        total.blocked = self.blocked + later.blocked
+        total.add_deletes(later.deletes)
+        return total
 
 
 class ActiveRun:
@@ -75,6 +89,8 @@ class ActiveRun:
             exception=cause if cause is ending.error else None,
             output=text.block(self.printed),
             counters=self.counters,
+            deletes=self.effects.deletes,
+            blocked=self.effects.blocked,
             start_up=self.began - self.request.moved_at if self.request.moved_at else 0.0,
             served=ending.served,
             progress=ending.progress,

@@ -52,7 +52,7 @@ def fenced(
             run.heartbeat.check_in(finishing=True)
             for notice in committed.notices + pending.notices:
                 notice()
-            totals = Effects(committed.processed + pending.processed, committed.failed + pending.failed)
+            totals = committed.plus(pending)
             saved, confirmed_at = changes(totals), time.monotonic()
             run.claim.confirm(saved)
             # We run on_commit callbacks ourselves. In Django, one that raises drops the rest and looks like a rollback.

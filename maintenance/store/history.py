@@ -48,6 +48,8 @@ def row(task: Task, owner: RunOwner, outcome: Outcome) -> dict[str, Any]:
         "processed": result.processed,
         "items_failed": result.items_failed,
         "counters": json.dumps(counters),
+        "deletes": json.dumps(outcome.deletes),
+        "blocked": outcome.blocked,
         "pid": owner.pid,
         "process_started": owner.process_started,
         "code": owner.code,
