@@ -11,14 +11,13 @@ from django.db.models import Model, QuerySet
 from maintenance import compat
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
-from maintenance.run import clean_start, parameters
+from maintenance.run import clean_start
 from maintenance.run.endings import RunFailed
 from maintenance.store import primary, schemas
 
 T = TypeVar("T")
 
 LEFT = object()
-params, InvalidParams = parameters.for_run, parameters.InvalidParams
 
 
 def subjects(task: Task) -> dict[str, str]:

@@ -73,9 +73,12 @@ def test_a_large_subject_gets_one_slice_in_each_round():
 
 
 def test_for_each_that_fails_or_is_empty_deletes_nothing_and_is_told():
-    answers = [list, list, lambda: 1 / 0, lambda: [1, 2]]
-    task(name="job", for_each=lambda: answers.pop()())(lambda: None)
-    assert [run_now("job").status for _ in range(2)] == ["succeeded", "failed"]
+    answers = [lambda: [1, 2]]
+    task(name="job", for_each=lambda: answers[-1]())(lambda: None)
+    assert run_now("job").status == "succeeded"
+    answers.append(lambda: 1 / 0)
+    assert run_now("job").status == "failed"
+    answers.append(list)
     later(40 * DAY)
     run_now("job")
     run_now("job")
