@@ -2,6 +2,7 @@
 
 import shlex
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from django.apps import AppConfig, apps
@@ -16,6 +17,8 @@ from django.dispatch import receiver
 from maintenance import text
 from maintenance.declare import registry
 from maintenance.jobs import names
+from maintenance.rules.job_id import JobId
+from maintenance.rules.options import Task
 from maintenance.store import database, finished, subjects
 
 __all__ = ["RequireFinished"]
@@ -57,10 +60,13 @@ class RequireFinished(Operation):
         # Before our tables are read: while a test runner creates one database, another alias is still the real one.
         if self._has_nothing_to_fill(app_label, schema_editor.connection, from_state):
             return
-        name = subjects.stored_id(self.name).name
+        name, *former_names = _names(self.name)
         run = f"python manage.py maintenance run {shlex.quote(name)}"
         try:
-            left = finished.unfinished(name) or finished.unfinished(name, _subjects(name))
+            left = _unfinished(name)
+            # A renamed task takes its state over only at the end of `migrate`.
+            if left and any(not _unfinished(former) for former in former_names):
+                return
         except finished.NoTables as error:
             why, run = f"Its state cannot be read ({error}).", f"python manage.py migrate maintenance\n    {run}"
         else:
@@ -105,13 +111,28 @@ def _has_rows(model: Any, connection: Any) -> bool:
     return bool(router.allow_migrate_model(alias, model) and model._base_manager.using(alias).exists())
 
 
+def _declared(name: str) -> Task | None:
+    return next((task for task in registry.tasks().values() if name in (task.name, *task.former_names)), None)
+
+
+def _names(name: str) -> list[str]:
+    """Return the present name of the task or job, and then the names that it had before."""
+    given = JobId.parse(name)
+    task_names = (task.name, *task.former_names) if (task := _declared(given.task)) else (given.task,)
+    return [subjects.stored_id(each + name.removeprefix(given.task)).name for each in task_names]
+
+
+def _unfinished(name: str) -> dict[str, str]:
+    return finished.unfinished(name) or finished.unfinished(name, _subjects(name))
+
+
 def _subjects(name: str) -> list[str]:
     """Return the names of the jobs that the task's for_each asks for now, if its code is still there."""
-    task = registry.find(name)
-    if not (task and task.for_each and task.has_jobs):
+    task = _declared(name)
+    if not (task and task.for_each):
         return []
     try:
-        return [job.name for job in names.present_jobs(task)]
+        return [job.name for job in names.present_jobs(replace(task, name=name))]
     except names.CannotList as error:
         raise CommandError(f"This migration needs {name} to be done for every subject. {error}") from error
 

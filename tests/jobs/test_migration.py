@@ -252,3 +252,28 @@ def test_a_subject_that_has_no_job_yet_holds_the_migration_up(gate):
     subjects.pop()
     run_now("job")
     migrate("gated")
+
+
+@pytest.mark.parametrize("named", ["job", "renamed"])
+@pytest.mark.parametrize("moved", [False, True])
+@pytest.mark.parametrize("for_each", [None, lambda: [1]])
+def test_the_gate_follows_a_renamed_backfill(gate, named, moved, for_each):
+    gate(f'RequireFinished("{named}", unless_empty="gated.Order")')
+    with internals.temporary_tasks():
+        task(name="job", once=True, for_each=for_each)(lambda: 1)
+        run_now("job")
+    task(name="renamed", once=True, for_each=for_each, former_names=["job"])(lambda: 1)
+    if moved:
+        assert trigger("renamed").status == "skipped"
+    migrate("gated")
+
+
+def test_the_gate_stays_shut_for_a_renamed_backfill_that_is_half_done(gate):
+    gate()
+    make_items(3)
+    with internals.temporary_tasks():
+        declare(max_items=2, options={"once": True})
+        run_now("job")
+    task(name="renamed", once=True, former_names=["job"])(lambda: 1)
+    with pytest.raises(CommandError, match="maintenance run renamed"):
+        migrate("gated")
