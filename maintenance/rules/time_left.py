@@ -33,42 +33,46 @@ def _started(state: State) -> float:
 
 
 def by_average(state: State) -> Outlook | None:
-    """Ordinary waits between runs count towards the time left, as the pass has had them so far."""
+    """Estimate the time left from the average pace so far, which includes the ordinary waits between runs."""
     if not (progress := state.progress).open:
         return None
-    done, behind = progress.counts.done, progress.counts.done + progress.counts.failed
+    done, handled = progress.counts.done, progress.counts.done + progress.counts.failed
     total = progress.total or progress.counts.last_size
-    if total < behind or not total:
+    if total < handled or not total:
         return Outlook(done, None, None)
-    return Outlook(done, total, (total - behind) * max(state.now - _started(state), 0.0) / behind if behind else None)
+    return Outlook(
+        done, total, (total - handled) * max(state.now - _started(state), 0.0) / handled if handled else None
+    )
 
 
 def outlook(task: Task, state: State) -> Outlook | None:
-    """Where requests serve the pass in slices, each followed by a cooldown, the pace is taken from whole cycles.
+    """Estimate the time left. If requests serve the pass in short runs, count whole cycles of run and cooldown.
 
-    The average swings with every slice: just after the first it has seen no cooldown, and is ten times too hopeful.
+    A plain average would swing with every run. Just after the first, it includes no cooldown and is ten times too low.
     """
     average, counts = by_average(state), state.progress.counts
     if not average or not average.total or average.seconds_left is None or not _rests_between_slices(task, state):
         return average
-    behind, in_this_run = counts.done + counts.failed, counts.run_done + counts.run_failed
+    handled, in_this_run = counts.done + counts.failed, counts.run_done + counts.run_failed
     if state.running and state.owner:
-        slice_at, before = state.owner.started, behind - in_this_run
+        slice_at, handled_earlier = state.owner.started, handled - in_this_run
     else:
-        slice_at, before = max(state.now, state.cooldown_until), behind
-    if before <= 0:
+        slice_at, handled_earlier = max(state.now, state.cooldown_until), handled
+    if handled_earlier <= 0:
         return average
-    ahead = (average.total - before) * (slice_at - _started(state)) / before
+    ahead = (average.total - handled_earlier) * (slice_at - _started(state)) / handled_earlier
     if (cycle := state.cooldown_until - (state.last_run or 0.0)) > state.last_duration:
         whole, part = divmod(ahead, cycle)
         ahead = whole * cycle + part * state.last_duration / cycle  # no cooldown follows the last slice
-    if (left := slice_at + ahead - state.now) <= 0 and behind > before:  # this slice is slower than the others
-        left = min((average.total - behind) * (state.now - slice_at) / (behind - before), average.seconds_left)
+    if (left := slice_at + ahead - state.now) <= 0 and handled > handled_earlier:  # This run is slower.
+        left = min(
+            (average.total - handled) * (state.now - slice_at) / (handled - handled_earlier), average.seconds_left
+        )
     return average._replace(seconds_left=max(left, 0.0))
 
 
 def _rests_between_slices(task: Task, state: State) -> bool:
-    """Workers and the command go straight on, and a task's jobs take turns."""
+    """Whether a cooldown follows each run. None does on a worker, under the command, or between a task's jobs."""
     if task.is_job or state.queued:
         return False
     if state.running and state.owner:

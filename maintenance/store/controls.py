@@ -68,7 +68,7 @@ def nudge(name: str) -> None:
 
 @retry_on_conflict
 def record_win(state: State) -> None:
-    """A win that must wait for a worker is kept as one nudge, however many processes won."""
+    """Store one nudge for a task that has won its chance but must wait for a worker, however many processes won."""
     _row(state.name).filter(nudges=state.nudges).update(nudged_at=state.now, nudges=state.nudges + 1)
     state.nudges, state.nudged_at = state.nudges + 1, state.now
 
@@ -91,7 +91,7 @@ def withdraw(state: State) -> bool:
 
 @retry_on_conflict
 def mark_queued(state: State, seconds: float) -> bool:
-    """Take the right to queue the task's one message."""
+    """Mark the task as queued. Return False if another process has done so, since a task has only one message."""
     until = clock.now() + seconds
     taken = _row(state.name).filter(queued_until__lte=clock.now()).update(queued_until=until)
     state.queued_until = until
@@ -100,7 +100,7 @@ def mark_queued(state: State, seconds: float) -> bool:
 
 @retry_on_conflict
 def extend_mark(state: State) -> None:
-    """The message has been sent. A mark that its worker has already cleared stays so."""
+    """Extend the queued mark once the message has been sent, unless a worker has cleared the mark already."""
     until = clock.now() + QUEUED_FOR
     if _row(state.name).filter(queued_until=state.queued_until).update(queued_until=until):
         state.queued_until = until

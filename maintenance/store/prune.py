@@ -13,7 +13,7 @@ DAY = 86400.0
 MOST_FAILURES = 1000
 MOST_ALERTS = 1000
 ALERTS_KEPT = 30 * DAY
-MOST_FACTS = 100_000  # The keys of observe() and notify(), for each task.
+MOST_KEYS = 100_000  # The keys of observe() and notify(), for each task.
 KEYS_KEPT = 400 * DAY  # A yearly task must still find what it observed.
 _PAGE = 1000
 
@@ -48,8 +48,8 @@ def _surpluses(channels: Collection[str]) -> Iterator[QuerySet[Any]]:
     of_tasks = key_values.rows().filter(kind__in=[Kind.OBSERVED.value, Kind.NOTIFIED.value])
     yield key_values.rows().filter(kind=Kind.STALE.value, seen__lt=now - DAY)
     yield of_tasks.filter(seen__lt=now - KEYS_KEPT)
-    for crowded in of_tasks.values("task").annotate(held=Count("pk")).filter(held__gt=MOST_FACTS):
-        yield _beyond(of_tasks.filter(task=crowded["task"]), MOST_FACTS, by="seen")
+    for crowded in of_tasks.values("task").annotate(held=Count("pk")).filter(held__gt=MOST_KEYS):
+        yield _beyond(of_tasks.filter(task=crowded["task"]), MOST_KEYS, by="seen")
 
 
 def _beyond(rows: QuerySet[Any], keep: int, by: str = "pk") -> QuerySet[Any]:

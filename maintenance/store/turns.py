@@ -1,7 +1,7 @@
-"""Which of a task's jobs goes next, by one index however many there are.
+"""Keeps a task's jobs in a line, so that one indexed query finds the next job however many there are.
 
-A job's `ready_at` is never later than when it may start. Whatever could make it due sets that back to the job's last
-turn, so the job that was served longest ago is first in line.
+The line is ordered by `ready_at`, which is never later than the time at which the job may start. Anything that could
+make a job due sets `ready_at` back to the job's last turn, so the job that was served longest ago comes first.
 """
 
 from collections.abc import Collection
@@ -30,7 +30,10 @@ def with_jobs(name: str) -> Q:
 
 @retry_on_conflict
 def take(task: str, lease: float) -> tuple[str, float] | None:
-    """The next job, and the `ready_at` that keeps other processes off it. If this one dies, that time comes."""
+    """Take the next job out of the line for one lease, and return its name and its new `ready_at`.
+
+    If this process dies, the job comes back into the line when that time arrives.
+    """
     while True:
         now = clock.now()
         line = of(task).filter(ready_at__lte=now).order_by("ready_at")
@@ -42,14 +45,14 @@ def take(task: str, lease: float) -> tuple[str, float] | None:
 
 @retry_on_conflict
 def take_named(name: str, lease: float) -> float:
-    """Take a job out of turn, as `take` would in turn."""
+    """Take this job out of the line for one lease, whatever its place. Return its new `ready_at`."""
     _rows().filter(name=name, left_at=None).update(ready_at=(taken := clock.now() + lease))
     return taken
 
 
 @retry_on_conflict
 def put_back(name: str, taken: float, ready_at: float | None) -> None:
-    """Unless the job has been put in line since it was taken."""
+    """Give a job its next place in the line, unless someone has made it due again since it was taken."""
     _rows().filter(name=name, ready_at=taken).update(ready_at=ready_at)
 
 
@@ -61,7 +64,7 @@ def put_in_line(names: Collection[str]) -> None:
 
 @retry_on_conflict
 def reconsider_all() -> None:
-    """After a deploy: a back-off binds only the code that failed, and a window may have changed."""
+    """Put every waiting job in line after a deploy, which ends back-offs and may have changed a window."""
     _rows().filter(parent__isnull=False, ready_at__gt=clock.now()).update(**IN_LINE)
 
 
@@ -73,7 +76,7 @@ def score_round(task: str, previous: float) -> None:
 
 
 def score(rows: QuerySet[Control], missed: Q) -> None:
-    """See rules/missed_slots.py. Only the rows whose score changes are written."""
+    """Update the score that rules/missed_slots.py explains. Only the rows whose score changes are written."""
     step = Case(When(missed, then=missed_slots.FOR_A_MISS), default=missed_slots.FOR_A_HIT)
     new = Least(Greatest(F("missed_slots") + step, 0), missed_slots.HIGHEST)
     rows.exclude(missed_slots=new).update(missed_slots=new, revision=F("revision") + 1)
@@ -81,7 +84,7 @@ def score(rows: QuerySet[Control], missed: Q) -> None:
 
 @retry_on_conflict
 def start_round(task: str, *, slot: float | None, nudge: bool, force: bool) -> None:
-    """Hand down to each job whatever made the task due."""
+    """Make each job due for the same reasons as its task: a cron slot, a nudge or a forced request."""
     now, changes = clock.now(), dict(IN_LINE)
     if slot:
         changes["round_slot"] = slot
@@ -96,7 +99,7 @@ def start_round(task: str, *, slot: float | None, nudge: bool, force: bool) -> N
 
 @retry_on_conflict
 def rest(task: str, until: float) -> None:
-    """The cooldown of all of a task's jobs together, for requests."""
+    """Keep requests from starting any of the task's jobs until this time."""
     _rows().filter(name=task).update(ready_at=until)
 
 

@@ -35,7 +35,7 @@ _CONSTANTS = {
     "wait_per_second_of_work": "maintenance.web.pace._WAIT_PER_WORK",
     "page_seconds": "maintenance.run.pace.SharedPace.page_seconds",
     "delivery_timeout": "maintenance.watch.http.TIMEOUT",
-    "most_facts": "maintenance.store.prune.MOST_FACTS",
+    "most_keys": "maintenance.store.prune.MOST_KEYS",
     "most_alerts": "maintenance.store.prune.MOST_ALERTS",
 }
 

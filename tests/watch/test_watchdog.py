@@ -241,7 +241,7 @@ def test_pruning_catches_up_in_pages_and_leaves_the_totals(database):
 
 
 def test_facts_and_delivered_alerts_are_bounded_and_undelivered_ones_are_not(monkeypatch, settings):
-    internals.set_constants(monkeypatch, most_facts=5, most_alerts=3)
+    internals.set_constants(monkeypatch, most_keys=5, most_alerts=3)
     task(name="job")(lambda run: [run.notify(number, "news") for number in range(8)] and None)
     run_now("job")
     watch()
