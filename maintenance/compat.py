@@ -85,6 +85,11 @@ def callback_count(connection: Any) -> int:
     return len(connection.run_on_commit)
 
 
+def callback_ids(connection: Any) -> set[int]:
+    """The id() of each on_commit callback that is still waiting for the commit."""
+    return {id(entry[1]) for entry in connection.run_on_commit}
+
+
 def take_callbacks(connection: Any, start: int) -> list[Callable[[], object]]:
     """Remove and return the on_commit callbacks from that position on."""
     taken, connection.run_on_commit = connection.run_on_commit[start:], connection.run_on_commit[:start]

@@ -8,11 +8,12 @@ from typing import Any
 
 from django.db import Error
 
+from maintenance.batch.deleting import recording
 from maintenance.batch.protection.calls import TRIES, ProtectedCalls
 from maintenance.batch.protection.watch import WriteConflict
 from maintenance.batch.sources.base import Handled, Handler, ItemLeft, Source
 from maintenance.batch.sources.queryset import QuerySetSource
-from maintenance.declare.batch import Batch, defines
+from maintenance.declare.batch import Batch, Purge, defines
 from maintenance.rules.progress import Progress
 from maintenance.rules.result import Reason
 from maintenance.rules.run_times import RunTimes
@@ -162,7 +163,7 @@ class Committer:
                 with unfenced(self._run):
                     items = self._protected.read_again(items, retry=retry)
             with self._committing(progress, remove_entry) as commit:
-                with self._vendor.giving_way() if gives_way else nullcontext():
+                with self._vendor.giving_way() if gives_way else nullcontext(), self._recording():
                     if self._protected:
                         done = self._protected.call(self._handler, items, retry=retry, last_try=tries >= TRIES)
                         handled = Handled(done)
@@ -183,6 +184,11 @@ class Committer:
         with self.item_times():
             returned = batch.process_page(pace.page([*items])) if self.paged else batch.process(*items)
         require_ran(returned)
+
+    def _recording(self) -> AbstractContextManager[None]:
+        if isinstance(self._batch, Purge):
+            return recording.recorded(self._run, delete_files=self._batch.delete_files)
+        return nullcontext()
 
     def _protection(self, source: Source) -> ProtectedCalls | None:
         """Rows that are locked before the call need no protection."""

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db.models import Manager
+from django.db.models import Manager, Model, QuerySet
 
 from maintenance.rules import signatures
 from maintenance.rules.options import Task
@@ -51,6 +51,17 @@ def hidden_rows(manager: "Manager[Any] | None") -> Refusal | None:
         f"The default manager {name} hides some rows, so it is not clear which rows may be deleted.",
         f"To leave the hidden rows alone, pass {name}.all() in place of the model, or {name} if its filter changes "
         "from run to run. To delete them too, pass a QuerySet of a manager that shows them.",
+    )
+
+
+def undecided_delete(rows: "QuerySet[Any]", call_delete: bool | None) -> str:
+    """Say why a purge cannot delete these rows until it sets `call_delete`. Return "" if it can."""
+    if call_delete is not None or rows.model.delete is Model.delete or type(rows).delete is not QuerySet.delete:
+        return ""
+    return (
+        f"{rows.model._meta.label} has its own delete(), which deleting a QuerySet does not call. It may be a soft "
+        "delete, or may clean something up. Set call_delete=True to call it for each row, or call_delete=False to "
+        "delete the rows for good without calling it."
     )
 
 

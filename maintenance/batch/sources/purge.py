@@ -1,14 +1,17 @@
 """A purge's rows, which are tested again as they are deleted, and counted only if they really leave."""
 
+from functools import cached_property
 from typing import Any
 
 from django.db.models import Model, Q, QuerySet, Subquery
 from django.db.models.deletion import Collector
 
+from maintenance.batch.deleting import relations
 from maintenance.batch.sources import locking
 from maintenance.batch.sources.base import Handled, Handler, Span
 from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.declare.batch import Purge
+from maintenance.declare.refusals import undecided_delete
 from maintenance.rules.progress import Cursor
 
 _SLOW_TO_SORT = 1000  # To skip this many rows, it pays to try a query that needs no sorting first.
@@ -16,10 +19,39 @@ _SLOW_TO_SORT = 1000  # To skip this many rows, it pays to try a query that need
 
 class PurgeSource(QuerySetSource):
     deletes = True
+    _batch: Purge
 
     @property
     def _has_default_handler(self) -> bool:
         return type(self._batch).process_page is Purge.process_page
+
+    @cached_property
+    def tree(self) -> relations.Tree:
+        return relations.Tree(self._given.model)
+
+    @property
+    def refusal(self) -> str:
+        """Why nothing may be deleted until the purge sets `call_delete`. Empty if it need not."""
+        return undecided_delete(self._given, self._batch.call_delete) if self._has_default_handler else ""
+
+    @property
+    def why_one_transaction(self) -> str:
+        """A sentence that says why each row goes in one transaction with all its dependants. Empty if it need not."""
+        if not self.tree.relations:
+            return ""
+        return self._sites_own_delete or self.tree.why_one_transaction
+
+    @property
+    def _sites_own_delete(self) -> str:
+        """A sentence that names the site's code which does the deleting. Empty if Django does it."""
+        label = self._given.model._meta.label
+        if not self._has_default_handler:
+            return "The purge has its own process_page(), which may need the dependants or spare the row."
+        if self._batch.call_delete:
+            return f"The purge calls {label}.delete(), which may need the dependants or refuse the delete."
+        if type(self._given).delete is not QuerySet.delete:
+            return f"The QuerySet of {label} has its own delete(), which may need the dependants or spare the row."
+        return ""
 
     def page(self, cursor: Cursor, size: int) -> list[Any]:
         self._call_items_again()
