@@ -24,6 +24,8 @@ class Kind(StrEnum):
     REPLICA = "replica"  # The times of our writes that a replica was last seen to lack.
     PLACEMENT = "placement"  # Where a task with isolate=None runs.
     CHECK_IN = "check_in"  # A task's last cron slot, and the status that Sentry has for it.
+    PERIOD = "period"  # The run.since and run.until that a task has last been given.
+    PARTLY_DELETED = "partly_deleted"  # A row that a purge has begun to delete from the leaves up.
     CANCELLED = "cancelled"  # The time of the pause with which a backfill was cancelled.
     SITE = "site"  # Who the real site is.
     COPY = "copy"  # Which copy of that site this is, and when it was found out.

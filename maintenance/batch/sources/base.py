@@ -10,6 +10,7 @@ from django.db import DEFAULT_DB_ALIAS
 
 from maintenance.models import FailedItem
 from maintenance.rules.backlog import Count
+from maintenance.rules.deletions import Deletions
 from maintenance.rules.progress import Cursor, Position, Progress
 from maintenance.store.ledger import Ref
 
@@ -47,6 +48,7 @@ class Source(ABC):
     locks = False  # whether items are read again under lock
     waits = True  # whether an item waits for its row while a visitor holds it
     deletes = False  # whether it is a purge
+    first_pass_needs_approval = False  # whether a person must see the first pass, however small it is
     sees_whole_pass = True  # whether it knows where a pass ends, and can read any item before that
 
     def __init__(self) -> None:
@@ -79,6 +81,15 @@ class Source(ABC):
     def items_left(self, cursor: Cursor) -> int | None:
         """A quick estimate, if one can be made."""
         return None
+
+    def preview(self, cursor: Cursor, seconds: float) -> Deletions | None:
+        """What the rest of this pass would delete, counted in about that time. None unless it is a purge."""
+        return None
+
+    @property
+    def shortest_run(self) -> float:
+        """The seconds that a run needs, whatever its budget, so as not to spend most of them on finding its items."""
+        return 0.0
 
     def backlog(self, progress: Progress) -> Count | None:
         """How many items are waiting, including those that have come since the pass began. None if it is unknown."""
