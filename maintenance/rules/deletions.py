@@ -21,7 +21,7 @@ class Deletions:
     blocked_by: list[str] = field(default_factory=list)  # The relations that protect them, as "app.Model.field".
     samples: list[str] = field(default_factory=list)
     estimate: bool = False  # Whether counting was cut short.
-    one_transaction: str = ""  # Why a row and its dependants cannot be deleted in several transactions.
+    one_transaction: str = ""  # A sentence that says why a tree cannot be deleted in several transactions.
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -61,8 +61,7 @@ def sentences(found: Deletions, *, samples: bool = False) -> list[str]:
         )
         said.append(message % {"count": f"{found.blocked:,}", "relations": ", ".join(found.blocked_by)})
     if found.one_transaction and found.total > found.roots:
-        message = _("Each row is deleted with all of its dependants in one transaction, because %(reason)s.")
-        said.append(message % {"reason": found.one_transaction})
+        said += [found.one_transaction, _("So each row is deleted with all of its dependants in one transaction.")]
     if found.estimate:
         said.append(_("These numbers are estimates, as there was too much to count. The real ones may be higher."))
     said += found.notes
