@@ -10,6 +10,9 @@ from django.db import DEFAULT_DB_ALIAS, Error, connections, transaction
 from maintenance import compat, conf, queues, text
 from maintenance.declare import registry
 from maintenance.jobs import former_names, names, rounds, steering
+from maintenance.jobs.approving import approval_token as approval_token
+from maintenance.jobs.approving import approve as approve
+from maintenance.jobs.approving import waiting_for_approval as waiting_for_approval
 from maintenance.jobs.refusals import Held as Held
 from maintenance.jobs.refusals import Refused as Refused
 from maintenance.jobs.removed import forget as forget

@@ -38,11 +38,13 @@ def run_task(
     params: Mapping[str, Any] | None = None,
     interrupt_after: int | None = None,
     raise_errors: bool = False,
+    brake: bool = False,
 ) -> Result:
     """Force a run of a task, given by its name, class or function, or of one job, by its name or its `subject`.
 
     With `interrupt_after`, a batch stops after that many items, as on a shutdown. With `raise_errors`, the run is
     recorded as usual, and then the task's own exception is raised, or that of the last item that failed.
+    A large pass waits for approval only with `brake`.
     """
     name = name if isinstance(name, str) else registry.declared_with(name).name
     if subject is not None:
@@ -55,7 +57,7 @@ def run_task(
             raise ValueError(f"{task.name} is a function, which has no items. Leave interrupt_after out.")
         pace.most_items = interrupt_after
     errors: list[BaseException] = []
-    request = RunRequest(Trigger.MANUAL, RunMode.FORCED, pace=pace, lock=NoLock, on_error=errors.append)
+    request = _request(Trigger.MANUAL, RunMode.FORCED, brakes=brake, pace=pace, on_error=errors.append)
     with copies.ignored():
         result = operations.run_here(task, request)
     if raise_errors and errors:
@@ -65,14 +67,14 @@ def run_task(
     return result
 
 
-def run_due() -> dict[str, Result]:
+def run_due(*, brake: bool = False) -> dict[str, Result]:
     """Run each task that is due, as a sweep would, and return the results by name: of tasks and of their jobs."""
     tasks = registry.tasks()
     known = jobs.read_all(create=tasks)
     due = [task for name, task in tasks.items() if admission.decide(task, runner.reap(task, known[name])).starts]
     results: dict[str, Result] = {}
     for task in due:
-        request = RunRequest(Trigger.SCHEDULE, lock=NoLock, on_result=results.__setitem__)
+        request = _request(Trigger.SCHEDULE, RunMode.IF_DUE, brakes=brake, on_result=results.__setitem__)
         with copies.ignored():
             results[task.name] = operations.run_here(task, request)
         if task.has_jobs and results[task.name].reason is Reason.NOT_DUE:  # None of its jobs had work to do.
@@ -108,7 +110,7 @@ def travel(by: timedelta | float | date | str) -> Iterator[None]:
 
 
 @contextmanager
-def dice(*, win: bool | str | list[str]) -> Iterator[list[Result]]:
+def dice(*, win: bool | str | list[str], brake: bool = False) -> Iterator[list[Result]]:
     """Fix the dice for each request: all tasks with a probability win, none does, or the named ones do.
 
     Winners run as soon as the response is closed. The list that is yielded collects their results.
@@ -121,7 +123,7 @@ def dice(*, win: bool | str | list[str]) -> Iterator[list[Result]]:
             raise ValueError(
                 f"{without_probability[0]} has no probability, so it never wins. Use run_due() or run_task()."
             )
-    fixed = _FixedDice(winners)
+    fixed = _FixedDice(winners, brake=brake)
     request_finished.connect(fixed.run_winners)
     try:
         with patch.object(dispatcher, "current", process.PerProcess(lambda: fixed)):
@@ -149,6 +151,10 @@ def collect_alerts() -> Iterator[list[Alert]]:
         alert_raised.disconnect(collect)
 
 
+def _request(trigger: Trigger, mode: RunMode, **more: Any) -> RunRequest:
+    return RunRequest(trigger, mode, lock=NoLock, from_test_helper=True, **more)
+
+
 def _seconds_ahead(given: timedelta | float | date | str) -> float:
     if isinstance(given, str) and re.match(r"\s*\d{4}-\d\d-", given):
         try:
@@ -164,9 +170,9 @@ def _seconds_ahead(given: timedelta | float | date | str) -> float:
 
 
 class _FixedDice(dispatcher.Dispatcher):
-    def __init__(self, winners: list[str]) -> None:
+    def __init__(self, winners: list[str], *, brake: bool) -> None:
         super().__init__()
-        self._names = winners
+        self._names, self._brake = winners, brake
         self._winners: list[str] = []
         self.results: list[Result] = []
 
@@ -182,6 +188,6 @@ class _FixedDice(dispatcher.Dispatcher):
 
     def run_winners(self, **kwargs: Any) -> None:
         while self._winners:
-            request = RunRequest(Trigger.REQUEST, RunMode.WON, lock=NoLock)
+            request = _request(Trigger.REQUEST, RunMode.WON, brakes=self._brake)
             with copies.ignored():
                 self.results.append(rounds.attempt(registry.get(self._winners.pop(0)), request).result)

@@ -35,7 +35,7 @@ _STAYED = (
 def run_batch(
     run: ActiveRun, context: RunContext, window_and_throttle: WindowAndThrottle, loop_class: "type[Loop]"
 ) -> Ending:
-    batch: Batch = run.task.body()
+    batch = validate.new_batch(run.task)
     batch.run = context
     run.outputs.mid_pass = run.claim.state.progress.open and validate.limits(batch, run.task.limits).resume
     # A forced run, or a request that won the dice, opens a pass whether or not one is due.

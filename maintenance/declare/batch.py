@@ -23,6 +23,7 @@ class Batch(Limits):
     max_items: Any
     max_consecutive_errors: Any
     max_attempts: Any
+    confirm_over: Any
 
     def items(self) -> "QuerySet[Any]":
         """The rows to work on."""
@@ -62,6 +63,7 @@ class Feed(Batch):
 class Purge(Batch):
     """Deletes what `items` returns, a page at a time."""
 
+    confirm_over: Any = "auto"  # The brake's three conditions decide which passes need approval.
     call_delete: bool | None = None  # Whether to call the model's own delete(). A model that has one must choose.
     delete_files: bool = False  # Whether to remove the files of the deleted rows and of their dependants.
 

@@ -15,9 +15,10 @@ from django.dispatch import receiver
 
 from maintenance import conf, queues
 from maintenance.declare import refusals, validate
+from maintenance.declare.batch import Purge
 from maintenance.rules import values
 from maintenance.rules.job_id import JobId
-from maintenance.rules.options import LIMITS, OPTIONS, WATCHDOG, Task
+from maintenance.rules.options import LIMITS, OPTIONS, PURGE_OPTIONS, WATCHDOG, Task
 
 
 class UnknownTask(LookupError):
@@ -204,13 +205,14 @@ def _may_mean_off(overrides: object) -> bool:
 
 def _build(each: Declaration, overrides: Mapping[str, Any]) -> Task:
     is_batch = isinstance(each.body, type)
-    parsers = OPTIONS | (LIMITS if is_batch else {})
+    attributes = LIMITS | (PURGE_OPTIONS if issubclass(each.body, Purge) else {}) if is_batch else {}
+    parsers = OPTIONS | attributes
     given = {"atomic": is_batch, **each.options, **validate.parsed(overrides, parsers)}
     if not given.get("cron"):
         given.setdefault("at_least_every", each.default_interval)
     given["timezone"] = given.get("timezone") or settings.TIME_ZONE or "UTC"
     given["cluster"] = given.get("cluster") or queues.get().default_cluster()
-    limits = {key: given.pop(key) for key in LIMITS if key in given}
+    limits = {key: given.pop(key) for key in attributes if key in given}
     given |= {"name": each.name, "body": each.body, "file": each.file, "code": each.code}
     task = Task(release=conf.get().RELEASE, limits=limits, **given)
     validate.together(task)

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from maintenance.declare.batch import Batch, Feed, defines
+from maintenance.declare.batch import Batch, Feed, Purge, defines
 from maintenance.rules import values
-from maintenance.rules.options import LIMITS, Limits, Task
+from maintenance.rules.options import LIMITS, PURGE_OPTIONS, Limits, Task
 from maintenance.rules.signatures import accepts, takes_run_or_nothing
 
 _LONGEST_SHARED_NAME = 140
@@ -39,6 +39,8 @@ def unknown_option(key: str, value: Any, known: Iterable[str]) -> str:
     """Say what to write in place of an option that does not exist."""
     if key in LIMITS:
         return "Set it as an attribute of a Batch class."
+    if key in PURGE_OPTIONS:
+        return "Set it as an attribute of a Purge class."
     if key in ("disabled", "paused"):
         return "To switch a task off, write enabled=False."
     if key == "schedule":
@@ -69,6 +71,23 @@ def limits(batch: Batch | type[Batch], overrides: Mapping[str, Any]) -> Limits:
     return checked
 
 
+def purge_options(batch: Batch | type[Batch], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the parsed values of a purge's own attributes. Any other batch has none."""
+    if not issubclass(batch if isinstance(batch, type) else type(batch), Purge):
+        return {}
+    given = {key: overrides.get(key, getattr(batch, key)) for key in PURGE_OPTIONS}
+    if method := next((key for key, value in given.items() if callable(value) or isinstance(value, property)), None):
+        raise ValueError(f"{method} is an option of a Purge, and must be True or False. Give your method another name.")
+    return parsed(given, PURGE_OPTIONS)
+
+
+def new_batch(task: Task) -> Batch:
+    """Make an instance of the task's class. In a purge, `call_delete` and `delete_files` are parsed."""
+    batch: Batch = task.body()
+    vars(batch).update(purge_options(batch, task.limits))
+    return batch
+
+
 def name(value: object) -> None:
     if not isinstance(value, str) or not re.fullmatch(r"\w[\w.:-]{0,149}", value):
         raise ValueError(f"name={value!r} must be 1 to 150 letters, digits and . _ : -, such as 'shop.expire_carts'.")
@@ -94,6 +113,10 @@ def together(task: Task) -> None:
         raise ValueError(f"workers={task.workers} cannot work: {why}")
     if task.is_batch and not task.lock:
         raise ValueError("a batch needs its lock to guard its cursor. Remove lock=False.")
+    if task.is_batch and issubclass(task.body, Feed):
+        confirm_over = limits(task.body, task.limits).confirm_over
+        if not isinstance(confirm_over, int | None):
+            raise ValueError("a feed has no table to take a share of. Give confirm_over a whole number of items.")
     if task.atomic and inspect.iscoroutinefunction(task.body):
         raise ValueError("Django has no async transactions. Remove atomic=True, or make the function sync.")
 
@@ -134,5 +157,6 @@ def _batch(batch: type) -> None:
             raise ValueError(f"{method}() is a generator, so its code would never run. Remove the yield.")
     if not accepts(batch):
         raise ValueError("its __init__ must take no arguments.")
+    purge_options(batch, {})
     if not limits(batch, {}).resume and issubclass(batch, Feed):
         raise ValueError("a feed's cursor never rewinds. Remove resume = False.")

@@ -25,6 +25,7 @@ class TaskState(models.Model):
     split = models.TextField(null=True)
     backlog = models.TextField(null=True)
     idle_seconds = models.FloatField(default=0)
+    brake = models.TextField(null=True)
 
     # The schedule
     slot = models.FloatField(null=True)
@@ -42,6 +43,8 @@ class TaskState(models.Model):
 
     # Past runs
     last_complete_pass_at = models.FloatField(null=True)
+    period_since = models.FloatField(null=True)
+    died_in_work_from = models.FloatField(null=True)
     last_run = models.FloatField(null=True)
     last_duration = models.FloatField(default=0)
     last_success = models.FloatField(null=True)
@@ -75,6 +78,7 @@ class TaskState(models.Model):
             ("pause_task", "Can pause and resume task"),
             ("unlock_task", "Can unlock task"),
             ("rewind_task", "Can rewind task"),
+            ("approve_task", "Can approve a large pass"),
         )
         indexes = (models.Index(fields=("kind", "task"), name="maintenance_state_kind"),)
 
@@ -102,6 +106,7 @@ class Control(models.Model):
     beat_fence = models.BigIntegerField(default=0)
     beat_until = models.FloatField(default=0)
     beat_hung = models.BooleanField(default=False)
+    approval = models.TextField(null=True)
 
     # For a job
     parent = models.CharField(max_length=150, null=True)
@@ -112,8 +117,9 @@ class Control(models.Model):
     last_turn = models.FloatField(null=True)
     alerted_failure = models.BigIntegerField(default=0)  # The number of the last failed run that raised an alert.
 
-    # For a task with jobs: the totals of the jobs that have expired.
-    expired_totals = models.TextField(null=True)
+    # For a task with jobs
+    expired_totals = models.TextField(null=True)  # The totals of the jobs that have expired.
+    round_total = models.TextField(null=True)  # See rules/round_total.py.
 
     class Meta:
         default_permissions = ()

@@ -66,6 +66,8 @@ def _waiting(task: Task, state: State, context: HealthContext, *, web_off: bool)
         return _("Paused. Resume it to let it run.") if state.own_pause else _("Paused, because its task is.")
     if state.left_at:
         return _("for_each no longer returns it. Its state is kept for a while, in case it comes back.")
+    if state.waits_for_approval and not state.forced:
+        return _("Waiting for approval.")
     if wait is Wait.WINDOW:
         opens = relative(admission.decide(task, state, mode).at, now)
         return _("Outside its window, which opens %(when)s.") % {"when": opens}

@@ -78,6 +78,8 @@ def decide(task: Task, state: State, mode: RunMode = RunMode.IF_DUE, trigger: Tr
         return Decision(None if at <= now else Wait.PAUSED if task.enabled else Wait.DISABLED, at)
     # A back-off binds only code that has itself failed, so a fix runs at once.
     backoff = state.backoff_until if state.tallies.versions.get(task.version, {}).get("waits") else 0.0
+    if _approved_at(state) > (state.last_run or 0.0):  # The back-off was the wait for that approval.
+        backoff = 0.0
     throttled = state.last_end + RECHECK_THROTTLE if state.throttled_since and not mode.forced else 0.0
     won = mode is RunMode.WON and not (task.once and state.finished_at)
     if forced := mode.forced or state.forced:
@@ -125,6 +127,7 @@ class Cause(StrEnum):
     INTERVAL = "interval"
     ONCE = "once"
     JOBS = "jobs"
+    APPROVAL = "approval"
 
 
 def causes(task: Task, state: State) -> dict[Cause, float]:
@@ -142,6 +145,8 @@ def causes(task: Task, state: State) -> dict[Cause, float]:
             found[Cause.PASS] = min(state.progress.started, state.now)
         if state.retry_at is not None:
             found[Cause.RETRY] = state.retry_at
+        if state.brake.hold and state.approved:
+            found[Cause.APPROVAL] = min(state.approved.at, state.now)
     if task.once and not state.finished_at:
         found[Cause.ONCE] = state.first_seen
     elif task.once and task.has_jobs:
@@ -160,6 +165,10 @@ def causes(task: Task, state: State) -> dict[Cause, float]:
     if task.at_least_every:
         found[Cause.INTERVAL] = _interval_ends(task, state, task.at_least_every)
     return found
+
+
+def _approved_at(state: State) -> float:
+    return state.approved.at if state.approved else 0.0
 
 
 def _interval_ends(task: Task, state: State, interval: float) -> float:
@@ -183,8 +192,8 @@ def will_run_again(task: Task, state: State) -> bool:
 
 
 def waiting_since(state: State, may_start_at: float) -> float:
-    """Since when a task that may start has been kept waiting. Time before a resume does not count."""
-    return max(may_start_at, state.first_seen, state.last_end, state.pause_changed_at)
+    """Since when a task that may start has been kept waiting. Time before a resume or an approval does not count."""
+    return max(may_start_at, state.first_seen, state.last_end, state.pause_changed_at, _approved_at(state))
 
 
 def due_at(task: Task, state: State) -> float:
@@ -196,7 +205,7 @@ def _after_cooldown(
 ) -> float:
     """The cooldown holds back repeats. A new slot or interval, and a worker's next slice, do not wait for it."""
     next_slice = (trigger is Trigger.SCHEDULE or task.is_job) and state.last_reason == Reason.BUDGET
-    next_slice = next_slice or cause is Cause.JOBS
+    next_slice = next_slice or cause is Cause.JOBS or (cause is Cause.APPROVAL and (state.last_run or 0) < found[cause])
     new_slot = cause is Cause.CRON and state.slot is None and Cause.PASS not in found
     new_interval = cause is Cause.INTERVAL and (state.last_run or 0.0) < found[cause]
     return found[cause] if next_slice or new_slot or new_interval else max(found[cause], state.cooldown_until)

@@ -63,13 +63,13 @@ def error_rate(processed: int, failed: int) -> float:
     return failed / (processed + failed) if failed else 0.0
 
 
-def miss(expect: Expect | None, result: Result) -> str:
-    """How the result falls short, or an empty string."""
+def miss(expect: Expect | None, result: Result, *, approved: bool = False) -> str:
+    """How the result falls short, or an empty string. With `approved`, a person has let it go past `at_most`."""
     if expect is None:
         return ""
     if expect.at_least is not None and not expect.within and result.processed < expect.at_least:
         return f"Expected at least {expect.at_least}, but it produced {result.processed}."
-    if expect.at_most is not None and result.processed > expect.at_most:
+    if expect.at_most is not None and result.processed > expect.at_most and not approved:
         return f"Expected at most {expect.at_most}, but it produced {result.processed}."
     rate = error_rate(result.processed, result.items_failed)
     if expect.max_error_rate is not None and rate > expect.max_error_rate:

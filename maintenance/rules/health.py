@@ -9,7 +9,8 @@ from typing import NamedTuple
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from maintenance.rules import admission, expect, missed_slots, window
+from maintenance.rules import admission, brake, expect, missed_slots, window
+from maintenance.rules.brake import HeldBy
 from maintenance.rules.options import MOST_ISOLATED, Task
 from maintenance.rules.result import Reason
 from maintenance.rules.state import PutOffBy, State
@@ -25,6 +26,7 @@ class Health(StrEnum):
 
     STUCK = "stuck"
     FAILING = "failing"
+    NEEDS_APPROVAL = "needs_approval"
     OVERDUE = "overdue"
     NO_OUTPUT = "no_output"
     QUARANTINED = "quarantined"
@@ -81,13 +83,15 @@ def judge(task: Task, state: State, context: HealthContext) -> Verdict:
         found = {
             Health.STUCK: _stuck(task, state),
             Health.FAILING: _failing(task, state),
+            Health.NEEDS_APPROVAL: needs_approval(task, state),
             Health.OVERDUE: _throttled(task, state) or _put_off(state) or _late(task, state, context),
             Health.NO_OUTPUT: _no_output(task, state),
             Health.QUARANTINED: _quarantined(task, state) if state.quarantined or state.released else "",
             Health.BEHIND: _growing(task, state) or _missing_slots(task, state),
             Health.STALE_CODE: context.stale,
         }
-    if context.held_on_copy(state):  # The site's own problem, `copy`, already says why nothing gets done.
+    # The wait for approval, or the site's own problem `copy`, already says why nothing gets done.
+    if state.waits_for_approval or context.held_on_copy(state):
         found |= dict.fromkeys((Health.OVERDUE, Health.NO_OUTPUT, Health.BEHIND), "")
     problems = {health: why for health, why in found.items() if why}
     return verdict_of(problems, done=task.once and state.done, has_run=state.runs > 0)
@@ -144,8 +148,19 @@ def _stuck(task: Task, state: State) -> str:
     return message % {"span": span(task.timeout or 0)}
 
 
+def needs_approval(task: Task, state: State) -> str:
+    if not (state.waits_for_approval and (hold := state.brake.hold)):
+        return ""
+    if hold.by is HeldBy.AT_MOST:
+        advice = _("`maintenance approve %(name)s` lets it go on, and `maintenance cancel %(name)s` ends it.")
+    else:
+        advice = _("If that is intended, run `maintenance approve %(name)s`. If not, correct the task.")
+    return " ".join([*brake.explained(hold), advice % {"name": task.task_name}])
+
+
 def _failing(task: Task, state: State) -> str:
-    if not state.consecutive_failures:
+    # A pass that was stopped at at_most is reported as needing approval, and must not raise a second alert.
+    if not state.consecutive_failures or (state.brake.hold and state.last_reason == Reason.EXPECTATION):
         return ""
     needs_person = state.failure_is_final or not admission.will_run_again(task, state)
     if state.consecutive_failures < (task.alert_after or (1 if needs_person else DEFAULT_ALERT_AFTER)):

@@ -10,6 +10,7 @@ from typing import Annotated, Any, TypedDict
 from django import forms
 
 from maintenance.rules import calendar, values
+from maintenance.rules.brake import ConfirmOver, parse_confirm_over
 from maintenance.rules.cron import expression
 from maintenance.rules.expect import Expect
 from maintenance.rules.job_id import JobId
@@ -133,9 +134,14 @@ class Limits:
     max_attempts: Annotated[int | None, optional(values.positive_count)] = 5
     retry_delay: Annotated[Duration, values.seconds] = timedelta(minutes=1)
     quarantine_after: Annotated[Duration | None, optional(values.positive_seconds)] = None
+    confirm_over: Annotated[ConfirmOver | None, optional(parse_confirm_over)] = None
 
 
 OPTIONS, LIMITS = values.declared(TaskOptions), values.declared(Limits)
+PURGE_OPTIONS = {
+    "call_delete": optional(values.flag),
+    "delete_files": values.flag,
+}  # Only a Purge has these.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -55,6 +55,8 @@ class Counts(NamedTuple):
     last_size: int = 0  # items in the pass before, as a yardstick for progress
     run_done: int = 0  # kept here so that a run that dies is still counted
     run_failed: int = 0
+    run_deletes: dict[str, int] | None = None  # a purge's rows, by model label
+    run_blocked: int = 0
 
 
 class Breaker(NamedTuple):
@@ -102,10 +104,16 @@ class Progress(NamedTuple):
 
     def counted(self, run_done: int, run_failed: int) -> "Progress":
         """Store this run's totals so far. If a pass is open, add what is new in them to the counts of the pass."""
-        done, failed, last_size, done_before, failed_before = self.counts
+        done, failed, last_size, done_before, failed_before, deletes, blocked = self.counts
         if self.open:
             done, failed = done + run_done - done_before, failed + run_failed - failed_before
-        return self._replace(counts=Counts(done, failed, last_size, run_done, run_failed))
+        return self._replace(counts=Counts(done, failed, last_size, run_done, run_failed, deletes, blocked))
+
+    def deleted(self, deletes: dict[str, int], blocked: int) -> "Progress":
+        """Store what this run of a purge has deleted and passed over so far."""
+        if not (deletes or blocked):
+            return self
+        return self._replace(counts=self.counts._replace(run_deletes=dict(deletes), run_blocked=blocked))
 
     def estimated(self, items_left: int | None) -> "Progress":
         return self._replace(total=0 if items_left is None else self.counts.done + self.counts.failed + items_left)
@@ -165,7 +173,8 @@ class Progress(NamedTuple):
         if died:
             deaths, suspect = deaths + (2 if hung else 1), at or trying or suspect
         probe = CrashProbe(deaths, items_left, "", suspect)
-        return self._replace(counts=self.counts._replace(run_done=0, run_failed=0), probe=probe)
+        counts = Counts(self.counts.done, self.counts.failed, self.counts.last_size)
+        return self._replace(counts=counts, probe=probe)
 
 
 def can_resume(progress: Progress, order: str) -> bool:

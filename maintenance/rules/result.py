@@ -39,6 +39,7 @@ class Reason(StrEnum):
     NOT_DUE = "not_due"
     DISABLED = "disabled"
     COPY = "copy"
+    NEEDS_APPROVAL = "needs_approval"
 
 
 @dataclass(frozen=True)
@@ -65,10 +66,14 @@ def combined(results: Mapping[str, Result]) -> Result:
     """Combine the results of a task's jobs into one, which has the worst ending and the sums of the counts."""
     if len(results) < 2:
         return next(iter(results.values()), Result(Status.IDLE, Reason.NOTHING_TO_DO))
-    order = (Status.FAILED, Status.PARTIAL, Status.SUCCEEDED, Status.IDLE, Status.SKIPPED)
-    name, worst = min(results.items(), key=lambda pair: order.index(pair[1].status))
+    name, worst = min(results.items(), key=lambda pair: _rank(pair[1]))
     processed, failed = (sum(getattr(each, key) for each in results.values()) for key in ("processed", "items_failed"))
     return Result(worst.status, worst.reason, processed, failed, worst.error and f"{name}: {worst.error}")
+
+
+def _rank(result: Result) -> int:
+    order = (Status.FAILED, Reason.NEEDS_APPROVAL, Status.PARTIAL, Status.SUCCEEDED, Status.IDLE, Status.SKIPPED)
+    return order.index(result.reason if result.reason is Reason.NEEDS_APPROVAL else result.status)
 
 
 def status_of(reason: Reason) -> Status:
@@ -82,6 +87,8 @@ def status_of(reason: Reason) -> Status:
             return Status.PARTIAL
         case Reason.WINDOW | Reason.THROTTLED | Reason.CANCELLED | Reason.ALL_LEASED | Reason.POSTPONED:
             return Status.PARTIAL
+        case Reason.NEEDS_APPROVAL:
+            return Status.SKIPPED
         case _:
             return Status.FAILED
 

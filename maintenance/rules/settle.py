@@ -40,6 +40,7 @@ class Outcome:
     measured_backlog: bool = False
     backlog: Backlog | None = None
     start_up: float = 0.0  # how long its process took to load
+    period_until: float | None = None  # the end of the period that the task has read, if it has read one
 
     @property
     def cost(self) -> float:
@@ -112,6 +113,10 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
             outcome.throttle_reason,
         )
     _note_delays(new, state, owner, outcome)
+    if outcome.served and outcome.period_until:
+        new.period_since = outcome.period_until
+    if outcome.died and (state.died_in_work_from or 0.0) <= (state.served_at or 0.0):
+        new.died_in_work_from = owner.opened
     sliced = new.progress.open and result.reason in (Reason.BUDGET, Reason.SHUTDOWN)
     if owner.stored_force and (sliced or result.reason is Reason.THROTTLED):
         new.force_served = 0.0  # the request stands until its pass is finished

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from maintenance.rules.backlog import Backlog
+from maintenance.rules.brake import Approval, Brake
 from maintenance.rules.job_id import JobId, Kind
 from maintenance.rules.progress import Progress
 from maintenance.rules.ranges import Split
@@ -110,6 +111,7 @@ class Record:
     split: Split | None = None  # Set while several workers share the pass.
     backlog: Backlog | None = None  # Set while the work needs more than one run.
     idle_seconds: float = 0.0  # How long the open pass has been paused or down.
+    brake: Brake = field(default_factory=Brake)
 
     slot: float | None = None  # The cron slot that has been started and is still owed.
     slots_served_until: float | None = None
@@ -125,6 +127,8 @@ class Record:
     put_off_by: str = ""
 
     last_complete_pass_at: float | None = None  # A task sees it as run.last_success.
+    period_since: float | None = None  # Where the last finished period ended. A task sees it as run.since.
+    died_in_work_from: float | None = None  # When the work began that a run died in. It counts if after `served_at`.
     last_run: float | None = None
     last_duration: float = 0.0
     last_success: float | None = None
@@ -162,6 +166,7 @@ class State(Record):
     missed_slots: int = 0  # A score, which rules/missed_slots.py explains.
     beat_until: float = 0.0  # How far the running task's heartbeat has extended the lease.
     beat_hung: bool = False
+    approval: Approval | None = None  # The latest one, which may be for a pass that is over.
     site_recorded_at: float | None = None  # When the record of the real site was last written.
 
     retry_at: float | None = None  # The earliest retry among its failed items.
@@ -188,6 +193,15 @@ class State(Record):
     @property
     def waits_for_process(self) -> bool:
         return (self.process_wanted_at or 0.0) > (self.last_run or 0.0)
+
+    @property
+    def approved(self) -> Approval | None:
+        """The approval of the present pass, if it has one."""
+        return self.approval if self.approval and self.approval.asked_at == self.brake.asked_at else None
+
+    @property
+    def waits_for_approval(self) -> bool:
+        return self.brake.hold is not None and not self.approved
 
     @property
     def running(self) -> bool:

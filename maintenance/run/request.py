@@ -16,6 +16,9 @@ class RunRequest:
     mode: RunMode = RunMode.IF_DUE
     budget: float | None = None
     repeats: bool = True  # Whether a forced run may start a finished backfill again.
+    approves: bool = False  # Whether a person has approved in advance a pass that the brake would hold.
+    brakes: bool = True
+    from_test_helper: bool = False
     cluster: str = ""
     pace: Pace = field(default_factory=SharedPace)
     moved_at: float = 0.0  # For a task that isolated itself, when its process was started, by the monotonic clock.

@@ -180,7 +180,8 @@ def with_committed_counts(outcome: Outcome, row: State) -> Outcome:
     if not (outcome.hung or outcome.result.reason in (Reason.ABANDONED, Reason.LOCK_LOST)):
         return outcome
     counts = row.progress.counts
-    return replace(outcome, result=replace(outcome.result, processed=counts.run_done, items_failed=counts.run_failed))
+    result = replace(outcome.result, processed=counts.run_done, items_failed=counts.run_failed)
+    return replace(outcome, result=result, deletes=counts.run_deletes or {}, blocked=counts.run_blocked)
 
 
 def changed_columns(state: State, new: State) -> dict[str, Any]:

@@ -1,13 +1,16 @@
 """Converts the structured fields of a state row to and from the JSON in their columns."""
 
 import json
-from dataclasses import fields
+from dataclasses import asdict, fields
 from typing import Any
 
 from maintenance.rules.backlog import Backlog, Count
+from maintenance.rules.brake import Approval, Brake, HeldBy, Hold, Passes
+from maintenance.rules.deletions import Deletions
 from maintenance.rules.job_id import Kind
 from maintenance.rules.progress import Breaker, Counts, CrashProbe, Cursor, Position, Progress
 from maintenance.rules.ranges import Range, Split
+from maintenance.rules.round_total import RoundTotal
 from maintenance.rules.state import Record, Renamed, RunOwner, Tallies
 
 COLUMNS = [field.name for field in fields(Record)]
@@ -22,10 +25,12 @@ def encode(column: str, value: Any) -> Any:
             return _to_json(value._asdict() | parts)
         case "owner" | "tallies":
             return _to_json(vars(value)) if value else ""
-        case "split":
+        case "split" | "round_total":
             return value and _to_json(vars(value))
-        case "backlog":
+        case "backlog" | "approval":
             return value and _to_json(value._asdict())
+        case "brake":
+            return _to_json(value._asdict() | {"hold": value.hold and asdict(value.hold)})
     return value
 
 
@@ -64,6 +69,21 @@ def _backlog(latest: Any, **rest: Any) -> Backlog:
     return Backlog(Count(*latest), **rest)
 
 
+def _passes(had_first: bool, largest: Any) -> Passes:
+    return Passes(had_first, tuple((at, size) for at, size in largest))
+
+
+def _brake(passes: Any, hold: Any = None, **rest: Any) -> Brake:
+    if hold:
+        deletions = hold["deletions"] and Deletions(**hold["deletions"])
+        hold = Hold(**hold | {"by": HeldBy(hold["by"]), "deletions": deletions})
+    return Brake(_passes(*passes), hold, **rest)
+
+
+def _round_total(passes: Any, tables: Any, **rest: Any) -> RoundTotal:
+    return RoundTotal(passes=_passes(*passes), tables=_tuples(tables), **rest)
+
+
 # For each column: what builds its value from the stored keys, and what gives the value of an empty column.
 _BUILDERS: dict[str, tuple[Any, Any]] = {
     "progress": (_progress, Progress),
@@ -72,5 +92,8 @@ _BUILDERS: dict[str, tuple[Any, Any]] = {
     "split": (_split, type(None)),
     "backlog": (_backlog, type(None)),
     "renamed": (Renamed, type(None)),
+    "brake": (_brake, Brake),
+    "approval": (Approval, type(None)),
+    "round_total": (_round_total, RoundTotal),
 }
-DECODED = ("kind", *_BUILDERS)
+DECODED = ("kind", *(_BUILDERS.keys() - {"round_total"}))  # These are the fields of a State among them.

@@ -30,7 +30,7 @@ _OF_LEDGER = {
 _SELECTED = {
     **{name: f"s.{name}" for name in codec.COLUMNS},
     **{name: f"c.{name}" for name in ("nudges", "nudged_at", "forced_at", "queued_until", "process_wanted_at")},
-    **{name: f"c.{name}" for name in ("missed_slots", "subject", "round_slot", "left_at", "ready_at")},
+    **{name: f"c.{name}" for name in ("missed_slots", "subject", "round_slot", "left_at", "ready_at", "approval")},
     **_OF_LEDGER,
     "paused": _PAUSED,
     "own_pause": "c.paused",

@@ -25,6 +25,7 @@ VERBS: dict[str, tuple[Callable[[Terminal, dict[str, Any]], Exit], str]] = {
     "status": (status.status, "Show all tasks, or why one is or isn't running."),
     "check": (reporting.check, "Print nothing if all is healthy; else print the problems and exit 1."),
     "verify": (reporting.verify, "After a deploy: has each task had a good run with this code?"),
+    "approve": (operating.approve, "Let a pass that waits for approval go ahead."),
     "pause": (operating.pause, "Stop tasks from running by themselves."),
     "resume": (operating.resume, "Let paused tasks run again."),
     "unlock": (operating.unlock, "Fence out the run that holds a task."),
@@ -67,9 +68,9 @@ class Command(BaseCommand):
         verbs["run"].add_argument("--queue", action="store_true", help="Hand the runs to the queue's workers.")
         verbs["run"].add_argument("--dry-run", action="store_true", help="Show what would run. Calls no handler.")
         verbs["run"].add_argument("--param", action="append", metavar="KEY=VALUE", help="A value for the task's form.")
-        verbs["run"].add_argument("--yes", action="store_true", help="Run a finished backfill again.")
+        verbs["run"].add_argument("--yes", action="store_true", help="Approve a large pass, or repeat a finished backfill.")
         verbs["status"].add_argument("name", nargs="?", metavar="NAME")
-        for name in ("rewind", "cancel", "forget"):
+        for name in ("approve", "rewind", "cancel", "forget"):
             verbs[name].add_argument("names", nargs="+", metavar="NAME")
         verbs["rename"].add_argument("old", metavar="OLD")
         verbs["rename"].add_argument("new", metavar="NEW")
