@@ -5,6 +5,7 @@ import time
 
 from maintenance.batch.commit import Committer
 from maintenance.batch.outages import Outages
+from maintenance.batch.sources.base import Source
 from maintenance.declare.batch import defines
 from maintenance.rules.options import Limits
 from maintenance.rules.result import Reason
@@ -22,10 +23,11 @@ class Exits:
         limits: Limits,
         commits: Committer,
         outages: Outages,
+        source: Source,
         budget: float | None,
     ) -> None:
         self._run, self._window_and_throttle, self._limits = run, window_and_throttle, limits
-        self._commits, self._outages, self._budget = commits, outages, budget
+        self._commits, self._outages, self._source, self._budget = commits, outages, source, budget
         self.made_progress = False  # Whether the run has got somewhere without settling an item.
 
     def room(self, share: float) -> float:
@@ -45,5 +47,6 @@ class Exits:
             return reason
         if Exits.room(self, share) <= 0:
             return Reason.SHUTDOWN if settled == run.request.pace.most_items else Reason.MAX_ITEMS
-        spent = self._budget is not None and time.monotonic() - run.began >= self._budget * share
+        budget = math.inf if self._budget is None else max(self._budget, self._source.shortest_run)
+        spent = time.monotonic() - run.began >= budget * share
         return Reason.BUDGET if spent and (settled or self.made_progress) else None

@@ -78,7 +78,7 @@ class Loop:
         run, limits, source, commits, retries = self._run, self._limits, self._source, self._commits, self._retries
         budget = _FEED_BUDGET if run.request.budget is None and not source.sees_whole_pass else run.request.budget
         self._outages = Outages(limits.max_consecutive_errors, source, commits, retries)
-        self._exits = Exits(run, window_and_throttle, limits, commits, self._outages, budget)
+        self._exits = Exits(run, window_and_throttle, limits, commits, self._outages, source, budget)
         self._scan = Scan(run, limits, source, commits, retries, self._outages, self._exits)
 
     def work(self, *, scan: bool) -> tuple[Reason | None, bool]:

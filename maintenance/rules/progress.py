@@ -102,18 +102,14 @@ class Progress(NamedTuple):
     def advanced(self, position: Position) -> "Progress":
         return self._replace(cursor=self.cursor._replace(after=position))
 
-    def counted(self, run_done: int, run_failed: int) -> "Progress":
+    def counted(
+        self, run_done: int, run_failed: int, deletes: dict[str, int] | None = None, blocked: int = 0
+    ) -> "Progress":
         """Store this run's totals so far. If a pass is open, add what is new in them to the counts of the pass."""
-        done, failed, last_size, done_before, failed_before, deletes, blocked = self.counts
+        done, failed, last_size, done_before, failed_before, *_ = self.counts
         if self.open:
             done, failed = done + run_done - done_before, failed + run_failed - failed_before
-        return self._replace(counts=Counts(done, failed, last_size, run_done, run_failed, deletes, blocked))
-
-    def deleted(self, deletes: dict[str, int], blocked: int) -> "Progress":
-        """Store what this run of a purge has deleted and passed over so far."""
-        if not (deletes or blocked):
-            return self
-        return self._replace(counts=self.counts._replace(run_deletes=dict(deletes), run_blocked=blocked))
+        return self._replace(counts=Counts(done, failed, last_size, run_done, run_failed, deletes or None, blocked))
 
     def estimated(self, items_left: int | None) -> "Progress":
         return self._replace(total=0 if items_left is None else self.counts.done + self.counts.failed + items_left)

@@ -1,5 +1,7 @@
 """The batch loop of one worker among several. The last worker to leave ends the pass."""
 
+from django.core.exceptions import ImproperlyConfigured
+
 from maintenance.batch.loop import Loop
 from maintenance.batch.shared.leases import Leases
 from maintenance.batch.shared.outages import SharedOutages
@@ -14,10 +16,13 @@ from maintenance.store import jobs
 class SharedLoop(Loop):
     def _prepare_scan(self, window_and_throttle: WindowAndThrottle) -> None:
         run, limits, source, commits, retries = self._run, self._limits, self._source, self._commits, self._retries
-        assert isinstance(source, QuerySetSource)
+        if not isinstance(source, QuerySetSource):
+            raise ImproperlyConfigured(
+                "Workers can share out only the rows of a QuerySet. Remove workers, or have items() return one."
+            )
         self._leases = Leases(run, limits, source, commits, self._sweeps)
         self._outages = SharedOutages(limits.max_consecutive_errors, source, commits, retries, self._leases)
-        self._exits = RangeExits(run, window_and_throttle, limits, commits, self._outages, run.request.budget)
+        self._exits = RangeExits(run, window_and_throttle, limits, commits, self._outages, source, run.request.budget)
         self._scan = RangeScan(run, limits, source, commits, retries, self._outages, self._exits)
         self._exits.leases = self._scan.leases = self._leases
         self._done_before = self._leases.task.progress.counts.done

@@ -68,7 +68,7 @@ class Command(BaseCommand):
         verbs["run"].add_argument("--queue", action="store_true", help="Hand the runs to the queue's workers.")
         verbs["run"].add_argument("--dry-run", action="store_true", help="Show what would run. Calls no handler.")
         verbs["run"].add_argument("--param", action="append", metavar="KEY=VALUE", help="A value for the task's form.")
-        verbs["run"].add_argument("--yes", action="store_true", help="Approve a large pass, or repeat a finished backfill.")
+        verbs["run"].add_argument("--yes", action="store_true", help="Approve a large pass, or repeat a backfill.")
         verbs["status"].add_argument("name", nargs="?", metavar="NAME")
         for name in ("approve", "rewind", "cancel", "forget"):
             verbs[name].add_argument("names", nargs="+", metavar="NAME")
