@@ -13,6 +13,7 @@ from django.core.exceptions import ImproperlyConfigured
 if not apps.is_installed("maintenance"):  # Django's own error would speak of an app_label.
     raise ImproperlyConfigured('Add "maintenance" to INSTALLED_APPS, then run `manage.py migrate`.')
 
+from maintenance.models.files import FileRemoval
 from maintenance.models.history import FailedItem, Run
 from maintenance.models.tasks import Control, TaskState
 from maintenance.models.watch import Alert, ChannelFailure, Cluster, Delivery, Incident, KeyValue
@@ -24,6 +25,7 @@ __all__ = [
     "Control",
     "Delivery",
     "FailedItem",
+    "FileRemoval",
     "Incident",
     "KeyValue",
     "Run",

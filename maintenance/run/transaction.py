@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from django.db import DatabaseError, connections, transaction
@@ -32,15 +32,23 @@ def fenced(
     What the task reports inside the block counts only once the transaction has committed. So does `reported`, which
     comes from `held_back()`. With `keep_failures`, reported failures count even after a rollback.
     `also` names a second database. It commits after the claim has been confirmed, and before the state row commits.
+    For a purge that removes files, the block's writes to the package's own database commit before `also` does.
     With `lock_late`, SQLite's write lock is taken at the first write instead of at the start.
     """
     run.heartbeat.guard.exit_if_forked()
     aliases = dict.fromkeys((run.alias, also or run.alias))
     involved = [connections[alias] for alias in aliases]
+    # Two databases cannot commit together. If the rows went first, a crash could lose the names of their files.
+    delete_files = run.task.limits.get("delete_files", getattr(run.task.body, "delete_files", False))
+    names_first = delete_files and len(aliases) > 1
     committed, pending = run.effects, reported or Effects()
     run.effects = pending
     try:
-        with write_lock.at_first_write(*aliases) if lock_late else nullcontext(), database.writing(*aliases):
+        with write_lock.at_first_write(*aliases) if lock_late else nullcontext(), ExitStack() as transactions:
+            if names_first:
+                transactions.enter_context(database.writing(also))
+            own = transactions.enter_context(ExitStack())
+            own.enter_context(database.writing(run.alias) if names_first else database.writing(*aliases))
             marks = [(each, compat.atomic_depth(each), compat.callback_count(each)) for each in involved]
             try:
                 with run.heartbeat.guard:
@@ -50,13 +58,21 @@ def fenced(
             if any(leaked):
                 raise RunFailed(_LEFT_OPEN)
             run.heartbeat.check_in(finishing=True)
+            # We run on_commit callbacks ourselves. In Django, one that raises drops the rest and looks like a rollback.
+            callbacks = []
+            if names_first:
+                run.claim.confirm({})
+                callbacks = _take_callbacks(marks)
+                own.close()
+                run.claim.committed({})
+                transactions.close()
+                transactions.enter_context(database.writing(run.alias))
             for notice in committed.notices + pending.notices:
                 notice()
             totals = committed.plus(pending)
             saved, confirmed_at = changes(totals), time.monotonic()
             run.claim.confirm(saved)
-            # We run on_commit callbacks ourselves. In Django, one that raises drops the rest and looks like a rollback.
-            callbacks = [callback for each, _, count in marks for callback in compat.take_callbacks(each, count)]
+            callbacks += _take_callbacks(marks)
         committed = totals
     except BaseException:
         committed.failed += pending.failed if keep_failures else 0
@@ -100,6 +116,10 @@ def unfenced(run: ActiveRun) -> Iterator[None]:
     if database.left_open():
         database.reset()
         raise RunFailed(_LEFT_OPEN)
+
+
+def _take_callbacks(marks: list[tuple[Any, int, int]]) -> list[Callable[[], object]]:
+    return [callback for each, _, count in marks for callback in compat.take_callbacks(each, count)]
 
 
 def _after_commit(run: ActiveRun, callback: Callable[[], object]) -> None:

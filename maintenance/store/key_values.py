@@ -27,6 +27,9 @@ class Kind(StrEnum):
     PERIOD = "period"  # The run.since and run.until that a task has last been given.
     PARTLY_DELETED = "partly_deleted"  # A row that a purge has begun to delete from the leaves up.
     CANCELLED = "cancelled"  # The time of the pause with which a backfill was cancelled.
+    LISTING = "listing"  # A page of the orphan files that an open pass has found, or a summary of those pages.
+    SWEPT = "swept"  # Nothing: the row shows that orphan files have been removed from a folder before.
+    FILES_FAILED = "files_failed"  # Nothing: without this row, no report needs to look for files that are stuck.
     SITE = "site"  # Who the real site is.
     COPY = "copy"  # Which copy of that site this is, and when it was found out.
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from django.db.models import QuerySet
 
 from maintenance import text
-from maintenance.models import Alert, Control, FailedItem, KeyValue, Run, TaskState
+from maintenance.models import Alert, Control, FailedItem, FileRemoval, KeyValue, Run, TaskState
 from maintenance.rules.job_id import JobId
 from maintenance.rules.state import State
 from maintenance.store import clock, database, jobs, turns
@@ -64,11 +64,12 @@ def lock(names: list[str]) -> None:
 
 
 def forget(names: list[str]) -> None:
-    """Delete all that is stored under these names, except alerts."""
+    """Delete all that is stored under these names, except alerts. The watchdog takes over their queued files."""
     for page in _pages(names):
         with database.writing():
             for model in (FailedItem, Run, KeyValue):
                 database.rows(model).filter(task__in=page).delete()
+            database.rows(FileRemoval).filter(task__in=page).update(task="")
             for each in (TaskState, Control):
                 database.rows(each).filter(name__in=page).delete()
 
@@ -90,7 +91,7 @@ def move(state: State, job: JobId, replaced: State | None, *, paused: bool) -> N
     # Sentry knows the new name as another monitor.
     database.rows(KeyValue).filter(task=old, kind=Kind.CHECK_IN.value).delete()
     database.rows(Run).filter(task=old).update(task=new, parent=parent or "")
-    for each in (FailedItem, KeyValue, Alert):
+    for each in (FailedItem, FileRemoval, KeyValue, Alert):
         database.rows(each).filter(task=old).update(task=new)
     turns.put_in_line([new])
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from maintenance.declare import registry
+from maintenance.rules import admission
 from maintenance.rules.health import GRACE, Health, HealthContext
 from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.state import State
@@ -44,7 +45,7 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
     declared = registry.tasks()
     write_error = access.write_error() if probe else None
     states = jobs.read_all(create=declared if create and not write_error else ())
-    stored = key_values.of_kinds(Kind.STALE, Kind.TRIGGER_TIMES)
+    stored = key_values.of_kinds(Kind.STALE, Kind.TRIGGER_TIMES, Kind.FILES_FAILED)
     now, copy = clock.now(), copies.current()
     trigger_times = [at for known in stored[Kind.TRIGGER_TIMES] for at in known.value]
     last_trigger_seen_at = now if probe else max((at for at in trigger_times if at <= now - GRACE), default=0.0)
@@ -69,6 +70,7 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
 
     redis, channels = redis_lock.is_reachable(), channel_health.read(now)
     delivers = not copy and tasks[WATCHDOG].health not in (Health.DISABLED, Health.PAUSED)
+    switched_off = {name for name, each in tasks.items() if admission.is_off(each.task, each.state)}
     problems = [
         *site_problems.of_database(write_error),
         *site_problems.of_copy(copy),
@@ -77,6 +79,7 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
         *(() if copy else site_problems.of_clusters(list(by_cluster.values()), now)),
         *site_problems.of_settings(),
         *(site_problems.of_waiting_alerts(now) if probe and delivers else ()),
+        *(site_problems.of_files(now, switched_off) if stored[Kind.FILES_FAILED] and not copy else ()),
         *site_problems.of_channels(channels, now),
     ]
     removed = [state for name, state in sorted(states.items()) if name not in declared]

@@ -1,6 +1,6 @@
 """The problems that belong to the whole site, and to no one task."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from django.utils.translation import gettext as _
@@ -9,8 +9,9 @@ from maintenance import conf, queues, text
 from maintenance.declare import registry
 from maintenance.rules import words
 from maintenance.rules.health import GRACE
+from maintenance.rules.job_id import JobId
 from maintenance.rules.options import WATCHDOG
-from maintenance.store import copies, outbox
+from maintenance.store import copies, file_removals, outbox
 from maintenance.watch.channel_health import ChannelReport
 from maintenance.watch.cluster_health import ClusterReport
 
@@ -69,6 +70,18 @@ def of_waiting_alerts(now: float) -> Iterator[SiteProblem]:
     if outbox.undelivered().filter(raised__lt=now - GRACE).exists():
         why = _("Alerts have waited over 10 minutes for delivery. Run `manage.py maintenance test-alert`.")
         yield SiteProblem("undelivered", why)
+
+
+def of_files(now: float, switched_off: Collection[str]) -> Iterator[SiteProblem]:
+    """The files of a task that is switched off are not tried, so their last error may be long out of date."""
+    stuck = [each for each in file_removals.stuck(now - GRACE) if JobId.parse(each.task).task not in switched_off]
+    if stuck:
+        why = _(
+            "Files of deleted rows have waited over 10 minutes to be removed, and are tried again by themselves. "
+            "Waiting: %(count)s. Error: %(error)s"
+        )
+        details = {"count": sum(each.files for each in stuck), "error": stuck[0].error}
+        yield SiteProblem("files_not_removed", why % details)
 
 
 def of_channels(channels: Iterable[ChannelReport], now: float) -> Iterator[SiteProblem]:

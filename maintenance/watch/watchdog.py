@@ -5,6 +5,7 @@ from functools import partial
 from itertools import chain
 
 from maintenance import conf, runner
+from maintenance.batch.files import removal
 from maintenance.declare import registry
 from maintenance.declare.decorator import task
 from maintenance.rules.options import WATCHDOG, Task
@@ -42,6 +43,7 @@ def watchdog(run: RunContext) -> int:
     if conf.get().PING_URL:
         _ping_if_all_is_well(snapshot)
     _prune(run, [each.task for each in forms])
+    removal.left_over(active)  # This comes last, so that a slow storage holds up no alert.
     return raised + delivered
 
 

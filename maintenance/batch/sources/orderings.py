@@ -119,7 +119,8 @@ def _output_field(rows: QuerySet[Any], expression: Any) -> Any:
 def refuse_unpageable(rows: Any) -> None:
     if not isinstance(rows, QuerySet):
         raise _refusal(
-            f"it is a {type(rows).__name__}. Return a QuerySet, such as Model.objects.all(), or write a Feed"
+            f"it is a {type(rows).__name__}. Return a QuerySet, such as Model.objects.all(). To work on paths or "
+            "other strings or integers, return them from the items() of a plain Batch"
         )
     query = rows.query
     faults = {

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 from django.core.exceptions import ValidationError
 from django.db import connections, router
@@ -27,6 +27,8 @@ from maintenance.run.endings import RunFailed
 from maintenance.store import clock, vendors
 from maintenance.store.ledger import Ref
 
+T = TypeVar("T")
+
 _POSITIONS_REMEMBERED = 100
 _ROWS_PER_LOOK_AHEAD = 10
 _LONG_AGO = 2 * 86400.0  # Two days after the epoch, which is in 1970 in every time zone.
@@ -35,9 +37,10 @@ _LONG_AGO = 2 * 86400.0  # Two days after the epoch, which is in 1970 in every t
 class QuerySetSource(Source):
     fresh_for = 1.0
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: Batch, given: Any = None) -> None:
+        """`given` is what items() returned, if the caller has already called it."""
         super().__init__()
-        self._batch, given = batch, batch.items()
+        self._batch, given = batch, batch.items() if given is None else given
         refuse_unpageable(given)
         # Items are never read from a replica, because one that lags would hand back rows that are already done.
         self.alias = compat.chosen_alias(given) or router.db_for_write(given.model)
@@ -204,15 +207,7 @@ class QuerySetSource(Source):
 
     @cached_property
     def _since_long_ago(self) -> list[QuerySet[Any]]:
-        """items() with a very old `run.last_success`, so that a filter on that time leaves no failed item out."""
-        run = self._batch.run
-        if (real := run.last_success) is None:
-            return []
-        run.last_success = clock.to_datetime(_LONG_AGO)
-        try:
-            return [self._prepared(self._batch.items())]
-        finally:
-            run.last_success = real
+        return items_since_long_ago(self._batch, self._prepared)
 
     def _prepared(self, rows: QuerySet[Any]) -> QuerySet[Any]:
         return self._own_order.ordered(rows.using(self.alias))
@@ -255,6 +250,20 @@ class QuerySetSource(Source):
                     f"The cursor does not advance: the row at {position.key} came again. The database sorts "
                     f"{', '.join(self.keyset.terms)} differently from how it compares them. Order by other columns."
                 )
+
+
+def items_since_long_ago(batch: Batch, read: Callable[[Any], T]) -> list[T]:
+    """Read items() with a very old `run.last_success`, so that a filter on that time leaves no failed item out.
+
+    Return a list of that one result, or an empty list if the task has never succeeded.
+    """
+    if (real := batch.run.last_success) is None:
+        return []
+    batch.run.last_success = clock.to_datetime(_LONG_AGO)
+    try:
+        return [read(batch.items())]
+    finally:
+        batch.run.last_success = real
 
 
 @cache
