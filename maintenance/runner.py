@@ -124,6 +124,8 @@ def _claim_and_run(task: Task, request: RunRequest, lock: NoLock, heartbeat_clas
         if heartbeat.disarm():
             ending = Ending(Reason.TIMEOUT, RunFailed(too_long(task), Reason.TIMEOUT))
         outcome = run.outcome(ending)
+        if ending.brake or ending.still_waits:
+            outcome = replace(outcome, brake=ending.brake, still_waits=ending.still_waits)
         ended = record.save(run, outcome)
     if not task.lock:
         local_cooldowns.get()[task.name] = clock.now() + waits.cooldown(task.cooldown, outcome.cost)

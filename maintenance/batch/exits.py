@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 
 from maintenance.batch.commit import Committer
 from maintenance.batch.outages import Outages
@@ -28,12 +29,12 @@ class Exits:
     ) -> None:
         self._run, self._window_and_throttle, self._limits = run, window_and_throttle, limits
         self._commits, self._outages, self._source, self._budget = commits, outages, source, budget
+        self.allowed: Callable[[], float] = lambda: math.inf  # How many more items the pass has been allowed.
         self.made_progress = False  # Whether the run has got somewhere without settling an item.
 
     def room(self, share: float) -> float:
         """Return how many more items the run may take."""
-        most = math.ceil(self._limits.max_items * share) if self._limits.max_items else math.inf
-        return min(most, self._run.request.pace.most_items) - self._commits.settled
+        return min(self._room_in_run(share), self.allowed())
 
     def reached(self, share: float = 1.0) -> Reason | None:
         """Return why the run must stop now, if it must. The budget never stops a run that has done nothing yet."""
@@ -45,8 +46,14 @@ class Exits:
             return Reason.STOPPED  # Whatever around_run() set on the old connection is gone.
         if reason := self._window_and_throttle.reason():
             return reason
-        if Exits.room(self, share) <= 0:
+        if self._room_in_run(share) <= 0:
             return Reason.SHUTDOWN if settled == run.request.pace.most_items else Reason.MAX_ITEMS
         budget = math.inf if self._budget is None else max(self._budget, self._source.shortest_run)
         spent = time.monotonic() - run.began >= budget * share
-        return Reason.BUDGET if spent and (settled or self.made_progress) else None
+        if spent and (settled or self.made_progress):
+            return Reason.BUDGET
+        return Reason.NEEDS_APPROVAL if self.allowed() <= 0 else None  # The loop then has the pass judged again.
+
+    def _room_in_run(self, share: float) -> float:
+        most = math.ceil(self._limits.max_items * share) if self._limits.max_items else math.inf
+        return min(most, self._run.request.pace.most_items) - self._commits.settled

@@ -4,6 +4,8 @@ from maintenance import text
 from maintenance.batch import departures, sources
 from maintenance.batch.backfill.handling import BackfillCommitter, BackfillRetries
 from maintenance.batch.backfill.sweeps import Sweeps
+from maintenance.batch.brake.gauge import Gauge
+from maintenance.batch.brake.limiter import Limiter, PassHeld
 from maintenance.batch.commit import Committer
 from maintenance.batch.exits import Exits
 from maintenance.batch.outages import Outages
@@ -12,11 +14,12 @@ from maintenance.batch.scan import Scan
 from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.declare import validate
 from maintenance.declare.batch import Batch
-from maintenance.rules import admission, backlog
+from maintenance.rules import admission, backlog, brake
 from maintenance.rules.admission import RunMode
+from maintenance.rules.brake import Brake, HeldBy
 from maintenance.rules.progress import can_resume
 from maintenance.rules.result import Reason
-from maintenance.rules.state import PutOffBy
+from maintenance.rules.state import PutOffBy, State
 from maintenance.run.active import ActiveRun
 from maintenance.run.context import RunContext
 from maintenance.run.endings import Ending, RunFailed, reason_for
@@ -40,6 +43,7 @@ def run_batch(
     run.outputs.mid_pass = run.claim.state.progress.open and validate.limits(batch, run.task.limits).resume
     # A forced run, or a request that won the dice, opens a pass whether or not one is due.
     scan = run.request.mode is not RunMode.IF_DUE or not admission.only_retries(run.task, run.claim.state)
+    scan = scan or run.claim.state.brake.hold is not None
     failure = None
     with unfenced(run), batch.around_run():
         try:
@@ -72,6 +76,8 @@ class Loop:
             self._commits = Committer(run, batch, self._source)
             self._retries = Retries(run, batch, self._limits, self._source, self._commits)
         self._served = False  # Whether the run has done all that made it due.
+        self._held: PassHeld | None = None
+        self._limiter = Limiter(run, self._limits, self._source, self._commits)
         self._prepare_scan(window_and_throttle)
 
     def _prepare_scan(self, window_and_throttle: WindowAndThrottle) -> None:
@@ -79,10 +85,27 @@ class Loop:
         budget = _FEED_BUDGET if run.request.budget is None and not source.sees_whole_pass else run.request.budget
         self._outages = Outages(limits.max_consecutive_errors, source, commits, retries)
         self._exits = Exits(run, window_and_throttle, limits, commits, self._outages, source, budget)
+        self._exits.allowed = self._limiter.room
         self._scan = Scan(run, limits, source, commits, retries, self._outages, self._exits)
 
     def work(self, *, scan: bool) -> tuple[Reason | None, bool]:
         """Return the limit that ended the run, if any, and whether the pass reached its end."""
+        try:
+            return self._work(scan=scan)
+        except PassHeld as held:
+            self._held = held
+            return Reason.NEEDS_APPROVAL, False
+
+    def ending(self, stop: Reason | None, *, drained: bool) -> Ending:
+        """Decide how the run ended. If the pass is over, check its expectations and publish its files."""
+        done = self._commits.progress.counted(self._run.effects.processed, self._run.effects.failed).counts.done
+        ending = self._held_ending(self._held) if self._held else self._ending(stop, drained=drained)
+        if ending.progress is None or ending.progress.open:
+            return ending._replace(brake=self._brake_of_open_pass())
+        size = done if self._limiter.permits.keeps_history else 0
+        return ending._replace(brake=self._task_state().brake.closed(size, clock.now()))
+
+    def _work(self, *, scan: bool) -> tuple[Reason | None, bool]:
         retry_at = self._run.claim.state.retry_at
         retrying = retry_at is not None and retry_at <= clock.now()
         # New items and retries each get half of a limited run, so that neither starves the other.
@@ -92,7 +115,7 @@ class Loop:
         self._retries.quarantine_rejected()
         if stop is Reason.TOO_MANY_ERRORS:
             return stop, False
-        stop_retrying = self._scan.failed_items() if retrying else None
+        stop_retrying = self._failed_items() if retrying else None
         if stop and retrying:
             stop = self._new_items(share=1.0)
         overlong = not self._source.sees_whole_pass and clock.now() - self._run.claim.owner.opened > _LONGEST_FEED_PASS
@@ -107,8 +130,14 @@ class Loop:
         self._served = drained and stop is None
         return stop or stop_retrying, drained
 
-    def ending(self, stop: Reason | None, *, drained: bool) -> Ending:
-        """Decide how the run ended. If the pass is over, check its expectations and publish its files."""
+    def _held_ending(self, held: PassHeld) -> Ending:
+        if held.hold.by is HeldBy.AT_MOST and not held.already_waited:
+            return Ending(Reason.EXPECTATION, RunFailed(brake.reason(held.hold), Reason.EXPECTATION))
+        # Storing each recount would push the task's real runs out of the history.
+        recount = held.already_waited and not (self._run.request.mode.forced or self._commits.settled)
+        return Ending(Reason.NEEDS_APPROVAL, still_waits=recount)
+
+    def _ending(self, stop: Reason | None, *, drained: bool) -> Ending:
         run, commits = self._run, self._commits
         progress = commits.progress.counted(run.effects.processed, run.effects.failed)
         counts = progress.counts  # While a pass is open, the run is judged by the counts of the whole pass.
@@ -136,7 +165,7 @@ class Loop:
         try:
             if commits.stayed:
                 raise RunFailed(f"{commits.stayed} {_STAYED}")
-            rate = run.judge(reason, done, failed) if drained else None
+            rate = run.judge(reason, done, failed, approved=self._may_exceed_at_most(done)) if drained else None
             if run.effects.notices or (drained and run.outputs):
                 with fenced(run, publish=drained):
                     pass
@@ -154,10 +183,46 @@ class Loop:
 
     def _new_items(self, share: float) -> Reason | None:
         """Scan to the end of the pass, which for a backfill includes its last looks. Return why it stopped short."""
-        stop = self._scan.new_items(share)
+        stop = self._sweep(share)
         while stop is None and self._next_sweep():
-            stop = self._scan.new_items(share)
+            stop = self._sweep(share)
         return stop or self._forget_handled_rows()
+
+    def _sweep(self, share: float) -> Reason | None:
+        """Scan to the cursor's end. Each time that the pass has used up its allowance, have it judged again."""
+        commits = self._commits
+        while (stop := self._scan.new_items(share)) is Reason.NEEDS_APPROVAL:
+            if not (items := self._source.page(commits.progress.cursor, self._limits.page_size)):
+                return None
+            last, gauge = self._source.position(items[-1]), Gauge(self._source, [commits.progress.cursor])
+            self._retries.quarantine_rejected()
+            if not self._retries.without_entries(items):
+                commits.save(commits.progress.advanced(last))
+                self._exits.made_progress = self._exits.made_progress or self._limits.resume
+            elif self._limiter.is_at_most and gauge.deletions and gauge.to_handle == 0:
+                return None  # Only protected rows are left.
+            else:
+                if left := self._limiter.renew(gauge):
+                    commits.save(commits.progress.estimated(left))
+                self._limiter.allow_one()
+        return stop
+
+    def _failed_items(self) -> Reason | None:
+        with self._limiter.retrying():
+            stop = self._scan.failed_items()
+        if stop is not Reason.NEEDS_APPROVAL:
+            return stop
+        gauge = Gauge(self._source, [self._commits.progress.cursor])
+        raise self._limiter.permits.held_at_most(self._run.claim.state, gauge)
+
+    def _task_state(self) -> State:
+        return self._run.claim.state
+
+    def _brake_of_open_pass(self) -> Brake | None:
+        return self._limiter.brake_for_next_run()
+
+    def _may_exceed_at_most(self, done: int) -> bool:
+        return done <= self._limiter.permits.most_items(self._task_state())
 
     def _next_sweep(self) -> bool:
         """Move a backfill on to a last look, or to its finish. Return whether it has moved."""
@@ -205,6 +270,9 @@ class Loop:
             if (cursor := sweeps.begin(stored) if sweeps else self._source.begin(stored.cursor)) is None:
                 return False
             progress = progress.opened(cursor, owner.opened, owner.nudges)
+            # A pass that is held is not opened, so that it takes in the rows as they are when it is let go.
+            if not stored.open and (left := self._limiter.renew(Gauge(self._source, [cursor]))):
+                progress = progress.estimated(left)
         elif sweeps:
             progress = sweeps.adopted(progress)
         if progress != stored:

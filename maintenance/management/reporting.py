@@ -50,6 +50,8 @@ def _verdict(each: TaskReport) -> tuple[str, str]:
         which = f"{len(failed)} of {len(states)} failed. {failed[0].name}: " if failed[0].id.is_job else ""
         cause = "" if failed[0].last_status == "failed" else "A tenth or more of its items failed. "
         return "failed", which + cause + failed[0].last_error
+    if waiting := next((state for state in states if state.waits_for_approval), None):
+        return "failed", f"{waiting.name} waits for approval. {health.needs_approval(task, waiting)}"
     if "passed" in verdicts:
         return "passed", ""
     if each.done:

@@ -26,13 +26,14 @@ def changes(task: Task, state: State, *, keeps_cursor: bool) -> dict[str, Any]:
         found["nudges_served"] = state.nudges
     if task.is_job and (state.round_slot or 0.0) > (state.slots_served_until or 0.0):
         found |= {"slot": None, "slots_served_until": state.round_slot}
-    if task.form and state.consecutive_failures:  # Cancelling dismisses a form job's failure, which nothing retries.
+    # Cancelling dismisses a form job's failure, which nothing retries, and answers a pass that waits for approval.
+    if (task.form and state.consecutive_failures) or state.brake.hold:
         found |= {"consecutive_failures": 0, "failure_is_final": False, "backoff_until": 0.0}
-    if state.progress.open or running or state.throttled_since:
+    if state.progress.open or running or state.throttled_since or state.brake.hold:
         old = state.progress
         counts, cursor = Counts(last_size=old.counts.last_size), old.cursor if keeps_cursor else Cursor()
         found |= ENDED | {"progress": old.closed()._replace(counts=counts, cursor=cursor, probe=CrashProbe())}
-        found |= {"backlog": None, "put_off_for": 0.0}
+        found |= {"backlog": None, "put_off_for": 0.0, "brake": state.brake.closed(0, state.now)}
         found |= {
             "slot": None,
             "slots_served_until": state.now,
@@ -59,7 +60,7 @@ def outcome(of_run: Outcome, state: State) -> Outcome:
         return of_run
     if of_run.result.reason is Reason.LOCK_LOST or of_run.result.status is Status.PARTIAL:
         of_run = replace(of_run, result=_cancelled(of_run.result), traceback="", exception=None)
-    return replace(of_run, progress=None, served=False)
+    return replace(of_run, progress=None, brake=None, served=False)
 
 
 def _cancelled(of_run: Result) -> Result:

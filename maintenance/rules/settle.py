@@ -5,6 +5,7 @@ from typing import Any
 
 from maintenance.rules import admission, backfills, expect, time_left, waits
 from maintenance.rules.backlog import Backlog
+from maintenance.rules.brake import Brake
 from maintenance.rules.options import Task
 from maintenance.rules.placement import CUT_OFFS_TO_MOVE
 from maintenance.rules.progress import Progress
@@ -41,6 +42,8 @@ class Outcome:
     backlog: Backlog | None = None
     start_up: float = 0.0  # how long its process took to load
     period_until: float | None = None  # the end of the period that the task has read, if it has read one
+    brake: Brake | None = None  # None if the run could not tell how much of its allowance it had used
+    still_waits: bool = False  # it only found that its pass must go on waiting for approval
 
     @property
     def cost(self) -> float:
@@ -54,7 +57,7 @@ class Outcome:
     @property
     def stored(self) -> bool:
         """Whether it goes into the history."""
-        return self.result.status is not Status.IDLE and not self.only_held
+        return self.result.status is not Status.IDLE and not (self.only_held or self.still_waits)
 
     @property
     def only_held(self) -> bool:
@@ -92,6 +95,7 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
         owner=None,
         hung=outcome.hung or (task.is_batch and _hung_item_remains(state, result)),
         progress=_progress(task, state, outcome).run_ended(died=died, hung=outcome.hung, at=outcome.suspect),
+        brake=outcome.brake or (state.brake if state.split else state.brake._replace(room=0)),
         last_run=owner.started,
         last_duration=outcome.duration,
         last_status=result.status.value,
@@ -142,6 +146,8 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
     new.cooldown_until = now + cooldown if task.lock and not cut_off else 0.0
     goes_on = goes_on or (outcome.moves and new.consecutive_failures <= CUT_OFFS_TO_MOVE)
     wait = 0.0 if goes_on else _wait_after(new, outcome, jitter, once=task.once)
+    if new.waits_for_approval:
+        wait = max(wait, new.brake.recount_after(now))
     new.backoff_until = now + wait if wait else 0.0
     final = state.failure_is_final or (failed and not admission.will_run_again(task, new))
     new.failure_is_final = final and new.consecutive_failures > 0
@@ -198,7 +204,7 @@ def _wait_after(new: State, outcome: Outcome, jitter: float, *, once: bool) -> f
     still_due = (
         new.progress.open or (once and not new.finished_at) or (new.retry_at is not None and new.retry_at <= new.now)
     )
-    if result.reason is Reason.STOPPED or (result.reason is Reason.CONDITION and still_due):
+    if result.reason is Reason.STOPPED or (result.reason is Reason.CONDITION and (still_due or new.brake.hold)):
         return waits.AFTER_STOP
     return 0.0
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from maintenance.rules.brake import Brake
 from maintenance.rules.options import Task
 from maintenance.rules.progress import Progress
 from maintenance.rules.result import Reason, Result, RetryLater, StopBatch
@@ -19,6 +20,8 @@ class Ending(NamedTuple):
     progress: Progress | None = None  # The batch's new progress, if the end of the run changes it.
     backoffs: int | None = None  # If only items failed, the number of failures that sets the back-off, or 0 for none.
     error_rate: float | None = None  # Of the whole function run or pass, once it has finished.
+    brake: Brake | None = None  # What the next run of a batch needs to know for the brake.
+    still_waits: bool = False  # Whether the run only found that its pass must go on waiting for approval.
 
 
 class Attempt(NamedTuple):

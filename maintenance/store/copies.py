@@ -128,6 +128,7 @@ def adopt() -> bool:
     with database.writing():
         key_values.put(Kind.SITE, asdict(record))
         _withdraw_notice()
+        _withdraw_approvals()
         # Time spent held is not lateness, so each task's clocks start again, as they do after a pause.
         database.rows(Control).filter(paused=False).update(pause_changed_at=clock.now(), **controls.CHANGED)
     return True
@@ -219,8 +220,14 @@ def _write_notice(copy: Copy, inherited: str | None, found: Database) -> Copy:
             return _judge(_read(), found) or copy
         alert_id = outbox.add("", "copy", words.why_copy(copy.differences))
         key_values.put(Kind.COPY, notice | {"alert_id": alert_id})
+        _withdraw_approvals()
         controls.nudge(WATCHDOG)
     return replace(copy, noticed_at=now, alert_id=alert_id)
+
+
+def _withdraw_approvals() -> None:
+    """A pass was approved for the site as it was then, and must be approved again on any other."""
+    database.rows(Control).exclude(approval=None).update(approval=None, **controls.CHANGED)
 
 
 def _withdraw_notice() -> None:

@@ -8,6 +8,7 @@ from functools import partial
 
 from maintenance.batch.backfill.sweeps import Sweeps
 from maintenance.batch.commit import Committer
+from maintenance.batch.shared.allowance import SharedAllowance
 from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.rules import ranges, sharing
 from maintenance.rules.options import Limits
@@ -32,6 +33,9 @@ class Leases:
         self._sweeps = sweeps
         self._began_sweep = False  # Whether the last exchange moved a backfill on to another sweep.
         self.claim, self.worker = run.claim, run.claim.worker
+        self.allowed = SharedAllowance(run, limits, source)
+        self._must_judge = False  # Whether the last exchange made it this worker's turn to have the pass judged.
+        self._reserved = False  # Whether what it holds has been taken out of the pass's allowance.
         self.seconds = ranges.seconds(run.task.workers)
         self.task = jobs.read(run.task.name)  # The task's state as of this worker's last exchange.
         self.healthy = False  # Whether an item at the cursor has succeeded since the last failure.
@@ -56,8 +60,8 @@ class Leases:
 
     @property
     def room(self) -> float:
-        """How many more items the worker may take. Rows added to its range count against it only under max_items."""
-        bound = self.holds and self._limits.max_items
+        """How many more items the worker may take. Rows added to its range count only where there is a limit."""
+        bound = self.holds and (self._limits.max_items or self._reserved)
         return self.split.workers[self.worker] - self._settled if bound else math.inf
 
     @property
@@ -78,6 +82,9 @@ class Leases:
         """Hand back the rest of the last range and take another. If all are done, take the right to end the pass."""
         self._size = max(self._size, at_least)
         self._exchange(partial(self._next_range, share))
+        while self._must_judge:
+            self.allowed.renew()
+            self._exchange(partial(self._next_range, share))
         if self._sweeps and self.holds:
             self._sweeps.check_ordering()
             if self._began_sweep:
@@ -111,6 +118,7 @@ class Leases:
 
     def _exchange(self, take: Take) -> None:
         """Hand back whatever the worker holds, and apply `take`, in one transaction."""
+        was_reserved = self._reserved
 
         def change(state: State, own: Progress) -> tuple[State, Progress]:
             assert state.split
@@ -120,6 +128,9 @@ class Leases:
                 progress = progress._replace(probe=CrashProbe(suspect=own.probe.suspect))
             if split.alone and self.healthy and self.worker not in split.halted:
                 split = replace(split, alone=False)
+            if was_reserved:
+                state = self.allowed.less(state, self._settled - split.workers[self.worker])
+            self._must_judge = self._reserved = False
             split = split.handed_back(self.worker, rest, self._settled)
             own = own._replace(cursor=Cursor(), probe=CrashProbe())
             state, split, own = take(replace(state, progress=progress), split, own)
@@ -152,19 +163,26 @@ class Leases:
             return state, replace(split, closer=self.worker), own
         if not split.free or (size := int(min(self._size, self.allowance(split, share)))) <= 0:
             return state, split, own
+        if (size := int(min(size, self.allowed.room(state)))) <= 0:
+            # The pass can be counted only while nobody works on it. Holding one item keeps other workers from that.
+            self._must_judge = not any(split.workers.values())
+            return state, split.granted(self.worker, 1) if self._must_judge else split, own
         first = split.free[0]
         cursor = state.progress.cursor._replace(after=first.after, end=first.end)
         edge, held = source.cut(cursor, size)
         # A row that moved from one worker's range to another's could be handled by both, which a backfill must not do.
         indivisible = first.suspect or (bool(cursor.record) and source.keyset.rows_can_move)
         split, mine = split.leased(self.worker, max(held, 1), None if indivisible else edge)
+        state, self._reserved = self.allowed.less(state, max(held, 1)), self.allowed.is_limited
         own = own._replace(cursor=cursor._replace(end=mine.end), probe=mine.probe)
         return state, split, own.probing_if_needed(self._limits.page_size)
 
     def _take_retries(self, state: State, split: Split, own: Progress) -> tuple[State, Split, Progress]:
-        size = int(min(self.allowance(split, 1.0), ranges.LARGEST))
+        size = int(min(self.allowance(split, 1.0), self.allowed.room_for_retries(state), ranges.LARGEST))
         if split.retrier or split.closer not in ("", self.worker) or self.worker in split.halted or size <= 0:
             return state, split, own
+        if self.allowed.limits_retries:
+            state, self._reserved = self.allowed.less(state, size), True
         split = replace(split.granted(self.worker, size), retrier=self.worker)
         return state, split, own._replace(probe=CrashProbe(suspect=state.progress.probe.suspect))
 

@@ -8,7 +8,10 @@ from maintenance.batch.shared.outages import SharedOutages
 from maintenance.batch.shared.scan import RangeExits, RangeScan
 from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.rules import backlog
+from maintenance.rules.brake import Brake
 from maintenance.rules.progress import Cursor
+from maintenance.rules.result import Reason
+from maintenance.rules.state import State
 from maintenance.run.window_and_throttle import WindowAndThrottle
 from maintenance.store import jobs
 
@@ -35,6 +38,15 @@ class SharedLoop(Loop):
 
     def _open_pass(self) -> bool:
         return True  # A split pass opens when a worker takes the first range.
+
+    def _sweep(self, share: float) -> Reason | None:
+        return self._scan.new_items(share)  # The brake limits the ranges that the workers are given.
+
+    def _task_state(self) -> State:
+        return self._leases.task
+
+    def _brake_of_open_pass(self) -> Brake | None:
+        return None  # It is kept up to date in the task's row.
 
     def _next_sweep(self) -> bool:
         return False  # The worker that finds every range done begins the next sweep, as it takes a range.

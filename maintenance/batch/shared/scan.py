@@ -11,6 +11,7 @@ from maintenance.batch.shared.leases import Leases
 from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.rules.ranges import Split
 from maintenance.rules.result import Reason
+from maintenance.rules.state import State
 from maintenance.store import jobs
 from maintenance.store.shares import Share
 
@@ -32,6 +33,7 @@ class RangeExits(Exits):
 
 class RangeScan(Scan):
     leases: Leases
+    _watched: State  # The task's state when a worker that waits last read it.
 
     def _without_failed(self, items: list[Any]) -> list[Any]:
         """Another worker's retry may have done an item, and removed its entry, since the page was read."""
@@ -83,11 +85,12 @@ class RangeScan(Scan):
 
         def verdict(split: Split) -> Reason | bool:
             allowed = leases.allowance(split, share) > 0
+            braked = leases.allowed.room(self._watched) <= 0 and any(split.workers.values())
             same_order = leases.task.progress.cursor.order == self._source.order
             if (
                 leases.worker in split.halted
                 or (split.drained and not split.closer)
-                or (split.free and allowed and same_order)
+                or (split.free and allowed and same_order and not braked)
             ):
                 return True
             if split.free and not allowed and (share < 1 or not any(split.workers.values())):
@@ -125,4 +128,5 @@ class RangeScan(Scan):
 
     def _read_split(self) -> Split:
         state = jobs.read(self._run.task.name)
-        return (Share.reap(self._run.task, state).split if state.split else None) or Split()
+        self._watched = Share.reap(self._run.task, state) if state.split else state
+        return self._watched.split or Split()
