@@ -11,35 +11,6 @@ from maintenance.rules import admission, brake
 from maintenance.rules.state import State
 from maintenance.store import controls, jobs, ledger
 
-_HOLDS_SHOWN = 20
-
-
-def approve(terminal: Terminal, options: dict[str, Any]) -> Exit:
-    rows = []
-    for task in chosen(options):
-        approved = operations.approve(task)
-        rows.append({"name": task.name, "changed": bool(approved), "approved": [state.name for state in approved]})
-        for line in holds_in_words(approved):
-            terminal.say(line)
-        if not approved:
-            terminal.say(f"{task.name}: nothing waits for approval")
-        elif all(admission.is_off(task, state) for state in approved):
-            terminal.say(f"{task.name}: approved, but it is paused or disabled, so it does not run by itself")
-        else:
-            terminal.say(f"{task.name}: approved, to go ahead with the next request, sweep or `maintenance run`")
-    terminal.data(rows)
-    return Exit.FINE
-
-
-def holds_in_words(waiting: list[State]) -> list[str]:
-    """Describe the passes that the brake holds, with the largest first."""
-    holds = [(state.name, state.brake.hold) for state in waiting if state.brake.hold]
-    holds.sort(key=lambda each: -(math.inf if each[1].items is None else each[1].items))
-    lines = [f"{name}: {' '.join(brake.explained(hold))}" for name, hold in holds[:_HOLDS_SHOWN]]
-    if rest := holds[_HOLDS_SHOWN:]:
-        lines.append(f"{len(rest):,} smaller jobs have {sum(hold.items or 0 for _, hold in rest):,} items in all.")
-    return lines
-
 
 def pause(terminal: Terminal, options: dict[str, Any]) -> Exit:
     changed = {task.name: controls.set_paused(task.name, True) for task in chosen(options)}

@@ -18,13 +18,14 @@ from maintenance.batch.preview import preview
 from maintenance.declare import registry
 from maintenance.declare.batch import defines
 from maintenance.jobs import names, steering
+from maintenance.management import approving
 from maintenance.management.dry_run import dry_run
 from maintenance.management.terminal import Exit, Terminal, chosen, usage
 from maintenance.rules import admission, values, words
-from maintenance.rules.admission import RunMode, Trigger
+from maintenance.rules.admission import RunMode, Trigger, Wait
 from maintenance.rules.job_id import JobId
 from maintenance.rules.options import WATCHDOG, Task
-from maintenance.rules.result import Reason, Result, Status
+from maintenance.rules.result import Reason, Result, Status, continued
 from maintenance.run.parameters import CommandLine
 from maintenance.run.request import RunRequest
 from maintenance.store import controls, copies, jobs, stopped_backfills
@@ -55,19 +56,20 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
         return dry_run(terminal, asked, params, held)
     if options["queue"]:
         asked = [(task, mode) for task, mode in asked if task.name not in held]
-        return _queue(terminal, asked, named=named)
+        return _queue(terminal, asked, named=named, approves=options["yes"])
 
     results: dict[str, Result] = {}
     try:
         with _terminate_as_interrupt():
             for task, mode in asked:
-                _run_one(terminal, task, RunRequest(Trigger.COMMAND, mode, budget, repeats=options["yes"]), results)
+                request = RunRequest(Trigger.COMMAND, mode, budget, repeats=options["yes"], approves=options["yes"])
+                _run_and_ask(terminal, task, request, results)
     except KeyboardInterrupt:
         terminal.warn("Interrupted. The lock is free, and a batch will go on from where it stopped.")
         return Exit.INTERRUPTED
     finally:
         terminal.data([{"name": name, **asdict(result)} for name, result in results.items()])
-    if any(result.status is Status.FAILED for result in results.values()):
+    if any(result.status is Status.FAILED or result.reason is Reason.NEEDS_APPROVAL for result in results.values()):
         return Exit.FAILED
     # With --due, a task that another process is already running is no reason for an error status.
     locked = not only_due and any(result.reason is Reason.LOCKED for result in results.values())
@@ -117,7 +119,17 @@ def _tasks_to_run(tasks: list[Task], mode: RunMode, *, reap: bool) -> list[tuple
     return found
 
 
-def _run_one(terminal: Terminal, task: Task, request: RunRequest, results: dict[str, Result]) -> None:
+def _run_and_ask(terminal: Terminal, task: Task, request: RunRequest, results: dict[str, Result]) -> None:
+    """Run the task, and then again each of its passes that was held and that the person approves."""
+    waiting = [task]
+    while waiting:
+        ran = [name for job in waiting for name in _run_one(terminal, job, request, results)]
+        held = [name for name in ran if results[name].reason is Reason.NEEDS_APPROVAL]
+        waiting = [task.as_job(state.id) for state in approving.ask(terminal, task, held)] if held else []
+
+
+def _run_one(terminal: Terminal, task: Task, request: RunRequest, results: dict[str, Result]) -> list[str]:
+    """Add the result of the task, or of each of its jobs, to `results`. Return their names."""
     own_results: dict[str, Result] = {}
     last_warnings: dict[str, tuple[str, float]] = {}
 
@@ -142,13 +154,14 @@ def _run_one(terminal: Terminal, task: Task, request: RunRequest, results: dict[
                 and jobs.read(name).paused
             )
             if not (task.has_jobs and result.reason is Reason.NOT_DUE):
-                results[name] = Result(Status.SKIPPED, Reason.PAUSED) if paused else result
+                results[name] = continued(results.get(name), runner.skipped(Wait.PAUSED) if paused else result)
                 _summarise(terminal, name, results[name], not request.mode.forced)
+    return [name for name in own_results if name in results]
 
 
 def _summarise(terminal: Terminal, name: str, result: Result, only_due: bool) -> None:
     line = f"{name}: {result.status} ({result.reason})"
-    if result.status is not Status.SKIPPED:
+    if result.status is not Status.SKIPPED or result.processed:
         line += f", {result.processed} processed" + (f", {result.items_failed} failed" if result.items_failed else "")
     if result.status is Status.FAILED:
         terminal.warn(f"{line}. {result.error}")
@@ -165,12 +178,14 @@ def _require_queue(tasks: list[Task]) -> None:
             raise usage(f"{task.name} cannot be queued: {why}")
 
 
-def _queue(terminal: Terminal, asked: list[tuple[Task, RunMode]], *, named: bool) -> Exit:
+def _queue(terminal: Terminal, asked: list[tuple[Task, RunMode]], *, named: bool, approves: bool) -> Exit:
     _require_queue([task for task, _ in asked])
     rows = []
     for task, mode in asked:
         if not named and admission.is_off(task, jobs.read(task.name)):
             continue
+        if approves:
+            approving.approve_for_queue(task)
         if mode.forced:
             stopped_backfills.restart(task.name)
             controls.force(task.name)

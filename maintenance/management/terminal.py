@@ -1,6 +1,7 @@
 """What the verbs share: exit codes, and output in which a task's text stays text."""
 
 import json
+import sys
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from enum import IntEnum
@@ -8,7 +9,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
-from maintenance import text
+from maintenance import compat, text
 from maintenance.declare import registry
 from maintenance.jobs import names as job_names
 from maintenance.rules.options import Task
@@ -28,6 +29,8 @@ class Terminal:
         self.as_json: bool = options.get("json", False)
         self.interactive = self.stdout.isatty() and not self.as_json and options["verbosity"] > 0
         self.chatty = self.interactive or (options["verbosity"] > 1 and not self.as_json)
+        # A view that calls the command under runserver has a terminal too, but nobody is there to answer.
+        self._may_ask = not self.as_json and (compat.from_command_line(command) or self.stdout.isatty())
 
     def say(self, line: str = "") -> None:
         if not self.as_json:
@@ -39,6 +42,17 @@ class Terminal:
 
     def warn(self, line: str) -> None:
         self.stderr.write(text.line(line, 4000))
+
+    def confirm(self, question: str) -> bool:
+        """Ask a person, if there is one. Anything but a yes is a no."""
+        if not (self._may_ask and sys.stdin and sys.stdin.isatty()):
+            return False
+        try:
+            self.stderr.write(f"{question} [y/N] ", ending="")  # The output may be going to a file.
+            self.stderr.flush()
+            return input().strip().lower() in ("y", "yes")
+        except EOFError:
+            return False
 
     def data(self, value: object) -> None:
         if self.as_json:

@@ -13,7 +13,7 @@ from maintenance import compat, text
 from maintenance.declare.registry import UnknownTask
 from maintenance.jobs import former_names
 from maintenance.jobs.names import CannotList
-from maintenance.management import alerts, operating, pipes, reporting, running, status
+from maintenance.management import alerts, approving, operating, pipes, reporting, running, status
 from maintenance.management.terminal import Exit, Terminal, usage
 from maintenance.operations import Held, Refused
 from maintenance.rules import values
@@ -25,7 +25,7 @@ VERBS: dict[str, tuple[Callable[[Terminal, dict[str, Any]], Exit], str]] = {
     "status": (status.status, "Show all tasks, or why one is or isn't running."),
     "check": (reporting.check, "Print nothing if all is healthy; else print the problems and exit 1."),
     "verify": (reporting.verify, "After a deploy: has each task had a good run with this code?"),
-    "approve": (operating.approve, "Let a pass that waits for approval go ahead."),
+    "approve": (approving.approve, "Let a pass that waits for approval go ahead."),
     "pause": (operating.pause, "Stop tasks from running by themselves."),
     "resume": (operating.resume, "Let paused tasks run again."),
     "unlock": (operating.unlock, "Fence out the run that holds a task."),
