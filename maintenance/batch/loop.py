@@ -8,12 +8,13 @@ from maintenance.batch.brake.gauge import Gauge
 from maintenance.batch.brake.limiter import Limiter, PassHeld
 from maintenance.batch.commit import Committer
 from maintenance.batch.exits import Exits
+from maintenance.batch.files import removal
 from maintenance.batch.outages import Outages
 from maintenance.batch.retries import Retries
 from maintenance.batch.scan import Scan
 from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.declare import validate
-from maintenance.declare.batch import Batch
+from maintenance.declare.batch import Batch, Purge
 from maintenance.rules import admission, backlog, brake
 from maintenance.rules.admission import RunMode
 from maintenance.rules.brake import Brake, HeldBy
@@ -49,6 +50,8 @@ def run_batch(
         try:
             loop = loop_class(run, batch, window_and_throttle)
             stop, drained = loop.work(scan=scan)
+            if isinstance(batch, Purge) and batch.delete_files:
+                removal.after_purge(run)
             # The count reads items(), so it needs the schema or tenant that around_run() has entered.
             loop.measure_backlog(stop, drained=drained)
         except BaseException as error:

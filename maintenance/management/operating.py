@@ -1,14 +1,11 @@
 """The verbs that change something without running it."""
 
-import math
 from typing import Any
 
 from maintenance import operations, queues, text
 from maintenance.declare import registry
 from maintenance.jobs import names, steering
 from maintenance.management.terminal import Exit, Terminal, chosen, usage
-from maintenance.rules import admission, brake
-from maintenance.rules.state import State
 from maintenance.store import controls, jobs, ledger
 
 

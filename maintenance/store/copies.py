@@ -24,7 +24,7 @@ from maintenance.rules import copies as rules
 from maintenance.rules.copies import Database, Difference, Member, Record, Settings
 from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.state import State
-from maintenance.store import clock, controls, database, identity, jobs, key_values, outbox
+from maintenance.store import clock, controls, database, file_removals, identity, jobs, key_values, outbox
 from maintenance.store.key_values import Kind
 
 _IDENTIFY_AFTER = 60.0
@@ -129,6 +129,7 @@ def adopt() -> bool:
         key_values.put(Kind.SITE, asdict(record))
         _withdraw_notice()
         _withdraw_approvals()
+        file_removals.abandon_all()
         # Time spent held is not lateness, so each task's clocks start again, as they do after a pause.
         database.rows(Control).filter(paused=False).update(pause_changed_at=clock.now(), **controls.CHANGED)
     return True
