@@ -168,7 +168,7 @@ class Loop:
         try:
             if commits.stayed:
                 raise RunFailed(f"{commits.stayed} {_STAYED}")
-            rate = run.judge(reason, done, failed, approved=self._may_exceed_at_most(done)) if drained else None
+            rate = run.judge(reason, done, failed) if drained else None
             if run.effects.notices or (drained and run.outputs):
                 with fenced(run, publish=drained):
                     pass
