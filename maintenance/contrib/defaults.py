@@ -2,6 +2,8 @@
 
 from typing import Any, cast
 
+from maintenance import conf
+from maintenance.declare import validate
 from maintenance.declare.batch import Purge
 from maintenance.declare.decorator import register
 from maintenance.rules.options import TaskOptions
@@ -18,7 +20,30 @@ class PurgeOptions(TaskOptions, total=False):
 _ATTRIBUTES = PurgeOptions.__optional_keys__ - TaskOptions.__optional_keys__
 
 
-def declare_purge(body: type[Purge], name: str, options: PurgeOptions) -> None:
+class _Description:
+    """Stands in for a purge's docstring. It is worked out when it is read, because TASKS can change what is deleted."""
+
+    def __init__(self, rule: str, names: list[str]) -> None:
+        self._rule, self._names = rule, names
+
+    def __get__(self, instance: object, body: type[Purge]) -> str:
+        overrides: Any = next((conf.get().TASKS[name] for name in self._names if name in conf.get().TASKS), {})
+        try:
+            chosen = validate.purge_options(body, overrides)
+        except (ValueError, AttributeError):  # A system check reports the entry, and it is not applied.
+            chosen = validate.purge_options(body, {})
+        sentences = [self._rule]
+        if chosen["call_delete"] is not None:
+            sentences.append(f"It {'calls' if chosen['call_delete'] else 'does not call'} each row's own delete().")
+        if chosen["delete_files"]:
+            sentences.append("The files of deleted rows and of their dependants are removed too.")
+        return " ".join(sentences)
+
+
+def declare_purge(body: type[Purge], name: str, rule: str, options: PurgeOptions) -> None:
+    former: Any = options.get("former_names") or ()
+    names = [options.get("name") or name, *(former if isinstance(former, list | tuple) else [former])]
+    body.__doc__ = cast(str, _Description(rule, names))
     for key, value in options.items():
         if key in _ATTRIBUTES:
             setattr(body, key, value)

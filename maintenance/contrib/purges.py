@@ -1,6 +1,6 @@
 """Ready-made purges."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from importlib import import_module
 from typing import Any, Unpack
@@ -8,17 +8,31 @@ from typing import Any, Unpack
 from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import FieldError, ImproperlyConfigured
-from django.db.models import DateField, DateTimeField, Lookup, Manager, Model, Q, QuerySet, Subquery
+from django.db.models import (
+    CharField,
+    DateField,
+    DateTimeField,
+    F,
+    JSONField,
+    Lookup,
+    Manager,
+    Model,
+    Q,
+    QuerySet,
+    Subquery,
+    TextField,
+)
+from django.db.models.functions import MD5
 from django.db.models.sql import Query
 from django.utils import timezone
 from django.utils.tree import Node
 
 from maintenance import compat
-from maintenance.batch.sources import locking, queries
-from maintenance.contrib import places
+from maintenance.batch.sources import newest
+from maintenance.contrib import conditions, places
 from maintenance.contrib.defaults import PurgeOptions, declare, declare_purge, task_options
 from maintenance.declare.refusals import Refusal, hidden_rows
-from maintenance.rules import values, words
+from maintenance.rules import values
 from maintenance.run.context import RunContext
 from maintenance.store import clock
 
@@ -32,10 +46,9 @@ def clear_sessions(**options: Unpack[PurgeOptions]) -> None:
         return import_module(settings.SESSION_ENGINE).SessionStore
 
     class ClearExpired(places.SubjectPurge):
-        """Deletes expired sessions."""
-
         order_by = "expire_date"
         page_size = 20_000
+        confirm_over = None  # An expired session is of no use to anyone, however many there are.
 
         def items(self) -> QuerySet[Any]:
             sessions: Manager[Any] = store().get_model_class()._default_manager
@@ -50,7 +63,7 @@ def clear_sessions(**options: Unpack[PurgeOptions]) -> None:
             store().clear_expired()
 
     if hasattr(store(), "get_model_class"):
-        declare_purge(ClearExpired, "sessions.clear_expired", options)
+        declare_purge(ClearExpired, "sessions.clear_expired", "Deletes expired sessions.", options)
     else:
         declare(clear_expired, "sessions.clear_expired", task_options(options))
 
@@ -60,7 +73,7 @@ def delete_older_than(
 ) -> None:
     """Declare `<app>.delete_old_<model>`, which deletes the rows whose date in `field` is older than `age`."""
     call = f"delete_older_than({_shown(model)}, {field!r}, {age!r})"
-    meta, matching = _source(call, model, where)
+    meta, matching, scope = _source(call, model, where)
     dates = {each.name: each for each in meta.concrete_fields if isinstance(each, DateField)}
     if field not in dates:
         advice = values.suggest(field, dates) if dates else "It has none."
@@ -80,19 +93,27 @@ def delete_older_than(
             edge = cutoff if isinstance(dates[field], DateTimeField) else local.date()
             return self.place.rows(matching()).filter(**{f"{field}__lt": edge}).order_by("pk")
 
-    DeleteOld.__doc__ = f"Deletes rows of {meta.label} whose {field} is more than {words.span(seconds)} ago."
-    declare_purge(DeleteOld, f"{meta.app_label}.delete_old_{meta.model_name}", options)
+    rule = f"Deletes rows of {meta.label} whose {field} is more than {conditions.exact_span(seconds)} ago."
+    rule += f" It only deletes {scope}." if scope else ""
+    declare_purge(DeleteOld, f"{meta.app_label}.delete_old_{meta.model_name}", rule, options)
 
 
 def keep_newest(
-    model: _Rows, field: str, count: int | str, *, where: Q | None = None, **options: Unpack[PurgeOptions]
+    model: _Rows,
+    field: str,
+    count: int | str,
+    *,
+    per: str | Sequence[str] | None = None,
+    where: Q | None = None,
+    **options: Unpack[PurgeOptions],
 ) -> None:
     """Declare `<app>.keep_newest_<model>`, which deletes all but the `count` rows that are highest in `field`.
 
     The higher primary key wins a tie. A row whose `field` is NULL has no known age: it is kept, and not counted.
+    With `per`, it keeps that many for each value of those fields. NULL is a value like any other.
     """
     call = f"keep_newest({_shown(model)}, {field!r}, {count!r})"
-    meta, matching = _source(call, model, where)
+    meta, matching, scope = _source(call, model, where)
     key = [each.attname for each in meta.pk_fields]
     known = {each.name: [each.attname] for each in meta.concrete_fields if not each.is_relation} | {"pk": key}
     if not isinstance(field, str) or field not in known:
@@ -104,16 +125,21 @@ def keep_newest(
         raise ImproperlyConfigured(f"{call}: the count {error}.") from None
     columns = list(dict.fromkeys(known[field] + key))
 
+    grouped_by = _groups(call, meta, per)
+    if field in grouped_by:
+        raise ImproperlyConfigured(f"{call}: per has {field!r}, so no row of a group would be newer. Remove it.")
+
     class KeepNewest(places.SubjectPurge):
         implied_manager = _implied_manager(model, meta)
         refusal = _frozen_time(model, meta, where)
 
+        def candidates(self) -> QuerySet[Any]:
+            return self.place.rows(matching()).filter(**{f"{columns[0]}__isnull": False})
+
+    class InTable(KeepNewest):
         def items(self) -> QuerySet[Any]:
-            rows = self.place.rows(matching()).filter(**{f"{columns[0]}__isnull": False})
-            ranked = locking.unlocked(rows)  # The rows that are kept must not be locked.
-            if queries.has_joins(ranked) or ranked.query.distinct:  # A join can count a row twice.
-                ranked = meta.base_manager.using(compat.chosen_alias(rows)).filter(pk__in=ranked.values("pk"))
-            last_kept = ranked.order_by(*(f"-{column}" for column in columns))[kept - 1 : kept]
+            rows = self.candidates()
+            last_kept = newest.each_once(rows).order_by(*(f"-{column}" for column in columns))[kept - 1 : kept]
             # Subqueries, so that each statement finds the edge anew, whatever visitors have deleted since the last.
             # With too few rows the edge is NULL, and nothing matches.
             older = Q()
@@ -123,8 +149,40 @@ def keep_newest(
                 older = below | (Q(**{column: edge}) & older) if older else below
             return rows.filter(older).order_by("pk")
 
-    KeepNewest.__doc__ = f"Deletes all but the {kept:,} newest rows of {meta.label}, by {field}."
-    declare_purge(KeepNewest, f"{meta.app_label}.keep_newest_{meta.model_name}", options)
+    class InGroups(KeepNewest, newest.GroupPurge):
+        ranking = newest.Ranking([*grouped_by.values()], [F(column).desc() for column in columns], kept)
+
+    spared = "the newest row" if kept == 1 else f"the {kept:,} newest rows"
+    for_each = f" for each {' and '.join(grouped_by).replace('__', '.')}" if grouped_by else ""
+    rule = f"Deletes all but {spared} of {meta.label}{for_each}, by {field}."
+    rule += f" It only counts and deletes {scope}." if scope else ""
+    declare_purge(InGroups if grouped_by else InTable, f"{meta.app_label}.keep_newest_{meta.model_name}", rule, options)
+
+
+def _groups(call: str, meta: Any, per: Any) -> dict[str, Any]:
+    """Return the expression to group by for each name in `per`."""
+    if per is None:
+        return {}
+    names = per.split(",") if isinstance(per, str) else per
+    if not (isinstance(names, list | tuple) and names and all(isinstance(name, str) for name in names)):
+        raise ImproperlyConfigured(f"{call}: per must be the name of a field, or a list of such names.")
+    return {name: _group(call, meta, name) for name in map(str.strip, names)}
+
+
+def _group(call: str, meta: Any, path: str) -> Any:
+    """A path such as "page__site" may follow foreign keys."""
+    found: Any = None
+    for name in path.split("__"):
+        if found and not found.is_relation:
+            raise ImproperlyConfigured(f"{call}: in per={path!r}, {found.name!r} is not a foreign key.")
+        meta = found.related_model._meta if found else meta
+        known = {spelling: each for each in meta.concrete_fields for spelling in (each.name, each.attname)}
+        if (found := known.get(name)) is None or isinstance(found, JSONField):
+            advice = values.suggest(name, {each.name for each in known.values() if not isinstance(each, JSONField)})
+            raise ImproperlyConfigured(f"{call}: per must name plain fields or foreign keys of {meta.label}. {advice}")
+    # MySQL sorts long text by its start, and would take two groups for one.
+    is_long_text = isinstance(found, TextField) or (isinstance(found, CharField) and (found.max_length or 0) > 255)
+    return MD5(path) if is_long_text else F(path)
 
 
 def _implied_manager(model: _Rows, meta: Any) -> Any:
@@ -160,8 +218,8 @@ def _shown(model: Any) -> str:
     return repr(getattr(model, "__name__", model))
 
 
-def _source(call: str, model: Any, where: Q | None) -> tuple[Any, Callable[[], QuerySet[Any]]]:
-    """The model's options, and a function that gives the rows which the task may delete."""
+def _source(call: str, model: Any, where: Q | None) -> tuple[Any, Callable[[], QuerySet[Any]], str]:
+    """The model's options, a function that gives the rows which the task may delete, and those rows in words."""
     given = model if isinstance(model, QuerySet | Manager) else None
     try:
         chosen: Any = apps.get_model(model) if isinstance(model, str) else model if given is None else given.model
@@ -169,6 +227,7 @@ def _source(call: str, model: Any, where: Q | None) -> tuple[Any, Callable[[], Q
     except (LookupError, ValueError, AttributeError):
         advice = values.suggest(model, [each._meta.label for each in apps.get_models()])
         raise ImproperlyConfigured(f"{call}: pass a model, its 'app.Model' label or a QuerySet. {advice}") from None
+    manager = f" that the manager {given.name!r} gives" if isinstance(given, Manager) else ""
     try:
         sample: Any = chosen._base_manager.all() if given is None else given.all()
     except Exception:  # A manager that needs a tenant works only during a run.
@@ -177,7 +236,7 @@ def _source(call: str, model: Any, where: Q | None) -> tuple[Any, Callable[[], Q
     if query.is_sliced or query.combinator or not query.standard_ordering or not compat.yields_models(sample):
         raise ImproperlyConfigured(f"{call}: pass a QuerySet with no slice, union(), reverse() or values().")
     try:
-        sample.filter(where or Q())
+        filtered = sample.filter(where or Q())
     except (FieldError, TypeError, ValueError) as error:
         raise ImproperlyConfigured(f"{call}: where must be a Q object that fits {meta.label}. {error}") from None
 
@@ -188,4 +247,6 @@ def _source(call: str, model: Any, where: Q | None) -> tuple[Any, Callable[[], Q
         rows: QuerySet[Any] = (chosen._default_manager if given is None else given).filter(where or Q())
         return rows
 
-    return meta, matching
+    condition, alias = conditions.describe(filtered.query), compat.chosen_alias(sample)
+    scope = manager + (f" in the database {alias!r}" if alias else "") + (f" where {condition}" if condition else "")
+    return meta, matching, scope and f"rows{scope}"

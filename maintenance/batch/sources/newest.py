@@ -1,0 +1,232 @@
+"""The rows of keep_newest(per=): all but the newest few of each group.
+
+To rank the table for each page would take quadratic time, and so would a subquery for each row where no index helps.
+So the table is ranked once, in a few stretches, into a plan. The plan only proposes rows. Each statement that deletes
+ranks again, among just the page's rows and the newest rows of their groups. A row that has enough newer rows among
+those has enough in the whole table, so a plan that visitors have outdated can spare a row but never doom one.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from operator import or_
+from typing import Any, NamedTuple
+
+from django.db.models import Case, Count, F, Q, QuerySet, When, Window
+from django.db.models.functions import RowNumber
+
+from maintenance import compat, process
+from maintenance.batch.sources import locking, queries
+from maintenance.batch.sources.base import GONE, Handled, Handler
+from maintenance.batch.sources.purge import PurgeSource
+from maintenance.declare.batch import Purge
+from maintenance.models import FailedItem
+from maintenance.rules.progress import Cursor, Position
+
+# Without an index each stretch reads the whole table, so their number is fixed and their size grows with the table.
+_STRETCHES, _SHORTEST_STRETCH = 8, 20_000
+_MOST_KEYS = 5000  # About how many keys a statement may list.
+
+
+class Ranking(NamedTuple):
+    groups: list[Any]  # Rows are in one group if they agree in all of these expressions, where NULL equals NULL.
+    newest_first: list[Any]
+    kept: int
+
+    def surplus(self, rows: QuerySet[Any], among: Q) -> QuerySet[Any]:
+        """Return the rows to delete, as far as can be told from only those that match `among`."""
+        beyond = self.ranked(rows, among).filter(_rank__gt=self.kept)
+        return self.ordered(rows.filter(pk__in=beyond.values("pk")))
+
+    def ranked(self, rows: QuerySet[Any], among: Q) -> QuerySet[Any]:
+        rank = Window(RowNumber(), partition_by=self.groups, order_by=self.newest_first)
+        ranked: QuerySet[Any] = each_once(rows, among).annotate(_rank=rank).order_by()
+        return ranked
+
+    def ordered(self, rows: QuerySet[Any]) -> QuerySet[Any]:
+        return rows.order_by(*self.groups, *self.newest_first)
+
+
+def each_once(rows: QuerySet[Any], among: Q | None = None) -> QuerySet[Any]:
+    """Return the rows in a form that can be counted off, and that does not lock the rows which are kept."""
+    rows = locking.unlocked(rows)
+    if queries.has_joins(rows) or rows.query.distinct or rows.query.group_by:  # A join can repeat a row.
+        table: QuerySet[Any] = rows.model._base_manager.using(compat.chosen_alias(rows))
+        return table.filter(pk__in=rows.filter(among or Q()).values("pk"))
+    return rows.filter(among or Q())
+
+
+class GroupPurge(Purge):
+    """A purge of all but the newest rows in each group. Define `candidates` in place of `items`."""
+
+    ranking: Ranking
+
+    def candidates(self) -> QuerySet[Any]:
+        """The rows that are ranked, including those that are kept."""
+        raise NotImplementedError
+
+    def items(self) -> QuerySet[Any]:
+        return self.ranking.surplus(self.candidates(), Q())
+
+
+@dataclass
+class _Plan:
+    """The surplus rows of one stretch, in order."""
+
+    scope: tuple[Any, ...]  # The database, the subject and the bounds of the pass or range.
+    edge: Position | None  # The stretch's last row, or None if it reaches the end.
+    keys: list[Any] = field(default_factory=list)
+    newest: list[list[Any]] = field(default_factory=list)  # For each key, the keys that its group keeps.
+    resumes: dict[str, int] = field(default_factory=dict)  # For each place that the cursor may be at, the next index.
+
+
+# The plan of each purge that is in the middle of a pass. Without it, every short run would rank a stretch again.
+_plans: process.PerProcess[dict[type, _Plan]] = process.PerProcess(dict)
+
+
+class NewestSource(PurgeSource):
+    _batch: GroupPurge
+    sorts_each_page = False
+
+    def __init__(self, batch: GroupPurge) -> None:
+        super().__init__(batch)
+        self._ranking = batch.ranking
+        self._plan: _Plan | None = None
+        self._page_keys: set[Any] = set()  # The rows that `_given` can judge.
+        self._page_among = Q()
+
+    def begin(self, last: Cursor) -> Cursor | None:
+        with self._unranked():
+            return super().begin(last)
+
+    def cut(self, cursor: Cursor, size: int) -> tuple[Position | None, int]:
+        with self._unranked():
+            return super().cut(cursor, size)
+
+    def span(self, cursor: Cursor, size: int) -> None:
+        return None
+
+    def page(self, cursor: Cursor, size: int) -> list[Any]:
+        self._follow(cursor)
+        if cursor.is_last_look:  # A backfill's last look goes by primary key, and finds few rows.
+            self._page_keys = set()
+            return super().page(cursor, size)
+        scope = (self.alias, self._batch.run.subject, cursor._replace(after=None))
+        plan = self._plan or (_plans.get().pop(type(self._batch), None) if cursor.after else None)
+        if not plan or plan.scope != scope or (index := plan.resumes.get(str(cursor.after))) is None:
+            plan, index = self._rank_stretch(scope, cursor), 0
+        found: list[Any] = []
+        while not found:
+            if index < len(plan.keys):
+                found, end = self._read_planned(plan, index, size)
+                plan.resumes[str(cursor.after)], index = index, end
+            elif plan.edge:
+                self._batch.run.check_in()
+                plan, index = self._rank_stretch(scope, cursor._replace(after=plan.edge)), 0
+            else:
+                _plans.get().pop(type(self._batch), None)
+                return []
+        self._plan = _plans.get()[type(self._batch)] = plan
+        return found
+
+    def handle(self, items: Any, handler: Handler, *, retry: bool) -> Handled:
+        self.turn_to(items)
+        return super().handle(items, handler, retry=retry)
+
+    def turn_to(self, items: Sequence[Any]) -> None:
+        keys = {item.pk for item in items}
+        self._given = self._surplus(self._page_among if keys <= self._page_keys else self._in_groups_of(keys))
+
+    def among(self, pks: Sequence[Any]) -> QuerySet[Any]:
+        among = self._page_among if set(pks) <= self._page_keys else self._in_groups_of(pks)
+        return locking.unlocked(self._surplus(among)).filter(pk__in=pks)
+
+    def load(self, entries: Sequence[FailedItem]) -> list[Any]:
+        with self._unranked():
+            rows = super().load(entries)
+        keys = [row.pk for row in rows if row is not GONE]
+        surplus = set(self.among(keys).values_list("pk", flat=True)) if keys else ()
+        return [row if row is not GONE and row.pk in surplus else GONE for row in rows]
+
+    def matching(self, *, retry: bool) -> list[QuerySet[Any]]:
+        return [self._given]
+
+    @property
+    def _since_long_ago(self) -> list[QuerySet[Any]]:
+        return []  # The rule does not depend on run.last_success.
+
+    def _rank_stretch(self, scope: tuple[Any, ...], cursor: Cursor) -> _Plan:
+        """Plan the rows after the cursor. The earlier rows of the cursor's group are ranked too, as they are newer."""
+        ranking, keyset = self._ranking, self.keyset
+        later = reduce(or_, keyset.after(self._exact(cursor.after))) if cursor.after else Q()
+        rest = self._candidates().filter(later, keyset.up_to(self._exact(cursor.end)))
+        last = rest[self._stretch - 1 : self._stretch].first()
+        plan = _Plan(scope, last and self.position(last))
+        among = keyset.up_to(self._exact(plan.edge or cursor.end))
+        if cursor.after:
+            same_group = zip(keyset.columns[: len(ranking.groups)], self._exact(cursor.after), strict=False)
+            among &= later | Q(*(column.equal(value) for column, value in same_group))
+        ranked = ranking.ranked(self._batch.candidates().using(self.alias), among).annotate(
+            _size=Window(Count("*"), partition_by=ranking.groups),
+            _is_later=Case(When(later, then=1), default=0) if later else F("_rank"),
+        )
+        newest: list[Any] = []
+        crowded = ranked.filter(_size__gt=ranking.kept).order_by(*ranking.groups, "_rank").prefetch_related(None)
+        for key, rank, is_later in crowded.values_list("pk", "_rank", "_is_later"):
+            if rank == 1:
+                newest = []
+            if rank <= ranking.kept:
+                newest.append(key)
+            elif is_later:
+                plan.keys.append(key)
+                plan.newest.append(newest)
+        return plan
+
+    def _read_planned(self, plan: _Plan, start: int, size: int) -> tuple[list[Any], int]:
+        """Return those of the plan's next rows that are still there, and the index after them."""
+        newest: list[Any] = []
+        indexes: dict[Any, int] = {}
+        for index in range(start, min(start + size, len(plan.keys))):
+            starts_group = index == start or plan.newest[index] is not plan.newest[index - 1]
+            if indexes and len(indexes) + len(newest) * starts_group >= _MOST_KEYS:
+                break
+            newest += plan.newest[index] if starts_group else ()
+            indexes[plan.keys[index]] = index
+        rows = {row.pk: row for row in self._candidates().filter(pk__in=indexes).order_by()}
+        found = [rows[key] for key in indexes if key in rows]
+        plan.resumes = {str(self.position(row)): indexes[row.pk] + 1 for row in found}
+        self._page_keys = set(indexes)
+        too_many = self._ranking.kept > _MOST_KEYS
+        self._page_among = self._in_groups_of(indexes) if too_many else Q(pk__in=[*indexes, *newest])
+        self._given = self._surplus(self._page_among)
+        return found, start + len(indexes)
+
+    def _in_groups_of(self, keys: Any) -> Q:
+        """Match the whole groups of these rows. With several fields, other whole groups may match too."""
+        rows, among = list(self._candidates().filter(pk__in=list(keys)).order_by()), Q()
+        for column in self._own_order.columns[: len(self._ranking.groups)]:
+            values = list({str(value): value for value in map(column.exact, rows)}.values())
+            known = column.among([value for value in values if value is not None])
+            among &= known | column.equal(None) if None in values else known
+        return among
+
+    def _surplus(self, among: Q) -> QuerySet[Any]:
+        return self._prepared(self._ranking.surplus(self._batch.candidates(), among))
+
+    def _candidates(self) -> QuerySet[Any]:
+        return locking.unlocked(self._prepared(self._batch.candidates())).prefetch_related(None)
+
+    @cached_property
+    def _stretch(self) -> int:
+        return max(_SHORTEST_STRETCH, self._table.count() // _STRETCHES)
+
+    @contextmanager
+    def _unranked(self) -> Iterator[None]:
+        """Inside the block, the base class reads kept rows too. That is far quicker, and enough to find a bound."""
+        before = self._given, self._rows
+        self._given = self._rows = self.keyset.ordered(self._candidates())
+        try:
+            yield
+        finally:
+            self._given, self._rows = before[0], self.keyset.ordered(before[1])
