@@ -73,6 +73,9 @@ class FailedItem(models.Model):
     # What `run` said on the item's first attempt. Both are None in an item that release 0.2 stored.
     scheduled_for = models.FloatField(null=True)
     last_success = models.FloatField(null=True)  # 0 if the task had never succeeded.
+    # The period that the item is owed. `until` is None if the task has read no period.
+    since = models.FloatField(null=True)
+    until = models.FloatField(null=True)
 
     class Meta:
         verbose_name = _("failed item")

@@ -1,15 +1,17 @@
-"""The two times that a task is given: `run.scheduled_for` and `run.last_success`."""
+"""The times that a task is given: `run.scheduled_for`, `run.last_success` and its period."""
 
 from typing import NamedTuple
 
 from maintenance.rules import calendar
 from maintenance.rules.options import Task
+from maintenance.rules.periods import Period
 from maintenance.rules.state import State
 
 
 class RunTimes(NamedTuple):
     scheduled_for: float | None
     last_success: float | None
+    period: Period | None = None  # None if the task has not read it.
 
 
 def pass_opened_at(task: Task, state: State) -> float:

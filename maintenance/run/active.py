@@ -15,6 +15,7 @@ from maintenance.rules.state import PutOffBy
 from maintenance.run.endings import Ending, RunFailed
 from maintenance.run.heartbeat import Heartbeat
 from maintenance.run.outputs import Outputs
+from maintenance.run.periods import RunPeriod
 from maintenance.run.request import RunRequest
 from maintenance.store import database
 from maintenance.store.claim import Claim
@@ -50,6 +51,7 @@ class ActiveRun:
         self.state_at_start = replace(claim.state)
         self.alias = database.alias()
         self.in_test = database.in_transaction()
+        self.period = RunPeriod(claim, from_test_helper=request.from_test_helper)
         self.began = time.monotonic()
         self.effects = Effects()
         self.counters: dict[str, float] = {}  # These measure costs, so a rollback does not undo them.
@@ -62,16 +64,19 @@ class ActiveRun:
         self.last_error: BaseException | None = None  # From an item or a callback. The run went on after it.
 
     @cached_property
-    def times(self) -> RunTimes:
-        """They are worked out only when asked for, because finding the latest slot means searching the calendar."""
-        owner = self.claim.owner
-        slot = run_times.scheduled_for(self.task, owner.slot, owner.opened)
-        return RunTimes(slot, self.state_at_start.last_complete_pass_at)
+    def scheduled_for(self) -> float | None:
+        """It is worked out only when asked for, because finding the latest slot means searching the calendar."""
+        return run_times.scheduled_for(self.task, self.claim.owner.slot, self.claim.owner.opened)
 
-    def judge(self, reason: Reason, processed: int, failed: int) -> float:
+    @property
+    def times(self) -> RunTimes:
+        return RunTimes(self.scheduled_for, self.state_at_start.last_complete_pass_at, self.period.known())
+
+    def judge(self, reason: Reason, processed: int, failed: int, *, approved: bool = False) -> float:
         """Raise RunFailed if a finished function or pass misses the task's `expect`. Returns its error rate."""
         self.outputs.seal()
-        if message := expect.miss(self.task.expect, Result(status_of(reason), reason, processed, failed)):
+        result = Result(status_of(reason), reason, processed, failed)
+        if message := expect.miss(self.task.expect, result, approved=approved):
             raise RunFailed(message, Reason.EXPECTATION)
         return expect.error_rate(processed, failed)
 

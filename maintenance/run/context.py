@@ -16,6 +16,7 @@ from django.conf import settings
 from maintenance import text
 from maintenance.rules import values
 from maintenance.rules.options import Task
+from maintenance.rules.periods import Period
 from maintenance.rules.run_times import RunTimes
 from maintenance.rules.state import COUNTERS_KEPT
 from maintenance.run.active import ActiveRun
@@ -27,6 +28,7 @@ class RunContext:
 
     def __init__(self, active: ActiveRun) -> None:
         self._active = active
+        self._given_period: Period | None = None  # Set while a failed item is retried.
         self.trigger: str = active.claim.owner.trigger
         self.last_success: datetime | None = _time(active.state_at_start.last_complete_pass_at)
         self.subject: Any = None
@@ -35,7 +37,20 @@ class RunContext:
     @cached_property
     def scheduled_for(self) -> datetime | None:
         """The cron slot that this run is for. It is None only if the task has no `cron`."""
-        return _slot(self._active.task, self._active.times.scheduled_for)
+        return _slot(self._active.task, self._active.scheduled_for)
+
+    @property
+    def since(self) -> datetime | None:
+        """Where the last finished period ended. It is None the first time."""
+        return period_datetimes(self._period())[0]
+
+    @property
+    def until(self) -> datetime:
+        """Where this run's period ends. Every row with an earlier time has been committed."""
+        return period_datetimes(self._period())[1]
+
+    def _period(self) -> Period:
+        return self._given_period or self._active.period.get(self.subject)
 
     def check_in(self) -> None:
         """Give way to visitors, restart the timeout clock, and raise once the run must stop."""
@@ -73,12 +88,17 @@ class RunContext:
 @contextmanager
 def given_times(run: RunContext, task: Task, times: RunTimes) -> Iterator[None]:
     """Show the task these times inside the block, in place of the run's own."""
-    own = run.scheduled_for, run.last_success
+    own = run.scheduled_for, run.last_success, getattr(run, "_given_period", None)  # A preview's stand-in has none.
+    run._given_period = times.period
     run.scheduled_for, run.last_success = _slot(task, times.scheduled_for), _time(times.last_success)
     try:
         yield
     finally:
-        run.scheduled_for, run.last_success = own
+        run.scheduled_for, run.last_success, run._given_period = own
+
+
+def period_datetimes(period: Period) -> tuple[datetime | None, datetime]:
+    return _time(period.since), clock.to_datetime(period.until)
 
 
 def _time(moment: float | None) -> datetime | None:

@@ -27,8 +27,10 @@ def run_function(run: ActiveRun, context: RunContext) -> Ending:
         # These are saved with the function's writes, so that a crash just after them cannot repeat the slot.
         result = Result(Status.SUCCEEDED, Reason.FINISHED, totals.processed, totals.failed)
         finished_at = backfills.finished_at(run.task, run.claim.state, result, served=True, now=clock.now())
-        return served(run.claim.owner, clock.now()) | ({"finished_at": finished_at} if run.task.once else {})
+        changes = served(run.claim.owner, clock.now()) | ({"finished_at": finished_at} if run.task.once else {})
+        return changes | ({"period_since": period.until} if (period := run.period.known()) else {})
 
+    run.period.is_for_work = True
     if run.task.atomic:
         with fenced(run, settled, also=DEFAULT_DB_ALIAS, publish=True, keep_failures=True):
             return _call(run, context)

@@ -63,7 +63,7 @@ def save(run: ActiveRun, outcome: Outcome) -> Attempt:
                 if not (run.task.is_batch or run.heartbeat.guard.interrupted):
                     run.claim.no_longer_hung()
                 return Attempt(result)
-            ended = run.claim.finish(outcome)
+            ended = run.claim.finish(replace(outcome, period_until=run.period.end(outcome)))
             with suppress(Error):  # The run is recorded by now, and must not be recorded again.
                 process_waits.score(run.task, run.state_at_start)
             return Attempt(cancelling.result(result, ended), ended)

@@ -18,6 +18,11 @@ def now() -> float:
     return time.time() + _skew
 
 
+def skew() -> float:
+    """Return how many seconds the database's clock is ahead of this host's."""
+    return _skew
+
+
 def sql(vendor: Vendor) -> str:
     """Return SQL for the present time."""
     return repr(time.time()) if _is_faked() else vendor.now

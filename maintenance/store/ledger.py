@@ -16,6 +16,7 @@ from maintenance.store import charsets, clock, controls, database, outbox, turns
 PAGE = 500
 _KEYS_NAMED = 10
 _POSTPONED = "Another transaction held or changed its rows, so it gave way. Nothing is charged."
+_OWED = "It has succeeded, and is still to be handled for the periods that passed while it was failing."
 _POSTPONED_FOR, _LONGEST_POSTPONEMENT = 5.0, 120.0
 
 
@@ -46,7 +47,30 @@ def entries(name: str, *, with_jobs: bool = False) -> QuerySet[FailedItem]:
 def new_entry(name: str, ref: Ref, times: RunTimes) -> FailedItem:
     entry = FailedItem(task=name, digest=ref.digest, key=text.line(ref.key), model=ref.model, payload=ref.payload)
     entry.scheduled_for, entry.last_success = times.scheduled_for, times.last_success or 0.0
+    entry.since, entry.until = times.period or (None, None)
     return entry
+
+
+def carry_on(entry: FailedItem, times: RunTimes) -> None:
+    """Keep the entry of an item that has succeeded, because it is owed the later periods that passed over it."""
+    now, (since, until) = clock.now(), times.period or (None, None)
+    entries(entry.task).filter(pk=entry.pk).update(
+        scheduled_for=times.scheduled_for,
+        last_success=times.last_success or 0.0,
+        since=since,
+        until=until,
+        first_failed=now,
+        last_failed=now,
+        retry_at=now,
+        attempts=0,
+        tries=0,
+        postponements=0,
+        fence=0,
+        released_at=None,
+        cause=FailedItem.Cause.POSTPONED,
+        error=_OWED,
+        traceback="",
+    )
 
 
 def success_before(entry: FailedItem) -> float | None:
@@ -61,9 +85,10 @@ def among(name: str, model: str, digests: Collection[str]) -> set[str]:
     return set(entries(name).filter(model=model, digest__in=digests).values_list("digest", flat=True))
 
 
-def next_retry(name: str, fence: int) -> FailedItem | None:
+def next_retry(name: str, fence: int, leave_out: Q | None = None) -> FailedItem | None:
     """The longest-waiting entry whose retry has come, and which this run has not tried."""
-    return entries(name).filter(retry_at__lte=clock.now()).exclude(fence=fence).order_by("retry_at").first()
+    due = entries(name).filter(retry_at__lte=clock.now()).exclude(fence=fence)
+    return due.exclude(leave_out or Q()).order_by("retry_at").first()
 
 
 def page(chosen: QuerySet[FailedItem], after: int) -> list[FailedItem]:

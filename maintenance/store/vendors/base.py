@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from django.db import transaction
 
+from maintenance.rules.periods import OpenTransaction
+
 
 class Fault(Enum):
     """The kinds of error that come from the state of the database, and not from a mistake in the statement."""
@@ -96,6 +98,10 @@ class Vendor:
 
     def active_sessions(self) -> Sessions:
         raise NotImplementedError(f"There is no way to count the sessions of {self.connection.display_name}.")
+
+    def open_transactions(self) -> list[OpenTransaction]:
+        """The transactions that other sessions have open in this database."""
+        return [OpenTransaction()]
 
     def sorted_length(self, field: Any) -> int | None:
         """How many leading characters of this column ORDER BY compares, or None if it compares them all."""

@@ -4,6 +4,7 @@ from typing import Any
 
 from django.db import OperationalError
 
+from maintenance.rules.periods import OpenTransaction
 from maintenance.store.vendors.base import Fault, Sessions, Vendor, disconnecting
 from maintenance.store.vendors.nowait import never_wait
 
@@ -91,6 +92,22 @@ class MySQL(Vendor):
             has_scheduler, has_binlog = cursor.fetchone()
         running = max(status["Threads_running"] - 1 - has_scheduler - status.get("Slaves_connected", 0), listed)
         return Sessions(listed, running - listed, _NEEDS_PROCESS) if has_binlog else Sessions(running)
+
+    def open_transactions(self) -> list[OpenTransaction]:
+        with self.connection.cursor() as cursor:
+            if not self._sees_all_sessions(cursor):
+                return [OpenTransaction()]
+            # InnoDB shows the start in the server's own time zone, whatever the session's is.
+            cursor.execute(
+                f"SELECT ID, {self.now}, trx_rows_modified > 0, "
+                "TIMESTAMPDIFF(SECOND, '1970-01-01', CONVERT_TZ(trx_started, 'SYSTEM', '+00:00')) "
+                "FROM information_schema.INNODB_TRX JOIN information_schema.PROCESSLIST ON ID = trx_mysql_thread_id "
+                "WHERE ID <> CONNECTION_ID() AND DB = DATABASE()"
+            )
+            return [
+                OpenTransaction(str(session), float(started), float(now - started), bool(has_written))
+                for session, now, has_written, started in cursor.fetchall()
+            ]
 
     def _sees_all_sessions(self, cursor: Any) -> bool:
         """Whether the account has the PROCESS privilege, without which this table cannot be read."""

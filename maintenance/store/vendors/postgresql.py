@@ -9,6 +9,7 @@ from django.db import OperationalError
 from django.db.backends.signals import connection_created
 
 from maintenance import compat
+from maintenance.rules.periods import OpenTransaction
 from maintenance.store.vendors.base import Fault, Sessions, Vendor, disconnecting
 
 _FAULTS = {
@@ -98,6 +99,17 @@ class PostgreSQL(Vendor):
         if pooled and self._waits_for_pooler() and self._waits_for_pooler():
             return Sessions(active, math.inf, _POOL_IS_FULL)
         return Sessions(active)
+
+    def open_transactions(self) -> list[OpenTransaction]:
+        """Without pg_read_all_stats, the sessions of other roles show that they have written, but not since when."""
+        with self.connection.cursor() as cursor:
+            cursor.execute(
+                "SELECT pid::text, date_part('epoch', xact_start), "
+                "coalesce(date_part('epoch', clock_timestamp() - xact_start), 0), backend_xid IS NOT NULL "
+                "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() "
+                "AND usesysid IS NOT NULL AND (xact_start IS NOT NULL OR backend_xid IS NOT NULL)"
+            )
+            return [OpenTransaction(*row) for row in cursor.fetchall()]
 
     def _is_behind_pooler(self, cursor: Any) -> bool:
         """A pooler such as PgBouncer gives its clients an invented process id when they connect."""

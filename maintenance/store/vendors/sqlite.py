@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
+from maintenance.rules.periods import OpenTransaction
 from maintenance.store.vendors.base import Fault, Sessions, Vendor
 
 _FAULTS = {
@@ -77,6 +78,11 @@ class SQLite(Vendor):
 
     def active_sessions(self) -> Sessions:
         return Sessions(0)  # SQLite has no server.
+
+    def open_transactions(self) -> list[OpenTransaction]:
+        """SQLite lists no transactions. It has one writer at a time, so this waits for that one to finish instead."""
+        with self.atomic():
+            return []
 
     def exact_template(self, field: Any) -> str:
         return "+%(expressions)s"  # The plus sign hides the column's type, so the driver does not convert the value.
