@@ -56,8 +56,9 @@ class Permits:
         return max(self.at_most, approval.most_items if approval and approval.past_at_most else 0)
 
     def stored_room(self, state: State) -> int:
-        """Room that was given under other code, or under another approval, no longer counts."""
-        return state.brake.room if state.brake.room and state.brake.rule == self.rule(state) else 0
+        """Room that was given under other code, under another approval or on another site no longer counts."""
+        holds = state.brake.room and state.brake.rule == self.rule(state)
+        return state.brake.room if holds and not self._source.first_pass_needs_approval else 0
 
     def rule(self, state: State) -> str:
         approval = self.approval(state)
