@@ -45,6 +45,7 @@ def run_batch(
     # A forced run, or a request that won the dice, opens a pass whether or not one is due.
     scan = run.request.mode is not RunMode.IF_DUE or not admission.only_retries(run.task, run.claim.state)
     scan = scan or run.claim.state.brake.hold is not None
+    run.period.is_for_work = scan
     failure = None
     with unfenced(run), batch.around_run():
         try:
@@ -118,6 +119,7 @@ class Loop:
         self._retries.quarantine_rejected()
         if stop is Reason.TOO_MANY_ERRORS:
             return stop, False
+        self._run.period.is_scanned = stop is None
         stop_retrying = self._failed_items() if retrying else None
         if stop and retrying:
             stop = self._new_items(share=1.0)
@@ -168,7 +170,7 @@ class Loop:
         try:
             if commits.stayed:
                 raise RunFailed(f"{commits.stayed} {_STAYED}")
-            rate = run.judge(reason, done, failed) if drained else None
+            rate = run.judge(reason, done, failed, approved=self._may_exceed_at_most(done)) if drained else None
             if run.effects.notices or (drained and run.outputs):
                 with fenced(run, publish=drained):
                     pass

@@ -1,7 +1,11 @@
 """Lets the passes that the brake holds go ahead. Given a task with jobs, one approval covers all that wait."""
 
 import math
+from contextlib import suppress
 
+from maintenance.batch.preview import preview
+from maintenance.declare import validate
+from maintenance.declare.batch import Purge
 from maintenance.jobs.refusals import Refused
 from maintenance.rules import brake
 from maintenance.rules.brake import Approval, HeldBy
@@ -32,6 +36,25 @@ def approve(task: Task, token: str | None = None) -> list[State]:
         raise Refused(f"What {task.name} would do has changed since it was shown, so nothing was approved. Look again.")
     approve_these(waiting)
     return waiting
+
+
+def approve_in_advance(task: Task) -> None:
+    """Approve the next pass of the task, or of each of its jobs, at the size that it has now."""
+    if not task.is_batch:
+        return
+    if validate.limits(task.body, task.limits).confirm_over is None and not issubclass(task.body, Purge):
+        return
+    for state in jobs.read_jobs(task.name) if task.has_jobs else [jobs.read(task.name)]:
+        if state.left_at or state.lease_until or (state.brake.hold and state.brake.hold.by is HeldBy.AT_MOST):
+            continue
+        left = None
+        with suppress(Exception):  # If counting fails, the run itself will report the error.
+            left = preview(task.as_job(state.id), state).items
+        now, done = clock.now(), state.progress.counts.done if state.progress.open else 0
+        asked = state.brake._replace(asked_at=now)
+        if left and jobs.update(state.name, {"brake": asked}, {"revision": state.revision}):
+            past_at_most = bool(state.approved and state.approved.past_at_most)
+            approvals.give({state.name: Approval(now, now, done + left, past_at_most)})
 
 
 def approve_these(waiting: list[State]) -> None:

@@ -36,7 +36,8 @@ def ask(terminal: Terminal, task: Task, held: list[str]) -> list[State]:
     waiting = [state for state in operations.waiting_for_approval(task) if state.name in held]
     for line in _in_words(waiting):
         terminal.warn(line)
-    can_ask = _held_by_brake(waiting)
+    # Only `approve` lifts the site's own Expect(at_most), so that nobody passes it by habit.
+    can_ask = [state for state in waiting if state.brake.hold and state.brake.hold.by is not HeldBy.AT_MOST]
     if can_ask and terminal.confirm("Go ahead?"):
         approving.approve_these(can_ask)
         return can_ask
@@ -44,16 +45,6 @@ def ask(terminal: Terminal, task: Task, held: list[str]) -> list[State]:
         other_way = "add --yes" if can_ask == waiting else f"end it with `maintenance cancel {task.name}`"
         terminal.warn(f"{task.name} waits for approval. Run `maintenance approve {task.name}`, or {other_way}.")
     return []
-
-
-def approve_for_queue(task: Task) -> None:
-    """`run --queue --yes` answers in advance only what has been counted, since nobody will see the worker's count."""
-    approving.approve_these(_held_by_brake(operations.waiting_for_approval(task)))
-
-
-def _held_by_brake(waiting: list[State]) -> list[State]:
-    """Only `approve` lifts the site's own Expect(at_most), so that no script with --yes passes it by habit."""
-    return [state for state in waiting if state.brake.hold and state.brake.hold.by is not HeldBy.AT_MOST]
 
 
 def _in_words(waiting: list[State]) -> list[str]:

@@ -18,6 +18,7 @@ from maintenance.batch.preview import preview
 from maintenance.declare import registry
 from maintenance.declare.batch import defines
 from maintenance.jobs import names, steering
+from maintenance.jobs.approving import approve_in_advance
 from maintenance.management import approving
 from maintenance.management.dry_run import dry_run
 from maintenance.management.terminal import Exit, Terminal, chosen, usage
@@ -185,7 +186,7 @@ def _queue(terminal: Terminal, asked: list[tuple[Task, RunMode]], *, named: bool
         if not named and admission.is_off(task, jobs.read(task.name)):
             continue
         if approves:
-            approving.approve_for_queue(task)
+            approve_in_advance(task)
         if mode.forced:
             stopped_backfills.restart(task.name)
             controls.force(task.name)
