@@ -82,6 +82,6 @@ def largest_by_month(passes: list[Pass]) -> list[list[float]]:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("maintenance", "0011_file_removals")]
+    dependencies = [("maintenance", "0012_item_periods")]
 
     operations = [migrations.RunPython(convert, migrations.RunPython.noop, hints={"model_name": "taskstate"})]
