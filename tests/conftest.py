@@ -18,7 +18,7 @@ from django.db.utils import ConnectionHandler
 from tests.support import clock, internals, servers
 from tests.support.processes import Site
 
-STARTS_PROCESSES = {"site", "redis_server", "chromium"}
+STARTS_PROCESSES = {"site", "redis_server", "chromium", "forum", "shop"}
 
 
 def pytest_addoption(parser):

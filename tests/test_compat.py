@@ -67,6 +67,7 @@ def test_take_pools(database):
     pooled.close_pool()
 
 
+@pytest.mark.slow
 def test_under_test():
     script = """
 from django.conf import settings

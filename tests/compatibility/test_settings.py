@@ -79,6 +79,7 @@ def test_every_released_setting_is_taken(settings):
         assert [message for message in checks.run_checks(tags=["maintenance"]) if message.is_serious()] == []
 
 
+@pytest.mark.slow
 def test_each_check_keeps_its_id(tmp_path):
     stray = tmp_path / "stray"
     stray.mkdir()

@@ -194,6 +194,7 @@ def test_it_survives_squashing_and_nothing_is_moved_past_it():
     assert migrations.optimizer.MigrationOptimizer().optimize(around, "shop") == around
 
 
+@pytest.mark.slow
 def test_a_new_database_and_a_test_run_pass_whichever_app_migrates_first(tmp_path):
     site = FreshSite(tmp_path / "site")
     site.add("settings.py", 'INSTALLED_APPS += ["aaa", "maintenance", "django_q"]')

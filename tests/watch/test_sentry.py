@@ -160,6 +160,7 @@ def test_a_cron_task_checks_in_once_for_each_slot(sentry):
     assert {each["monitor_slug"] for each in sentry.check_ins} == {"shop-job"}
 
 
+@pytest.mark.slow
 def test_the_sdk_is_not_imported_unless_chosen():
     code = "import django, sys; django.setup(); sys.exit('sentry_sdk' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
