@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from django.db import Error
@@ -26,6 +27,7 @@ from maintenance.store import database, vendors
 from maintenance.store.vendors.base import Fault
 
 Write = Callable[[], object]  # A write to the package's own tables, which commits together with the progress.
+Work = Callable[[], Handled]  # What a purge does in a transaction, in place of handing the items to its source.
 
 _PURGE_WAITS_SECONDS = 2.0
 
@@ -37,7 +39,7 @@ class _Commit:
     progress: Progress
 
     def changes(self, totals: Effects) -> dict[str, Progress]:
-        return {"progress": self.progress.counted(totals.processed, totals.failed)}
+        return {"progress": self.progress.counted(totals.processed, totals.failed, totals.deletes, totals.blocked)}
 
 
 def _met_a_lock(error: BaseException) -> bool:
@@ -60,6 +62,12 @@ class Committer:
         self.settled = 0  # Items that are finished, or have been recorded as failed.
         self.stayed = 0  # Rows that a purge deleted, and that are still in items().
         self.rested = 0.0  # Seconds spent waiting for visitors between transactions.
+        # A purge may need several transactions for a page, so it sets this to take the place of handle().
+        self.purge: Callable[[Sized, Progress, Write | None], BaseException | None] | None = None
+
+    @property
+    def source(self) -> Source:
+        return self._source
 
     @property
     def progress(self) -> Progress:
@@ -102,35 +110,48 @@ class Committer:
             pending.failed += failed
             if write:
                 write()
-        self._settle(failed)
+        self.settle(failed)
 
     def handle(self, items: Sized, progress: Progress, remove_entry: Write | None = None) -> BaseException | None:
         """Pass items to the handler, and commit `progress` if it succeeds. A retry gives `remove_entry`.
 
         Return the error if the items failed. An error that is not their fault, such as an outage, is raised.
         """
-        source, atomic, alone = self._source, self._run.task.atomic, len(items) == 1
+        if self.purge:
+            error = self.purge(items, progress, remove_entry)
+        elif (error := self.commit(items, progress, remove_entry)) is None:
+            self.settle(len(items))
+        if error is None:
+            self.finished += len(items)
+        return error
+
+    def commit(
+        self, items: Sized, progress: Progress, remove_entry: Write | None, work: Work | None = None
+    ) -> BaseException | None:
+        """Make one transaction of `handle`, and try it again where that may help. The items do not count as settled."""
+        source, atomic, alone = self._source, self._run.task.atomic, len(items) <= 1
+        call = partial(self._call_handler, items, progress, remove_entry, work)
         # A transaction that holds several rows must not wait for one, since its holder may be waiting for ours.
         gives_way = not source.waits or (len(items) > 1 and (atomic or source.locks))
         tries = 1
-        error = self._call_handler(items, progress, remove_entry, gives_way, tries)
+        error = call(gives_way, tries)
         # A single item that a visitor changed is tried again at once. A larger page is halved by the scan instead.
         while isinstance(error, WriteConflict) and self.gave_way(error) and alone and tries < TRIES:
             tries += 1
-            error = self._call_handler(items, progress, remove_entry, gives_way, tries)
+            error = call(gives_way, tries)
         if error and atomic and not gives_way and database.fault(error) is Fault.TIMEOUT:
             # The statement was either slow or waiting for a lock. With a short lock timeout, the error's code tells.
             gives_way = True
-            error = self._call_handler(items, progress, remove_entry, gives_way, tries)
+            error = call(gives_way, tries)
         # A purge never waits inside a transaction, because its cascade holds locks. For one row it tries again instead.
         until = time.monotonic() + (_PURGE_WAITS_SECONDS if source.deletes and alone else 0.0)
         while error and _met_a_lock(error) and time.monotonic() < until:
             time.sleep(0.05)
-            error = self._call_handler(items, progress, remove_entry, gives_way, tries)
-        if error is None:
-            self.finished += len(items)
-            self._settle(len(items))
+            error = call(gives_way, tries)
         return error
+
+    def spared(self, items: Sequence[Any]) -> None:
+        """Called in the transaction in which a purge passes over these protected rows."""
 
     def call_hook(self, hook: Handler, items: list[Any], write: Write) -> BaseException | None:
         """Pass failed items to a hook, as fresh and as protected as the handler gets them, and commit `write`.
@@ -152,7 +173,7 @@ class Committer:
         return None
 
     def _call_handler(
-        self, items: Any, progress: Progress, remove_entry: Write | None, gives_way: bool, tries: int
+        self, items: Any, progress: Progress, remove_entry: Write | None, work: Work | None, gives_way: bool, tries: int
     ) -> BaseException | None:
         """Make one try. With `gives_way`, a locked row fails the try instead of making it wait."""
         retry, connection = remove_entry is not None, self._before_call()
@@ -164,11 +185,13 @@ class Committer:
                     items = self._protected.read_again(items, retry=retry)
             with self._committing(progress, remove_entry) as commit:
                 with self._vendor.giving_way() if gives_way else nullcontext(), self._recording():
-                    if self._protected:
-                        done = self._protected.call(self._handler, items, retry=retry, last_try=tries >= TRIES)
+                    if work:
+                        handled = work()
+                    elif self._protected:
+                        done = self._protected.call(self.handler, items, retry=retry, last_try=tries >= TRIES)
                         handled = Handled(done)
                     else:
-                        handled = self._source.handle(items, self._handler, retry=retry)
+                        handled = self._source.handle(items, self.handler, retry=retry)
                 self._run.effects.processed += handled.done
                 commit.progress = progress.succeeded() if handled.done else progress.passed_over()
         except BaseException as error:
@@ -179,7 +202,7 @@ class Committer:
         self.stayed += handled.stayed
         return None
 
-    def _handler(self, items: Sequence[Any]) -> None:
+    def handler(self, items: Sequence[Any]) -> None:
         batch, pace = self._batch, self._run.request.pace
         with self.item_times():
             returned = batch.process_page(pace.page([*items])) if self.paged else batch.process(*items)
@@ -245,7 +268,7 @@ class Committer:
             self.rest()
         self._has_rested = False
 
-    def _settle(self, count: int) -> None:
+    def settle(self, count: int) -> None:
         self.settled += count
         if count and self._run.request.on_progress:
             self._run.request.on_progress(count)

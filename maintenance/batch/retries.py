@@ -113,6 +113,17 @@ class Retries:
             self._quarantine_conflict(entry, error, self._commits.progress)
         return not self._commits.progress.breaker.outage
 
+    def try_out_of_turn(self, item: Any, position: Position) -> None:
+        """Handle an item that the scan may never come to, and put it in the ledger if it fails."""
+        commits = self._commits
+        if error := self.before_new_item(position) or self._handle(item, commits.progress):
+            entry = ledger.new_entry(self._name, self._source.refs([position])[0], self._run.times)
+            if commits.gave_way(error):
+                self._postpone(entry, error, commits.progress)
+            else:
+                self._fail(entry, error, commits.progress.passed_over(entry.digest))
+                self._quarantine_if_spent(entry)
+
     def quarantine_rejected(self) -> None:
         """Quarantine the items that the source could not key or store, before the cursor moves past them."""
         rejected, self._source.rejected = self._source.rejected, {}

@@ -2,15 +2,18 @@
 
 import math
 import time
-from collections.abc import Sized
+from collections.abc import Callable, Sized
+from functools import partial
 from typing import Any
 
 from maintenance import process
 from maintenance.batch.commit import Committer
 from maintenance.batch.exits import Exits
 from maintenance.batch.outages import Outages
+from maintenance.batch.purging import Purging, Unfinished
 from maintenance.batch.retries import Retries
 from maintenance.batch.sources.base import Source
+from maintenance.batch.sources.purge import PurgeSource
 from maintenance.rules.options import Limits
 from maintenance.rules.page_size import PageSize
 from maintenance.rules.progress import Position
@@ -42,12 +45,43 @@ class Scan:
         self.size = PageSize(1 if timed and not chosen else limits.page_size)
         if timed and (known := _slow_sizes.get().pop(run.task.body, None)):
             self.size = known._replace(items=min(known.items, limits.page_size))
+        self._purging = Purging(run, source, commits, exits) if isinstance(source, PurgeSource) else None
+        commits.purge = self._purging.handle if self._purging else None
+
+    def partly_deleted_rows(self, share: float = 1.0) -> Reason | None:
+        """Finish the rows that earlier runs of a purge began to delete. Return why the run must stop, if it must."""
+        # Such a row keeps its pass open or is in the ledger, so a run that finds nothing need not look.
+        may_exist = self._purging and (self._commits.progress.open or self._retries.had_entries)
+        return self._until_stopped(self._partly_deleted_rows, share) if may_exist else None
 
     def new_items(self, share: float) -> Reason | None:
         """Handle items until the run must stop, and return why. Return None if the cursor has reached its end.
 
         `share` is the part of the run's budget and of max_items that may be spent.
         """
+        return self.partly_deleted_rows(share) or self.to_cursors_end(share)
+
+    def to_cursors_end(self, share: float) -> Reason | None:
+        return self._until_stopped(partial(self._new_items, share), share)
+
+    def failed_items(self) -> Reason | None:
+        """Retry the failed items that are due. Return why the run must stop, if it must."""
+        return self._until_stopped(self._failed_items)
+
+    def _until_stopped(self, work: Callable[[], Reason | None], share: float = 1.0) -> Reason | None:
+        if self._purging:
+            self._purging.share = share
+        try:
+            return work()
+        except Unfinished as unfinished:
+            return unfinished.reason
+
+    def _partly_deleted_rows(self) -> None:
+        assert self._purging and isinstance(self._source, PurgeSource)
+        for row in self._purging.unfinished_rows():
+            self._retries.try_out_of_turn(row, self._source.key_position(row))
+
+    def _new_items(self, share: float) -> Reason | None:
         commits, source = self._commits, self._source
         skipping = False  # Whether the last page had rows to pass over. Small pages would make that slow.
         while not source.is_at_end(cursor := commits.progress.cursor):
@@ -58,7 +92,8 @@ class Scan:
             if stop:
                 return stop
             probing = commits.progress.probe.items_left and commits.paged
-            size = int(min(1 if probing else self.size.items, self._exits.room(share)))
+            fitting = self._purging.page_limit if self._purging else math.inf
+            size = int(min(1 if probing else self.size.items, fitting, self._exits.room(share)))
             if not self._retries.may_have_entries and (span := source.span(cursor, size)):
                 self._by_page(span, span.last)
                 continue
@@ -83,8 +118,7 @@ class Scan:
                 self._by_item(fresh, share, read_at)
         return None
 
-    def failed_items(self) -> Reason | None:
-        """Retry the failed items that are due. Return why the run must stop, if it must."""
+    def _failed_items(self) -> Reason | None:
         in_a_row, limit = 0, self._limits.max_consecutive_errors or math.inf
         while entry := self._retries.next_due():
             if stop := self._exits.reached():

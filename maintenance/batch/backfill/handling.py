@@ -18,9 +18,12 @@ class BackfillCommitter(Committer):
     _source: QuerySetSource
     _keys: list[list[Any]]  # The keys of the rows that the handler has been given for the present commit.
 
-    def _handler(self, items: Sequence[Any]) -> None:
+    def handler(self, items: Sequence[Any]) -> None:
         self._keys += map(self._source.keyset.exact_key, items)  # Deleting a row clears its key.
-        super()._handler(items)
+        super().handler(items)
+
+    def spared(self, items: Sequence[Any]) -> None:
+        self._keys += map(self._source.keyset.exact_key, items)
 
     @contextmanager
     def _committing(self, progress: Progress, write: Write | None) -> Iterator[Any]:

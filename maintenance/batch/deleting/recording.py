@@ -16,7 +16,7 @@ from django.db.models import Model
 from django.db.models.deletion import Collector
 
 from maintenance import compat
-from maintenance.batch.deleting import relations
+from maintenance.batch.deleting import files, relations
 from maintenance.batch.deleting.relations import Action
 from maintenance.run.active import ActiveRun
 
@@ -42,9 +42,15 @@ def recorded(run: ActiveRun, *, delete_files: bool) -> Iterator[None]:
     records: list[_Record] = []
 
     def record(collector: Any, delete: Callable[[], Deleted]) -> Deleted:
-        uncounted = {model._meta.label: len(keys) for model, keys in deleted_by_database(collector).items()}
+        by_database = deleted_by_database(collector)
+        if delete_files:
+            files.note(run, collector, by_database)
         deleted = delete()
-        records.append(_Record(collector.using, deleted[1] | uncounted))
+        counts = dict(deleted[1])
+        for model, keys in by_database.items():
+            proxies = [each for each in _models(collector) - {model} if relations.concrete(each) is model]
+            counts[model._meta.label] = len(keys) - sum(counts.get(each._meta.label, 0) for each in proxies)
+        records.append(_Record(collector.using, counts))
         return deleted
 
     with around_deletes(record):
@@ -86,9 +92,8 @@ def deleted_by_database(collector: Any) -> dict[type[Model], set[Any]]:
 
 def database_cascades(collector: Any, limit: int | None = None) -> Iterator[tuple[relations.Relation, list[Any]]]:
     """Yield the keys of the rows that the database will delete or update by itself, at most `limit` at a time."""
-    models = {*collector.data, *(rows.model for rows in collector.fast_deletes)}
     seen: dict[type[Model], set[Any]] = defaultdict(set)
-    for model in map(relations.concrete, models):
+    for model in map(relations.concrete, _models(collector)):
         if relations.of(model, in_database=True):
             seen[model] = collected_keys(collector, model)
     waiting = [(model, list(keys)) for model, keys in seen.items()]
@@ -103,6 +108,10 @@ def database_cascades(collector: Any, limit: int | None = None) -> Iterator[tupl
                 if relation.action is Action.DELETE and (new := [key for key in keys if key not in known]):
                     known.update(new)
                     waiting.append((relation.model, new))
+
+
+def _models(collector: Any) -> set[type[Model]]:
+    return {*collector.data, *(rows.model for rows in collector.fast_deletes)}
 
 
 @cache

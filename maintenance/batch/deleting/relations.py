@@ -10,6 +10,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, TypeVar
 
+from django.apps import apps
 from django.db import models
 from django.db.models import Model, QuerySet, signals
 from django.db.models.deletion import get_candidate_relations_to_delete
@@ -73,14 +74,14 @@ class Relation:
         if self.needs_keys:
             return self.dependants_of(list(parents.order_by().values_list("pk", flat=True)), parents.db)
         if self.is_generic:
-            return self._generic(parents.order_by().values("pk"), parents.db)
+            return self.dependants_of(parents.order_by().values("pk"), parents.db)
         targets = [field.attname for field in self.field.foreign_related_fields]
         return table(self.model, parents.db).filter(**{f"{self.field.name}__in": parents.order_by().values(*targets)})
 
-    def dependants_of(self, keys: Collection[Any], alias: str) -> QuerySet[Any]:
+    def dependants_of(self, keys: Iterable[Any], alias: str) -> QuerySet[Any]:
         """Return the rows that refer to the rows with these primary keys."""
         if self.is_generic:
-            return self._generic(keys, alias)
+            return self.referrers(alias).filter(**{f"{self.field.object_id_field_name}__in": keys})
         if self.refers_to_key:
             return table(self.model, alias).filter(**{f"{self.field.name}__in": keys})
         return self.dependants(table(self.parent, alias).filter(pk__in=keys))
@@ -91,13 +92,14 @@ class Relation:
         targets = self.field.foreign_related_fields
         return len(targets) == 1 and _origin(targets[0]) == _origin(self.parent._meta.pk)
 
-    def _generic(self, keys: Any, alias: str) -> QuerySet[Any]:
-        from django.contrib.contenttypes.models import ContentType  # A site without generic relations may lack the app.
-
-        field = self.field
-        kind = ContentType.objects.db_manager(alias).get_for_model(field.model, field.for_concrete_model)
-        lookups = {f"{field.content_type_field_name}__pk": kind.pk, f"{field.object_id_field_name}__in": keys}
-        return table(self.model, alias).filter(**lookups)
+    def referrers(self, alias: str) -> QuerySet[Any]:
+        """Return all the rows that can refer to some row through this relation."""
+        rows, field = table(self.model, alias), self.field
+        if not self.is_generic:
+            return rows
+        kinds: Any = apps.get_model("contenttypes", "ContentType").objects.db_manager(alias)
+        kind = kinds.get_for_model(field.model, field.for_concrete_model)
+        return rows.filter(**{f"{field.content_type_field_name}__pk": kind.pk})
 
 
 def of(model: type[Model], *, in_database: bool = False) -> list[Relation]:
@@ -133,6 +135,17 @@ class Tree:
     def with_action(self, *actions: Action) -> list[Relation]:
         return [relation for relation in self.relations if relation.action in actions]
 
+    def leading_to(self, targets: Collection[type[Model]]) -> set[type[Model]]:
+        """Return these models, and every model whose deletes can cascade to one of them."""
+        found, cascades = set(targets), self.with_action(Action.DELETE)
+        while more := {each.parent for each in cascades if each.model in found} - found:
+            found |= more
+        return found
+
+    def is_on_cycle(self, model: type[Model]) -> bool:
+        above = self.leading_to({model})
+        return any(each.action is Action.DELETE and each.model in above for each in self.models[model])
+
     @cached_property
     def leads_back(self) -> bool:
         """Whether deleting one row of the root model can delete another."""
@@ -145,6 +158,9 @@ class Tree:
         """A sentence that says why the relations do not allow deleting from the leaves up. Empty if they do."""
         if custom := self.with_action(Action.CUSTOM):
             return f"{custom[0].label} has its own on_delete function, which may refuse the delete."
+        for relation in self.with_action(Action.NOTHING):
+            if relation.field.concrete and relation.field.db_constraint:
+                return f"{relation.label} is DO_NOTHING, so its constraint in the database may refuse the delete."
         signalled = [self.root, *(each.model for each in self.with_action(Action.DELETE) if not each.in_database)]
         for model in (sender for each in signalled for sender in senders(each)):
             if signals.pre_delete.has_listeners(model):

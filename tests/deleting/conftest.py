@@ -1,0 +1,35 @@
+from contextlib import closing
+
+import pytest
+
+from maintenance.batch.deleting import collecting
+from maintenance.rules.result import Reason
+from maintenance.run.endings import RunStopped
+from maintenance.run.pace import Pace
+from tests.deleting.schemas import Schema
+
+
+@pytest.fixture
+def schema(database):
+    with closing(Schema()) as made:
+        yield made
+
+
+@pytest.fixture
+def short_transactions(monkeypatch):
+    """Five loaded rows fill a transaction, so that a few dozen make a large tree."""
+    monkeypatch.setattr(collecting, "SHORT_TRANSACTION", 5.0)
+
+
+@pytest.fixture
+def between_transactions(monkeypatch):
+    """Gives a function that sets what happens before each transaction of run_task(). True stops the run there."""
+
+    def arrange(happen):
+        def between(self, *, one_writer):
+            if happen() is True:
+                raise RunStopped(Reason.SHUTDOWN)
+
+        monkeypatch.setattr(Pace, "between_transactions", between)
+
+    return arrange
