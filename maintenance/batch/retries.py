@@ -141,14 +141,14 @@ class Retries:
         self._commits.save(self._commits.progress, partial(due.update, retry_at=clock.now() + wait))
 
     def next_due(self) -> FailedItem | None:
-        return ledger.next_retry(self._name, self._fence)
+        return self._first_attempts.next_due()
 
     def try_again(self, entry: FailedItem) -> bool:
         """Give a failed item another attempt. Return False if it failed again."""
         died_before = entry.cause == FailedItem.Cause.DIED
         with self._first_attempts.repeated(entry) as item:
             error = ItemLeft() if item is GONE else self._record_attempt(entry.digest, proves=died_before)
-            error = error or self._handle(item, self._commits.progress, self._entries.filter(pk=entry.pk).delete)
+            error = error or self._handle(item, self._commits.progress, self._first_attempts.on_success(entry))
         if isinstance(error, ItemLeft):
             self.departures.drop([entry], self._commits.progress)
         elif error and self._commits.gave_way(error):
