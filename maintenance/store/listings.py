@@ -3,10 +3,12 @@
 A listing is only a cache. Without it, a run lists the folder again and goes on after its cursor.
 """
 
+import json
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 
 from maintenance.store import key_values
 from maintenance.store.key_values import Kind
@@ -23,12 +25,16 @@ class Listing:
     files_in_folder: int
     size: int
     last_names: list[str]  # The last name of each page.
-    _pages: dict[int, list[str]] = field(default_factory=dict)
+    _pages: dict[int, str] = field(default_factory=dict)  # As JSON, which takes half the memory of a list.
 
     @classmethod
-    def of(cls, task: str, token: str, files_in_folder: int, names: list[str]) -> "Listing":
-        pages = [names[start : start + _PAGE] for start in range(0, len(names), _PAGE)]
-        return cls(task, token, files_in_folder, len(names), [page[-1] for page in pages], dict(enumerate(pages)))
+    def of(cls, task: str, token: str, files_in_folder: int, names: Iterable[str]) -> "Listing":
+        listing, rest = cls(task, token, files_in_folder, 0, []), iter(names)
+        while page := list(islice(rest, _PAGE)):
+            listing._pages[len(listing.last_names)] = json.dumps(page)
+            listing.last_names.append(page[-1])
+            listing.size += len(page)
+        return listing
 
     @classmethod
     def read(cls, task: str, token: str) -> "Listing | None":
@@ -38,8 +44,8 @@ class Listing:
     def writes(self) -> Iterator[Callable[[], object]]:
         """Yield the short writes that store it. The listing can be read only after the last of them."""
         yield partial(forget, self.task)
-        for number, names in self._pages.items():
-            yield partial(key_values.put, Kind.LISTING, names, f"{self.token} {number}", self.task)
+        for number in self._pages:
+            yield partial(key_values.put, Kind.LISTING, self._page(number), f"{self.token} {number}", self.task)
         summary = [self.files_in_folder, self.size, self.last_names]
         yield partial(key_values.put, Kind.LISTING, summary, self.token, self.task)
 
@@ -57,8 +63,8 @@ class Listing:
     def _page(self, number: int) -> list[str]:
         if number not in self._pages:
             known = key_values.get(Kind.LISTING, f"{self.token} {number}", self.task)
-            self._pages[number] = known.value if known else []
-        return self._pages[number]
+            self._pages[number] = json.dumps(known.value if known else [])
+        return list(json.loads(self._pages[number]))
 
 
 def forget(task: str) -> None:

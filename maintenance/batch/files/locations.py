@@ -12,6 +12,7 @@ from django.core.exceptions import SuspiciousOperation
 from django.core.files.storage import FileSystemStorage
 
 _MOST_LINKS = 10
+_DJANGOS_LISTDIR = FileSystemStorage.listdir
 
 
 class Kind(Enum):
@@ -64,8 +65,8 @@ class Location:
             return "its name does not lead to a file inside the storage"
         if self.kind is not Kind.DISK:
             return ""
-        inside = os.path.relpath(os.path.join(self._folder, name), self._folder)
-        if inside.split(os.sep)[0] == os.pardir:
+        path, start = os.path.normpath(os.path.join(self._folder, name)), os.path.join(self._folder, "")
+        if (inside := path.removeprefix(start)) == path:
             return "its name does not lead to a file inside the storage"
         # The cache is not used here, because a folder may have been replaced by a link since it was last resolved.
         folder = self.root
@@ -73,6 +74,17 @@ class Location:
             if os.path.islink(folder := os.path.join(folder, part)):
                 return "its path leads through a symbolic link"
         return "it is a folder" if os.path.isdir(os.path.join(self.root, inside)) else ""
+
+    def entries(self, folder: str) -> Iterator[tuple[str, bool]]:
+        """Yield the name of each entry of the folder, and whether that entry is a folder."""
+        if getattr(self.storage.listdir, "__func__", None) is _DJANGOS_LISTDIR:
+            # This gives what listdir() would, without holding all of a large folder in memory.
+            with os.scandir(self.storage.path(folder)) as entries:
+                yield from ((entry.name, entry.is_dir()) for entry in entries)
+        else:
+            folders, files = self.storage.listdir(folder)
+            yield from ((name, True) for name in folders)
+            yield from ((name, False) for name in files)
 
     def is_link(self, name: str) -> bool:
         return self.kind is Kind.DISK and os.path.islink(os.path.join(self.root, name))

@@ -2,17 +2,16 @@
 
 import posixpath
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
-from itertools import chain, islice
-from typing import Any
+from itertools import islice
+from typing import Any, Self
 from urllib.parse import unquote
 
 from django.db import DEFAULT_DB_ALIAS
 
 from maintenance.batch.files import columns
 from maintenance.batch.files.locations import Kind, Location, folded
+from maintenance.batch.files.name_index import NameIndex
 from maintenance.store import schemas
 
 DEFAULT = ""  # This stands in for a database's alias where the reference is a field's default.
@@ -24,19 +23,26 @@ _SECONDS_FOR_SINGLE_CHECKS = 0.25
 class Candidates:
     """Files of one storage. Each is taken out as soon as a reference to it is found."""
 
-    def __init__(self, location: Location, names: Iterable[str]) -> None:
-        self._location = location
-        # There can be very many names, so each is filed under a hash, and only those that share a hash get a list.
-        self._first: dict[int, str] = {}
-        self._others: dict[int, list[str]] = defaultdict(list)
-        for name in names:
-            self._add(hash(folded(location.address(name))), name)
+    def __init__(self, location: Location) -> None:
+        self._location, self._index = location, NameIndex()
+        self._has_endings = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._index.close()
 
     def __iter__(self) -> Iterator[str]:
-        return chain(self._first.values(), *self._others.values())
+        """Yield the names in sorted order."""
+        return (name for _, name in self._index.in_order())
 
     def __len__(self) -> int:
-        return len(self._first) + sum(map(len, self._others.values()))
+        return len(self._index)
+
+    def add(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._index.add_key(f"address {folded(self._location.address(name))}", self._index.add(name))
 
     def search(
         self, check_in: Callable[[], None], found: Callable[[str, str], None] | None = None, first: str = ""
@@ -59,7 +65,7 @@ class Candidates:
         for field in fields:
             take(_defaults(field), None if field in per_tenant else Location(field.storage), DEFAULT)
         for column in sorted(every_column, key=lambda each: each.alias != first):
-            if not self._first:
+            if not self:
                 return
             with columns.entered(column):
                 # A row that all tenants share does not tell in which tenant's folder its file was saved.
@@ -78,37 +84,27 @@ class Candidates:
             taken += [name for spelling in {value, plain} for name in self._take_by_ending(spelling)]
         return taken
 
-    def _take_address(self, address: str, only: str | None = None) -> list[str]:
-        if (key := hash(folded(address))) not in self._first:
-            return []
-        taken, location = [], self._location
-        for name in [self._first.pop(key), *self._others.pop(key, ())]:
-            if only in (None, name) and location.may_be_same(location.address(name), address):
-                taken.append(name)
-            else:
-                self._add(key, name)
-        return taken
+    def _take_address(self, address: str) -> list[str]:
+        location, alike = self._location, self._index.with_key(f"address {folded(address)}")
+        return self._remove([each for each in alike if location.may_be_same(location.address(each[1]), address)])
 
     def _take_by_ending(self, value: str) -> list[str]:
         """Take out each file whose path differs from this one only by folders at the start of either."""
-        by_path, by_ending = self._by_path_and_ending
-        path, *shorter = _endings(value)
-        names = chain(by_ending.pop(path, ()), *(by_path.pop(each, ()) for each in (path, *shorter)))
-        return [taken for name in names for taken in self._take_address(self._location.address(name), name)]
+        if not self._has_endings:  # Most sites never need these keys.
+            self._has_endings = True
+            for name_id, name in self._index.in_order():
+                for index, ending in enumerate(_endings(name)):
+                    self._index.add_key(f"ending {ending}" if index else f"path {ending}", name_id)
+        taken, endings = [], _endings(value)
+        for key in (f"ending {endings[0]}", *(f"path {each}" for each in endings)):
+            taken += self._remove(self._index.with_key(key))
+            self._index.remove_key(key)  # Many files can share an ending, which would slow each later look-up.
+        return taken
 
-    @cached_property
-    def _by_path_and_ending(self) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
-        by_path, by_ending = defaultdict(list), defaultdict(list)
-        for name in self:
-            path, *shorter = _endings(name)
-            by_path[path].append(name)
-            for each in shorter:
-                by_ending[each].append(name)
-        return by_path, by_ending
-
-    def _add(self, key: int, name: str) -> None:
-        if self._first.setdefault(key, name) is not name:
-            self._others[key].append(name)
+    def _remove(self, files: list[tuple[int, str]]) -> list[str]:
+        for name_id, _ in files:
+            self._index.remove(name_id)
+        return [name for _, name in files]
 
 
 class LastCheck:
@@ -129,7 +125,9 @@ class LastCheck:
         if name not in self._answers or time.monotonic() > self._trusted_until:
             began, self._answers = time.monotonic(), {}
             answers: dict[str, str | None] = dict.fromkeys([name, *islice(upcoming(), MOST_CHECKED - 1)])
-            Candidates(self._location, answers).search(self._check_in, answers.__setitem__, self._first)
+            with Candidates(self._location) as candidates:
+                candidates.add(answers)
+                candidates.search(self._check_in, answers.__setitem__, self._first)
             took = time.monotonic() - began
             self._answers, self.cycle = answers, took * (1 + _WORK_PER_CHECK)
             each_can_be_checked = took * len(answers) < _SECONDS_FOR_SINGLE_CHECKS

@@ -198,7 +198,7 @@ def _storages(label: str) -> Iterator[tuple[Any, bool]]:
     """Yield each storage, and whether it is that of the field with this label. The field may have been renamed."""
     for field in sorted(columns.all_file_fields(), key=lambda each: str(each) != label):
         yield field.storage, str(field) == label
-    for alias in settings.STORAGES:
+    for alias in settings.STORAGES.keys() - {"staticfiles"}:
         yield storages[alias], False
 
 

@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 from maintenance import compat
 from maintenance.batch.sources.base import Source
 from maintenance.batch.sources.feed import FeedSource
+from maintenance.batch.sources.newest import GroupPurge, NewestSource
 from maintenance.batch.sources.orphans import OrphanFiles, OrphanSource
 from maintenance.batch.sources.purge import PurgeSource
 from maintenance.batch.sources.queryset import QuerySetSource
@@ -17,6 +18,8 @@ from maintenance.declare.batch import Batch, Feed, Purge
 def of(batch: Batch) -> Source:
     if isinstance(batch, Feed):
         return FeedSource(batch)
+    if isinstance(batch, GroupPurge):
+        return NewestSource(batch)
     if isinstance(batch, Purge):
         return PurgeSource(batch)
     if isinstance(batch, OrphanFiles):

@@ -5,7 +5,7 @@ import posixpath
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -42,6 +42,7 @@ class OrphanFiles(Batch):
     age: float
     storage_alias: str
     task_name: str
+    confirm_over = "auto"
 
     def items(self) -> Any:
         raise NotImplementedError
@@ -69,7 +70,7 @@ class OrphanSource(SortedSource):
         self._place = f"{self._location.root} {batch.folder}"
         self.order = f"orphans {self._place} {batch.age}"
         self._listing: Listing | None = None
-        self._is_stored = self._has_removed = False
+        self._is_stored = False
         self._passed_over: Counter[str] = Counter()
         self._last_check = LastCheck(self._location, batch.run.check_in)
         self._uncounted: set[str] = set()  # Files that were removed by a page which then failed.
@@ -97,25 +98,14 @@ class OrphanSource(SortedSource):
     def following(self, cursor: Cursor, skip: int, count: int) -> list[Any]:
         return list(islice(self._listed(cursor).after(_last_name(cursor), skip), count))
 
-    def page(self, cursor: Cursor, size: int) -> list[Any]:
-        listing = self._listed(cursor)
-        if self._run and listing.size and not self._is_stored:
-            for write in listing.writes():
-                self._run.request.pace.between_transactions(one_writer=database.vendor().one_writer)
-                self._run.heartbeat.check_in(finishing=True)
-                write()
-            self._is_stored = True
-        return self.following(cursor, 0, size)
-
     def load(self, entries: Sequence[FailedItem]) -> list[Any]:
         return [name if name is not GONE and self._may_exist(name) else GONE for name in self.keys_of(entries)]
 
     def handle(self, items: Any, handler: Handler, *, retry: bool) -> Handled:
         if self._is_copy():
             return Handled(0)
-        if not self._has_removed:
-            key_values.put(key_values.Kind.SWEPT, True, self._place, self._batch.task_name)
-            self._has_removed = True
+        if not retry:
+            self._remember_listing()
         for name in items:
             if name not in self._uncounted and self._is_still_orphan(name, retry):
                 handler([name])
@@ -143,6 +133,16 @@ class OrphanSource(SortedSource):
             estimate=not is_whole,
             notes=[*notes, _UNSEEN] if count else notes,
         )
+
+    def _remember_listing(self) -> None:
+        """This waits until the pass may go ahead, so that a pass which awaits approval is counted afresh each time."""
+        if self._run and self._listing and not self._is_stored:
+            key_values.put(key_values.Kind.SWEPT, True, self._place, self._batch.task_name)
+            for write in self._listing.writes():
+                self._run.request.pace.between_transactions(one_writer=database.vendor().one_writer)
+                self._run.heartbeat.check_in(finishing=True)
+                write()
+            self._is_stored = True
 
     def _listed(self, cursor: Cursor) -> Listing:
         if self._listing is None:
@@ -176,39 +176,39 @@ class OrphanSource(SortedSource):
             if time.monotonic() > until:
                 raise _OutOfTime
 
-        candidates = Candidates(self._location, while_there_is_time(self._walk(), 0.4))
-        files_in_folder = len(candidates)
-        if files_in_folder:
-            candidates.search(check_in)
-        names = sorted(filter(self._is_old_file, while_there_is_time(iter(candidates), 1.0)))
-        return Listing.of(self._run.task.name if self._run else "", token, files_in_folder, names), is_whole
+        with Candidates(self._location) as candidates:
+            candidates.add(while_there_is_time(self._walk(), 0.4))
+            if files_in_folder := len(candidates):
+                candidates.search(check_in)
+            names = filter(self._is_old_file, while_there_is_time(iter(candidates), 1.0))
+            listing = Listing.of(self._run.task.name if self._run else "", token, files_in_folder, names)
+        return listing, is_whole
 
     def _walk(self) -> Iterator[str]:
         waiting = [self._batch.folder]
         while waiting:
             self._batch.run.check_in()
             try:
-                folders, files = map(list, self._location.storage.listdir(folder := waiting.pop()))
+                for entry, is_folder in self._location.entries(folder := waiting.pop()):
+                    name = posixpath.join(folder, entry)
+                    if why := self._why_passed_over(name, entry, is_folder):
+                        self._passed_over[why] += 1
+                    elif is_folder:
+                        waiting.append(name)
+                    else:
+                        yield name
             except FileNotFoundError:  # Nothing has been uploaded yet, or the folder has just been removed.
                 continue
             except (NotImplementedError, NotADirectoryError) as error:
                 raise self._refusal(f"The storage cannot list it. {error}") from error
-            waiting += self._usable(folder, folders, self._location.is_link)
-            yield from self._usable(folder, files, lambda name: False)
 
-    def _usable(self, folder: str, entries: list[str], is_link: Callable[[str], bool]) -> Iterator[str]:
-        """Yield the entries' whole names. The list is emptied on the way, since it can be very long."""
-        while entries:
-            name = posixpath.join(folder, entry := entries.pop())
-            # A remote storage tidies up a name before it uses it, and so would delete some other file.
-            if not entry or (self._location.kind is not Kind.DISK and ("\\" in entry or "/" in entry)):
-                self._passed_over["odd_names_kept"] += bool(entry)
-            elif entry.startswith("."):  # Such a file, like .htaccess or .gitkeep, is rarely an upload.
-                self._passed_over["hidden_kept"] += 1
-            elif is_link(name):
-                self._passed_over["links_kept"] += 1
-            else:
-                yield name
+    def _why_passed_over(self, name: str, entry: str, is_folder: bool) -> str:
+        # A remote storage tidies up a name before it uses it, and so would delete some other file.
+        if self._location.kind is not Kind.DISK and (entry in ("", ".", "..") or "\\" in entry or "/" in entry):
+            return "odd_names_kept"
+        if entry.startswith("."):  # Such a file, like .htaccess or .gitkeep, is rarely an upload.
+            return "hidden_kept"
+        return "links_kept" if is_folder and self._location.is_link(name) else ""
 
     def _is_old_file(self, name: str) -> bool:
         if self._location.is_link(name):

@@ -36,6 +36,7 @@ _LONG_AGO = 2 * 86400.0  # Two days after the epoch, which is in 1970 in every t
 
 class QuerySetSource(Source):
     fresh_for = 1.0
+    sorts_each_page = True  # Whether each page is read by its own ordered query, which needs an index.
 
     def __init__(self, batch: Batch, given: Any = None) -> None:
         """`given` is what items() returned, if the caller has already called it."""
@@ -55,7 +56,7 @@ class QuerySetSource(Source):
         self._rows = locking.unlocked(self._given)
         self._bounds, self._bounded_by = Q(), Cursor()
         self._passed: deque[Any] = deque(maxlen=_POSITIONS_REMEMBERED)
-        if column := self.keyset.unindexed():
+        if self.sorts_each_page and (column := self.keyset.unindexed()):
             _warn_once(type(batch).__name__, column)
 
     @property

@@ -37,6 +37,9 @@ class SortedSource(Source):
     def following(self, cursor: Cursor, skip: int, count: int) -> list[Any]:
         """Return at most `count` of the items after the cursor, leaving out the first `skip`."""
 
+    def page(self, cursor: Cursor, size: int) -> list[Any]:
+        return self.following(cursor, 0, size)
+
     def further_on(self, cursor: Cursor, distance: int | None) -> list[Any]:
         if distance is not None:
             return self.following(cursor, distance, _PER_LOOK_AHEAD)
@@ -80,7 +83,7 @@ class ValueSource(SortedSource):
 
     def page(self, cursor: Cursor, size: int) -> list[Any]:
         if self._rows is None:
-            return self.following(cursor, 0, size)
+            return super().page(cursor, size)
         skip, size, column = 0, min(size, _MOST_PER_QUERY), self._rows.query.values_select[0]
         while values := self.following(cursor, skip, _MOST_PER_QUERY if skip else size):
             present = set(self._rows.filter(**{f"{column}__in": values}))

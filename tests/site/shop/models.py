@@ -132,3 +132,42 @@ class BillTotal(models.Model):
 
     class Meta:
         managed = False
+
+
+class Album(models.Model):
+    created = models.DateTimeField(default=timezone.now)
+
+
+class Upload(models.Model):
+    album = models.ForeignKey(Album, null=True, on_delete=models.CASCADE)
+    file = models.FileField(max_length=200)
+
+
+class Scan(Upload):
+    """It has one file in its own table, and one in its parent's."""
+
+    page = models.FileField(null=True)
+
+
+class Portrait(models.Model):
+    """Nothing refers to it, so Django deletes it without loading it. Its managers hide the trashed rows."""
+
+    album = models.ForeignKey(Album, null=True, on_delete=models.CASCADE)
+    picture = models.FileField(default="uploads/nobody.png", db_default="uploads/anybody.png")
+    trashed = models.BooleanField(default=False)
+
+    objects = NotTrashed()
+    plain = models.Manager()
+
+    class Meta:
+        base_manager_name = "objects"
+
+
+if hasattr(models, "DB_CASCADE"):
+
+    class Binder(models.Model):
+        pass
+
+    class Sheet(models.Model):
+        binder = models.ForeignKey(Binder, on_delete=models.DB_CASCADE)
+        file = models.FileField()
