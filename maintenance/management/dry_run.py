@@ -1,9 +1,7 @@
 """`maintenance run --dry-run`, which says what would run and changes nothing."""
 
-from dataclasses import asdict
-
 from maintenance import text
-from maintenance.batch.preview import Preview, preview
+from maintenance.batch.preview import Preview, preview, why_not_possible
 from maintenance.jobs import names
 from maintenance.management.terminal import Exit, Terminal
 from maintenance.rules import admission
@@ -13,6 +11,8 @@ from maintenance.rules.state import State
 from maintenance.run import parameters
 from maintenance.store import jobs
 
+_SECONDS = 10.0  # How long each job is counted for, before an estimate has to do.
+_COUNTS = ("deletes", "updates", "files", "blocked", "blocked_by", "share", "samples", "one_transaction")
 _OBSTACLES: dict[Wait | None, str] = {Wait.DISABLED: "disabled", Wait.PAUSED: "paused", Wait.RUNNING: "locked"}
 
 
@@ -55,14 +55,38 @@ def _predict(task: Task, state: State, mode: RunMode) -> tuple[str, Preview, str
     try:
         if task.form and not task.is_batch:  # A batch's preview reads the parameters itself.
             parameters.read(task, state)
-        return obstacle, preview(task, state), ""
+        return obstacle, preview(task, state, _SECONDS), ""
     except Exception as error:
         return obstacle, Preview(), text.describe(error)
 
 
 def _print_row(terminal: Terminal, task: Task, obstacle: str, found: Preview, error: str) -> dict[str, object]:
-    verdict = f"would be skipped ({obstacle})" if obstacle else f"would fail. {error}" if error else "would run"
-    terminal.say(f"{task.name}: {verdict}" + ("" if found.items is None else f", with {found.items} items"))
-    for line in filter(None, [found.warning, *found.plan.splitlines()]):
+    items = "" if found.items is None else f", with {'about ' * found.estimate}{found.items} items"
+    terminal.say(f"{task.name}: {_verdict(obstacle, found, error)}{items}")
+    said = found.sentences(samples=True)
+    if impossible := why_not_possible(task):
+        said = [impossible]
+    elif found.items is None and found.estimate and not found.deletions:
+        said = ["Its items could not be counted in time.", *said]
+    for line in filter(None, [*said, found.warning, *found.plan.splitlines()]):
         terminal.say(f"    {line}")
-    return {"name": task.name, "would_run": not obstacle, **asdict(found), "error": error}
+    return {
+        "name": task.name,
+        "would_run": not obstacle,
+        "needs_approval": bool(found.held),
+        "items": found.items,
+        "estimate": found.estimate,
+        **{key: found.deletions and getattr(found.deletions, key) for key in _COUNTS},
+        "preview": " ".join(said),
+        "plan": found.plan,
+        "warning": found.warning,
+        "error": error or found.refusal,
+    }
+
+
+def _verdict(obstacle: str, found: Preview, error: str) -> str:
+    if obstacle:
+        return f"would be skipped ({obstacle})"
+    if error or found.refusal:
+        return f"would fail. {error}" if error else "would fail"
+    return "would wait for approval" if found.held else "would run"

@@ -64,10 +64,11 @@ def sentences(found: Deletions, *, samples: bool = False) -> list[str]:
         said += [found.one_transaction, _("So each row is deleted with all of its dependants in one transaction.")]
     if found.estimate:
         said.append(_("These numbers are estimates, as there was too much to count. The real ones may be higher."))
-    said += found.notes
-    if samples and found.samples:
-        said.append(_("For example: %(samples)s.") % {"samples": "; ".join(found.samples)})
-    return said
+    return [*said, *found.notes, *(examples(found) if samples else ())]
+
+
+def examples(found: Deletions | None) -> list[str]:
+    return [_("For example: %(samples)s.") % {"samples": "; ".join(found.samples)}] if found and found.samples else []
 
 
 def by_model(deletes: Mapping[str, int]) -> str:

@@ -33,19 +33,23 @@ class Deadline:
     def __init__(self, alias: str, seconds: float) -> None:
         self._alias, self._end = alias, time.monotonic() + seconds
 
+    @property
+    def seconds_left(self) -> float:
+        return max(self._end - time.monotonic(), 0.0)
+
     def part(self, share: float) -> "Deadline":
-        return Deadline(self._alias, share * (self._end - time.monotonic()))
+        return Deadline(self._alias, share * self.seconds_left)
 
     def check(self) -> None:
         if time.monotonic() >= self._end:
             raise TooMuch
 
-    def read(self, query: Callable[[], T]) -> T:
-        """Call `query`, and have the database stop it at the deadline."""
+    def read(self, query: Callable[[], T], *, may_be_long: bool = False) -> T:
+        """Call `query`, and have the database stop it at the deadline. SQLite stops it sooner, unless `may_be_long`."""
         self.check()
         vendor, began = vendors.of(self._alias), time.monotonic()
         limit = max(self._end - began, _SHORTEST_LIMIT)
-        limit = min(limit, _LONGEST_READ_ON_SQLITE) if vendor.one_writer else limit
+        limit = min(limit, _LONGEST_READ_ON_SQLITE) if vendor.one_writer and not may_be_long else limit
         try:
             with vendor.time_limit(limit):
                 return query()
