@@ -7,10 +7,10 @@ from typing import Any
 
 from django.contrib.messages import SUCCESS, WARNING
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
+from django.utils.translation import gettext_lazy, ngettext
 
 from maintenance import operations, queues
-from maintenance.admin import context
+from maintenance.admin import context, previews
 from maintenance.declare.batch import Feed
 from maintenance.jobs import steering
 from maintenance.rules.options import Task
@@ -19,6 +19,7 @@ from maintenance.store import controls, jobs, stopped_backfills
 from maintenance.watch.task_report import TaskReport
 
 Message = tuple[int, str]
+CANNOT_BE_UNDONE = gettext_lazy("A purge deletes data, and that cannot be undone.")
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,25 @@ def _run_warning(each: TaskReport) -> str:
     again = _("It is already running. A second run would follow this one, and could do all of the work again.")
     if each.state.running:
         return f"{again} {each.activity}"
-    return _("It has finished. Running it again handles every row again.") if steering.would_repeat(each.task) else ""
+    if steering.would_repeat(each.task):
+        return _("It has finished. Running it again handles every row again.")
+    return str(CANNOT_BE_UNDONE) if previews.is_purge(each.task) and _can_run(each) else ""
+
+
+def _can_run(each: TaskReport) -> bool:
+    return not (each.state.left_at or (each.task.form and not each.task.is_job))
+
+
+def _approve(task: Task, shown: str | None) -> Message:
+    if not (approved := operations.approve(task, shown)):
+        raise operations.Refused(_("Nothing is waiting for approval."))
+    message = ngettext("The pass was approved.", "The passes of %(n)d jobs were approved.", len(approved))
+    message %= {"n": len(approved)}
+    if not task.enabled or all(state.paused for state in approved):
+        return WARNING, f"{message} {_('Nothing runs while the task is paused or disabled.')}"
+    if operations.wake(task):
+        return SUCCESS, f"{message} {_('The work goes on in the background. Reload to see how it went.')}"
+    return SUCCESS, f"{message} {_('The work goes on with the next run.')}"
 
 
 def _pause(task: Task, shown: str | None) -> Message:
@@ -156,8 +175,15 @@ ACTIONS = {
         gettext_lazy("Run now"),
         "run_task",
         _run,
-        lambda each: not (each.state.left_at or (each.task.form and not each.task.is_job)),
+        _can_run,
         _run_warning,
+    ),
+    "approve": Action(
+        gettext_lazy("Approve"),
+        "approve_task",
+        _approve,
+        lambda each: False,  # Its button is beside the preview, and not in the row with the others.
+        lambda each: _("The pass goes ahead, and what it does cannot be undone."),
     ),
     "pause": Action(
         gettext_lazy("Pause"),

@@ -19,7 +19,7 @@ from maintenance.watch import channel_health, delivery
 
 _KINDS = [
     *(each for each in Health if each.is_problem),
-    *("redis_down", "cluster_down", "channel_failing", "misconfigured", "copy"),
+    *("redis_down", "cluster_down", "channel_failing", "misconfigured", "copy", "files_not_removed"),
     *("unverified", "recovered", "changed", "notice"),
 ]
 _CLOSED = Q(delivered__isnull=False)

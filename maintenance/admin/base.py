@@ -163,11 +163,15 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]  # not subscrip
         request.current_app = self.admin_site.name
         return TemplateResponse(request, f"admin/maintenance/{template}.html", context)
 
-    def ask(self, request: HttpRequest, verb: object, warning: object, back: str, **context: Any) -> TemplateResponse:
-        """A page that sends the same POST again, with `confirmed` added."""
-        own = ("csrfmiddlewaretoken", "confirmed", "shown")
+    def ask(
+        self, request: HttpRequest, verb: object, warning: object, back: str, button: str = "confirmed", **context: Any
+    ) -> TemplateResponse:
+        """A page that sends the same POST again, with a field added that is named after `button`."""
+        own = {"csrfmiddlewaretoken", button, *context.keys() & {"shown"}}
         sent = [(key, value) for key, values in request.POST.lists() for value in values if key not in own]
-        return self.render(request, "confirm", original=verb, warning=warning, back=back, sent=sent, **context)
+        return self.render(
+            request, "confirm", original=verb, warning=warning, back=back, sent=sent, button=button, **context
+        )
 
     @admin.display(description=_("task"), ordering="task")
     def task_link(self, row: Any) -> str:

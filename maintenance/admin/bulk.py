@@ -14,11 +14,12 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
 from maintenance import operations
-from maintenance.admin import display
-from maintenance.admin.actions import ACTIONS
+from maintenance.admin import display, previews
+from maintenance.admin.actions import ACTIONS, CANNOT_BE_UNDONE
 from maintenance.admin.base import BUSY, ReadOnlyAdmin
 from maintenance.declare import registry
 from maintenance.jobs import steering
+from maintenance.rules.options import Task
 from maintenance.store import jobs
 
 _MENU = {
@@ -51,6 +52,10 @@ class BulkViews(ReadOnlyAdmin):
         if verb not in _MENU or not chosen:
             return self.tell(request, messages.WARNING, _("Choose an action and some rows. Nothing was done."), back)
         self.require(request, ACTIONS[verb].permission)
+        if verb == "run" and "confirmed" not in request.POST and (purges := _purges(chosen)):
+            title = ngettext("Run %(n)d task now?", "Run %(n)d tasks now?", len(chosen)) % {"n": len(chosen)}
+            shown = previews.of_each(request.user, purges)
+            return self.ask(request, _MENU[verb], CANNOT_BE_UNDONE, back, title=title, previews=shown)
         by_answer: dict[tuple[int, str], list[str]] = defaultdict(list)
         for name in chosen:
             by_answer[self._one(request, verb, name)].append(name)
@@ -74,6 +79,12 @@ class BulkViews(ReadOnlyAdmin):
             return messages.ERROR, str(BUSY)
         self.log(request, [name], ACTIONS[verb].label)
         return answer
+
+
+def _purges(names: list[str]) -> list[Task]:
+    """Return the purges among these, apart from those that can only be started from their form."""
+    tasks = filter(None, map(registry.find, names))
+    return [task for task in tasks if previews.is_purge(task) and (task.is_job or not task.form)]
 
 
 def _chosen(request: HttpRequest) -> list[str]:

@@ -3,9 +3,9 @@
 import math
 import re
 
-from django.template.defaultfilters import date
+from django.template.defaultfilters import date, floatformat
 from django.utils import timezone
-from django.utils.html import escape, format_html
+from django.utils.html import escape, format_html, format_html_join
 from django.utils.safestring import mark_safe
 from django.utils.translation import gettext_lazy as _
 
@@ -16,6 +16,7 @@ from maintenance.store import clock
 _WORDS = {
     "stuck": (_("Stuck"), "bad"),
     "failing": (_("Failing"), "bad"),
+    "needs_approval": (_("Needs approval"), "warn"),
     "overdue": (_("Overdue"), "warn"),
     "no_output": (_("No output"), "warn"),
     "quarantined": (_("Quarantined"), "warn"),
@@ -31,6 +32,7 @@ _WORDS = {
     "off": (_("Off"), "warn"),
     "succeeded": (_("Succeeded"), "good"),
     "idle": (_("Idle"), "plain"),
+    "skipped": (_("Skipped"), "warn"),
     "partial": (_("Partial"), "plain"),
     "failed": (_("Failed"), "bad"),
     "request": (_("Request"), "plain"),
@@ -48,6 +50,7 @@ _WORDS = {
     "undelivered": (_("Not delivered"), "bad"),
     "misconfigured": (_("Misconfigured"), "warn"),
     "copy": (_("Copy of production"), "bad"),
+    "files_not_removed": (_("Files not removed"), "bad"),
     "unverified": (_("Unverified"), "warn"),
     "recovered": (_("Recovered"), "good"),
     "changed": (_("Changed"), "plain"),
@@ -109,6 +112,13 @@ def exact(moment: float | None) -> str:
 def prose(text: str) -> str:
     """A sentence whose `commands` are set as code. The backticks stay, since they may be an error's own."""
     return mark_safe(re.sub(r"(`[^`]+`)", r"<code>\1</code>", escape(text)))
+
+
+def counts(pairs: list[tuple[str, int]]) -> str:
+    """A small table, with a name and a number in each row."""
+    cells = ((name, floatformat(count, "0g")) for name, count in pairs)
+    rows = format_html_join("", '<tr><th scope="row">{}</th><td>{}</td></tr>', cells)
+    return rows and format_html('<table class="mt-counts">{}</table>', rows)
 
 
 def code(text: str) -> str:

@@ -135,7 +135,7 @@ class FailedItemAdmin(ReadOnlyAdmin):
 
     @admin.display(description=_("object"))
     def object_link(self, item: Any) -> str:
-        if not item.model:
+        if not item.model or item.model.startswith("("):  # Strings and files have a kind in place of a model.
             return self.get_empty_value_display()
         # The key is shortened and escaped for display. The payload has it exactly.
         with suppress(NoReverseMatch, ValueError, LookupError, NotRegistered):

@@ -12,13 +12,15 @@ from django.urls import URLPattern
 from django.utils.translation import gettext as _
 
 from maintenance import operations
-from maintenance.admin import listing
-from maintenance.admin.actions import ACTIONS
+from maintenance.admin import listing, previews
+from maintenance.admin.actions import ACTIONS, CANNOT_BE_UNDONE
 from maintenance.admin.base import BUSY, NOT_DONE, ReadOnlyAdmin
 from maintenance.declare import registry
 from maintenance.jobs import names
 from maintenance.run import parameters
 from maintenance.store import jobs
+
+_CONFIRMED = "_confirmed"  # A task's own form may well have a field that is called "confirmed".
 
 
 class ActionViews(ReadOnlyAdmin):
@@ -39,7 +41,15 @@ class ActionViews(ReadOnlyAdmin):
             return self.tell(request, messages.WARNING, NOT_DONE, back)
         if "confirmed" not in request.POST and (warning := action.warning(each)):
             title = _("%(action)s %(name)s?") % {"action": action.label, "name": each.task.name}
-            return self.ask(request, action.label, warning, back, title=title, shown=action.shown(each))
+            page: dict[str, Any] = {"title": title, "shown": action.shown(each)}
+            if verb == "run" and previews.is_purge(each.task):
+                page["previews"] = [previews.counted(request.user, each.task, previews.BEFORE_A_RUN)]
+            elif verb == "approve":
+                if not (waiting := operations.waiting_for_approval(each.task)):
+                    return self.tell(request, messages.ERROR, _("Nothing is waiting for approval."), back)
+                page["previews"] = [previews.held(request.user, each.task, waiting)]
+                page["shown"] = operations.approval_token(waiting)
+            return self.ask(request, action.label, warning, back, **page)
         try:
             level, message = action.perform(each.task, request.POST.get("shown"))
         except operations.Refused as refusal:
@@ -56,6 +66,10 @@ class ActionViews(ReadOnlyAdmin):
             raise Http404
         form: Any = parameters.submitted_form(task, request.POST) if request.method == "POST" else task.form()
         if form.is_valid():
+            if previews.is_purge(task) and _CONFIRMED not in request.POST:
+                page: dict[str, Any] = {"title": _("Start %(name)s?") % {"name": task.name}}
+                page["previews"] = [previews.counted(request.user, task, previews.BEFORE_A_RUN, form)]
+                return self.ask(request, _("Start"), CANNOT_BE_UNDONE, request.get_full_path(), _CONFIRMED, **page)
             try:
                 return self._start(request, task.name, form)
             except parameters.InvalidParams as error:

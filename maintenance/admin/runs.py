@@ -4,11 +4,12 @@ from functools import cached_property
 from typing import Any
 
 from django.core.paginator import Paginator
+from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
 from maintenance.admin import display, filters
 from maintenance.admin.base import ReadOnlyAdmin, column
-from maintenance.rules import words
+from maintenance.rules import deletions, words
 from maintenance.rules.admission import Trigger
 
 
@@ -31,7 +32,7 @@ class RunAdmin(ReadOnlyAdmin):
     list_display = ("when", "task_link", "result", "took", "processed", "host", "release", "brief_error")
     list_filter = (
         filters.ByTime,
-        filters.by_value("status", _("status"), ["failed", "partial", "succeeded"]),
+        filters.by_value("status", _("status"), ["failed", "partial", "skipped", "succeeded"]),
         filters.by_value("trigger", _("trigger"), Trigger),
         filters.Slices,
         filters.by_recent("host", _("host")),
@@ -46,6 +47,12 @@ class RunAdmin(ReadOnlyAdmin):
         (_("Where it ran"), {"fields": ("host", "pid", "process_started_at", "release", "code")}),
     )
 
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        first, *others = self.fieldsets
+        deleted = [(_("Deleted"), {"fields": ("deleted_rows", "blocked")})] if obj.deletes or obj.blocked else []
+        return [first, *deleted, *others]
+
+    deleted_rows = column(_("deleted rows"), lambda run: display.counts(deletions.largest_first(run.deletes)))
     when = column(_("started"), lambda run: display.moment(run.started))
     started_at = column(_("started"), lambda run: display.exact(run.started))
     process_started_at = column(_("process started"), lambda run: display.exact(run.process_started))

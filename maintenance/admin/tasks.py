@@ -15,7 +15,8 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.views.decorators.csrf import csrf_protect
 
-from maintenance.admin import charts, context, display, listing, log
+from maintenance import operations
+from maintenance.admin import charts, context, display, listing, log, previews
 from maintenance.admin.actions import ACTIONS
 from maintenance.admin.bulk import BulkViews
 from maintenance.admin.copies import AdoptViews
@@ -25,6 +26,7 @@ from maintenance.declare import registry
 from maintenance.models import TaskState
 from maintenance.rules.state import Tallies
 from maintenance.watch.job_reports import JobsReport
+from maintenance.watch.task_report import TaskReport
 
 _JOBS_PER_PAGE = 25
 _MOST_JOBS_CHARTED = 200  # a task's charts decode the tallies of each of its jobs
@@ -63,11 +65,12 @@ class TaskAdmin(ActionViews, AdoptViews, BulkViews, LeftoverViews):
             }
         return response
 
+    @method_decorator(csrf_protect)
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
         self.require(request)
-        if request.method not in ("GET", "HEAD"):
+        if request.method not in ("GET", "HEAD") and not self._asks_for_preview(request):
             raise PermissionDenied
         if not (entry := listing.find(unquote(object_id))):
             raise Http404
@@ -91,6 +94,7 @@ class TaskAdmin(ActionViews, AdoptViews, BulkViews, LeftoverViews):
             page["problems"] = [display.prose(why) for why in each.all_problems.values()]
             page["activity"] = display.prose(f"{each.activity} {each.advice}")
             page["starts_from_form"] = each.task.form and not each.task.is_job and self.may(request, "run_task")
+            page["preview"] = self._preview(request, each)
             page["buttons"] = [
                 (verb, action.label, action.warning(each))
                 for verb, action in ACTIONS.items()
@@ -108,6 +112,23 @@ class TaskAdmin(ActionViews, AdoptViews, BulkViews, LeftoverViews):
         rows = log.rows(task.name, page["page"], with_keys=self.may(request, "view_faileditem"))
         title = _("Action log: %(name)s") % {"name": task.name}
         return self.render(request, "log", title=title, original=_("Action log"), name=task.name, rows=rows, **page)
+
+    def _asks_for_preview(self, request: HttpRequest) -> bool:
+        return "preview" in request.POST and self.may(request, "run_task")
+
+    def _preview(self, request: HttpRequest, each: TaskReport) -> dict[str, Any] | None:
+        task = each.task
+        if task.is_batch and (waiting := operations.waiting_for_approval(task)):
+            token = operations.approval_token(waiting) if self.may(request, "approve_task") else ""
+            return previews.held(request.user, task, waiting) | {"token": token}
+        if not (previews.is_purge(task) and ACTIONS["run"].offered(each)):
+            return None
+        if self._asks_for_preview(request):
+            return previews.counted(request.user, task, previews.BEFORE_A_RUN)
+        if previews.is_shown_unasked(task):
+            return previews.counted(request.user, task, previews.ON_A_PAGE)
+        note = _("A preview enters this task's around_run(), so it is made only on request.")
+        return {"notes": [note], "on_request": self.may(request, "run_task")}
 
     def _jobs(self, request: HttpRequest, parent: JobsReport) -> dict[str, Any]:
         query, names = request.GET.get(SEARCH_VAR, "").strip(), parent.census
