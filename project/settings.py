@@ -24,6 +24,8 @@ ROOT_URLCONF = "project.urls"
 WSGI_APPLICATION = "project.wsgi.application"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 STATIC_URL = "static/"
+MEDIA_ROOT = DATA_DIR / "media"
+MEDIA_URL = "files/"
 TIME_ZONE = "UTC"
 
 INSTALLED_APPS = [

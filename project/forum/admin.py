@@ -1,5 +1,5 @@
 from django.contrib import admin
 
-from project.forum.models import Member, Post, ReplyNotice, Topic
+from project.forum.models import Attachment, Member, Poll, Post, ReplyNotice, Topic, Vote
 
-admin.site.register([Member, Topic, Post, ReplyNotice])
+admin.site.register([Member, Topic, Post, Attachment, ReplyNotice, Poll, Vote])

@@ -14,7 +14,7 @@ from django.db.models import Count, QuerySet
 from django.utils import timezone
 
 from maintenance import Batch, Expect, Feed, Purge, RetryLater, RunContext, task
-from maintenance.contrib import clear_sessions
+from maintenance.contrib import clear_sessions, delete_older_than, delete_orphan_files
 from project.forum.models import Member, Post, ReplyNotice, Topic
 from project.forum.text import member_name, spreadsheet_text
 
@@ -22,6 +22,10 @@ INBOX = settings.DATA_DIR / "inbox.jsonl"
 NOTICES = settings.DATA_DIR / "notices"
 
 clear_sessions()
+# Most polls are older than this, so the first pass waits until someone approves it in the admin.
+delete_older_than("forum.Poll", "closed", "90d")
+# Deleting a post in the admin leaves its attachments' files behind.
+delete_orphan_files("attachments/", older_than="1d")
 
 
 @task(probability=0.03, at_least_every=timedelta(hours=1))
@@ -41,7 +45,9 @@ class RecountPosts(Batch):
 
 @task(probability=0.02)
 class PurgeSpam(Purge):
-    """Deletes posts that have been marked as spam for a week."""
+    """Deletes posts that have been marked as spam for a week, and the files that are attached to them."""
+
+    delete_files = True
 
     def items(self) -> QuerySet[Post]:
         return Post.objects.filter(spam=True, created__lt=timezone.now() - timedelta(days=7))

@@ -1,3 +1,5 @@
+from pathlib import PurePosixPath
+
 from django.db import models
 from django.utils import timezone
 
@@ -37,3 +39,27 @@ class ReplyNotice(models.Model):
 
     def __str__(self) -> str:
         return f"Notice {self.pk}"
+
+
+class Attachment(models.Model):
+    post = models.ForeignKey(Post, on_delete=models.CASCADE, related_name="attachments")
+    file = models.FileField(upload_to="attachments/")
+
+    def __str__(self) -> str:
+        return PurePosixPath(self.file.name or "").name
+
+
+class Poll(models.Model):
+    question = models.CharField(max_length=200)
+    closed = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return self.question
+
+
+class Vote(models.Model):
+    poll = models.ForeignKey(Poll, on_delete=models.CASCADE, related_name="votes")
+    member = models.ForeignKey(Member, on_delete=models.CASCADE)
+
+    def __str__(self) -> str:
+        return f"Vote {self.pk}"

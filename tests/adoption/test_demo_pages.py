@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.conftest import skip_or_fail
 from tests.support import servers
@@ -86,20 +86,48 @@ def test_a_name_that_cannot_be_kept_is_refused_with_the_reason(forum, name, reas
     assert authors(forum, "Refused") == []
 
 
-@pytest.mark.slow
-def test_a_long_url_or_name_wraps(forum):
+@pytest.fixture
+def browser():
     try:
         chromium = servers.program("chromium")
     except servers.Missing as missing:
         skip_or_fail(missing)
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=OFFLINE) as browser:
+        yield browser
+
+
+@pytest.mark.slow
+def test_a_long_url_or_name_wraps(forum, browser):
     url = "https://example.com/" + "a1b2c3" * 50
     forum.reply("W" * 50, url)
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=OFFLINE) as browser:
-        for width in (320, 1280):
-            page = browser.new_page(viewport={"width": width, "height": 700})
-            page.goto(forum.url)
-            assert url in page.inner_text("main")
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
+    for width in (320, 1280):
+        page = browser.new_page(viewport={"width": width, "height": 700})
+        page.goto(forum.url)
+        assert url in page.inner_text("main")
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+@pytest.mark.slow
+def test_an_attachment_can_be_downloaded_until_its_post_is_purged(forum, browser):
+    page, folder = browser.new_page(), forum.folder / "media" / "attachments"
+
+    def attach(name, content):
+        page.goto(forum.url)
+        page.get_by_label("Name").fill("Ana"), page.get_by_label("Body").fill(name)
+        page.get_by_label("Attachment").set_input_files({"name": name, "mimeType": "text/html", "buffer": content})
+        page.get_by_role("button", name="Reply").click()
+
+    attach("huge.html", b"x" * 1_000_001)
+    expect(page.get_by_text("at most 1 MB")).to_be_visible()
+    for name in ("offer.html", "mañana.html"):
+        attach(name, b"<p>Hello")
+        with page.expect_download() as started:
+            page.get_by_role("link", name=name).click()
+        assert started.value.path().read_bytes() == b"<p>Hello"
+
+    forum.query("UPDATE forum_post SET spam = 1, created = '2020-01-01' WHERE body = 'offer.html'")
+    forum.manage("maintenance", "run", "forum.purge_spam")
+    assert [file.name for file in folder.iterdir()] == ["mañana.html"]
 
 
 def test_the_export_keeps_a_formula_as_text(forum):

@@ -50,7 +50,7 @@ class Command(BaseCommand):
             self.stdout.write(f"Login:  admin / {password}")
             self.stdout.write(
                 "Visitors trickle in for five minutes. One imported message and the pager channel are bad on purpose. "
-                "Ctrl-C stops it all."
+                "Two purges wait for your approval. Ctrl-C stops it all."
             )
             self.stdout.flush()
             paths = cycle(["/", *(f"/topics/{pk}/" for pk in Topic.objects.values_list("pk", flat=True))])
