@@ -34,7 +34,7 @@ def approve(task: Task, token: str | None = None) -> list[State]:
     waiting = waiting_for_approval(task)
     if waiting and token is not None and not _is_as_shown(waiting, token):
         raise Refused(f"What {task.name} would do has changed since it was shown, so nothing was approved. Look again.")
-    approve_these(waiting)
+    approve_these(task, waiting)
     return waiting
 
 
@@ -57,7 +57,7 @@ def approve_in_advance(task: Task) -> None:
             approvals.give({state.name: Approval(now, now, done + left, past_at_most)})
 
 
-def approve_these(waiting: list[State]) -> None:
+def approve_these(task: Task, waiting: list[State]) -> None:
     given = {
         state.name: Approval(state.brake.asked_at, clock.now(), hold.items, past_at_most=hold.by is HeldBy.AT_MOST)
         for state in waiting
@@ -65,6 +65,8 @@ def approve_these(waiting: list[State]) -> None:
     }
     if given:
         approvals.give(given)
+        if not task.is_job:  # A pass that is held again before the watchdog's next run must not wait in silence.
+            approvals.outdate_alert(task.name)
 
 
 def _items(states: list[State]) -> float:

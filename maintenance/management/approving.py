@@ -39,7 +39,7 @@ def ask(terminal: Terminal, task: Task, held: list[str]) -> list[State]:
     # Only `approve` lifts the site's own Expect(at_most), so that nobody passes it by habit.
     can_ask = [state for state in waiting if state.brake.hold and state.brake.hold.by is not HeldBy.AT_MOST]
     if can_ask and terminal.confirm("Go ahead?"):
-        approving.approve_these(can_ask)
+        approving.approve_these(task, can_ask)
         return can_ask
     if waiting:
         other_way = "add --yes" if can_ask == waiting else f"end it with `maintenance cancel {task.name}`"

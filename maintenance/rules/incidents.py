@@ -18,6 +18,7 @@ class Problem(NamedTuple):
 class Status(StrEnum):
     OPEN = "open"
     PAUSED = "paused"  # Every job that has the problem is paused.
+    OUTDATED = "outdated"  # Its alert no longer tells the truth, so if the problem is still there it gets another.
     CLOSED = "closed"
 
 
@@ -70,7 +71,7 @@ def review(
 
 
 def _begins(incident: Incident | None, finding: Finding) -> bool:
-    if incident is None or incident.status is Status.CLOSED:
+    if incident is None or incident.status in (Status.CLOSED, Status.OUTDATED):
         return finding in (Finding.PRESENT, Finding.PRESENT_BESIDE_PAUSED)
     # The jobs that had the alert are still paused, so the problem is now some other job's.
     return incident.status is Status.PAUSED and finding is Finding.PRESENT_BESIDE_PAUSED
@@ -82,6 +83,6 @@ def _continued(incident: Incident, finding: Finding, now: float) -> Incident:
         if incident.flapping and now - clear_since < _CLEAR_FOR:
             return replace(incident, clear_since=clear_since)
         return replace(incident, status=Status.CLOSED, clear_since=now)
-    if finding is Finding.UNKNOWN:
+    if finding is Finding.UNKNOWN or incident.status is Status.OUTDATED:
         return replace(incident, clear_since=None)
     return replace(incident, status=Status.PAUSED if finding is Finding.ONLY_PAUSED else Status.OPEN, clear_since=None)

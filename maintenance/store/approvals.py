@@ -4,8 +4,10 @@ from collections.abc import Mapping
 
 from django.db.models import F
 
-from maintenance.models import Control
+from maintenance.models import Control, Incident
 from maintenance.rules.brake import Approval
+from maintenance.rules.health import Health
+from maintenance.rules.incidents import Status
 from maintenance.rules.round_total import RoundTotal
 from maintenance.store import codec, database, turns
 from maintenance.store.controls import CHANGED
@@ -19,6 +21,13 @@ def give(approvals: Mapping[str, Approval]) -> None:
         for name, approval in sorted(approvals.items()):
             database.rows(Control).filter(name=name).update(approval=codec.encode("approval", approval), **CHANGED)
             turns.put_in_line([name])
+
+
+@retry_on_conflict
+def outdate_alert(task: str) -> None:
+    """Have the watchdog alert again if the task still waits for approval at its next run."""
+    alerted = database.rows(Incident).filter(task=task, kind=Health.NEEDS_APPROVAL.value, status=Status.OPEN.value)
+    alerted.update(status=Status.OUTDATED.value)
 
 
 def read_round(task: str) -> RoundTotal:

@@ -122,9 +122,10 @@ def test_a_day_of_waiting_brings_one_alert_one_stored_run_and_few_counts():
     body = held({"probability": 1, "at_least_every": 60})
     asked = []
     body.around_run = lambda self: asked.append(1) or nullcontext()
-    live_through(26 * 3600, 900, "job")
+    live_through(1200, 60, "job")
+    assert len(asked) <= 3
+    live_through(26 * 3600, 3600, "job")
     assert (alerts(), endings("job"), left()) == ([("job", "needs_approval")], [HELD], 200)
-    assert 20 < len(asked) < 35
 
 
 def test_the_wait_ends_when_the_rule_is_corrected():
@@ -173,6 +174,19 @@ def test_an_approval_covers_a_pass_that_has_grown_only_a_little(more, result, ro
     add(more)
     assert (ending(trigger("job")), left()) == (result, rows)
     assert health() == ("ok" if result == DRAINED else "needs_approval")
+
+
+@pytest.mark.parametrize(("approved", "more"), [(True, 40), (False, 151)])
+def test_an_alert_that_no_longer_tells_the_size_is_followed_by_another(approved, more):
+    held()
+    watch()
+    if approved:
+        command("approve", "job")
+    add(more)
+    run_now("job")
+    live_through(120)
+    assert alerts() == [("job", "needs_approval")] * 2
+    assert f"{150 + more} rows" in Alert.objects.latest("id").text
 
 
 def test_an_approval_lasts_for_all_the_runs_of_its_pass_and_no_longer():

@@ -110,6 +110,8 @@ class Permits:
         # Going past at_most is another question than the brake's, so an approval of one must not answer the other.
         waited = earlier is not None and (earlier.by is HeldBy.AT_MOST) == (hold.by is HeldBy.AT_MOST)
         self._store(state, state.brake.held(hold, was_waiting=waited))
+        if earlier and earlier.items and (hold.items or 0) > 2 * earlier.items:
+            approvals.outdate_alert(state.task)  # Whoever read the alert would approve far more than it said.
         return PassHeld(hold, already_waited=waited)
 
     def _store(self, state: State, brake: Brake) -> None:

@@ -16,6 +16,7 @@ from django.core import checks
 from django.core.management import CommandError, call_command
 from django.db import connection, migrations
 from django.db.migrations.state import ProjectState
+from django.db.models import F
 from django.test import Client, override_settings
 from django.utils import timezone, translation
 from django.utils.module_loading import import_string
@@ -81,7 +82,11 @@ def die_in_run(name, at):
 def command(verb, *arguments, **given):
     printed = io.StringIO()
     with _given(**given), suppress(SystemExit):  # the JSON says more than the exit code does
-        call_command("maintenance", verb, "--json", *arguments, stdout=printed)
+        try:
+            call_command("maintenance", verb, "--json", *arguments, stdout=printed)
+        except CommandError:
+            if not printed.getvalue():
+                raise
     return json.loads(printed.getvalue())
 
 
@@ -126,6 +131,22 @@ def junk(add=(), clear=False):
         Junk.objects.all().delete()
     Junk.objects.bulk_create(Junk(pk=key, number=key) for key in add)
     return sorted(Junk.objects.values_list("pk", flat=True))
+
+
+def declare_purge(name, subjects=0, **attributes):
+    """With `subjects`, each of that many jobs purges its own share of the junk."""
+
+    def items(self):
+        rows = Junk.objects.alias(job=F("number") % (subjects or 1))
+        return rows.filter(job=self.run.subject) if subjects else rows
+
+    options = {"for_each": lambda: range(subjects)} if subjects else {}
+    maintenance_tasks.batch(name, maintenance.Purge, options, items=items, **attributes)
+
+
+def prune(keep):
+    with override_settings(MAINTENANCE={**settings.MAINTENANCE, "KEEP_RUNS": keep}):
+        testing.run_task("maintenance.watchdog")
 
 
 def schedules():
