@@ -22,6 +22,12 @@ def purge(options=None, **attributes):
     return task(name="job", **{"cooldown": 0, **(options or {})})(body)
 
 
+def mistyped_during_the_run(options=None):
+    """The first 20 items match, as do the last 20. Once the first page is gone, so do the 300 between them."""
+    add(20), add(300, rank=5), add(20)
+    purge(options, page_size=10, below=property(lambda self: 1 if left() == 340 else 9))
+
+
 def left():
     return Item.objects.count()
 

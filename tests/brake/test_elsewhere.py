@@ -13,8 +13,7 @@ from django.utils.module_loading import import_string
 
 from maintenance import Expect, run_now
 from maintenance.models import Run
-from maintenance.testing import run_task
-from tests.brake.purges import add, health, left, purge
+from tests.brake.purges import add, health, left, mistyped_during_the_run, purge
 from tests.site.shop.models import Item
 from tests.support import isolated, tables
 from tests.support.batches import count_once, declare, done
@@ -140,10 +139,7 @@ def test_workers_together_stop_at_exactly_the_limit(site):
 
 
 def test_a_split_pass_gets_no_more_than_was_allowed():
-    add(20), add(300, rank=5), add(20)
-    body = purge({"workers": 2})
-    run_task("job", brake=True, interrupt_after=10)
-    body.below = 9
+    mistyped_during_the_run({"workers": 2})
     assert (ending(run_now("job")), left()) == (HELD, 296)
 
 

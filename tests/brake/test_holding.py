@@ -14,7 +14,7 @@ from maintenance.contrib import delete_older_than, keep_newest
 from maintenance.declare import registry
 from maintenance.models import Alert, Run
 from maintenance.testing import dice, run_due, run_task
-from tests.brake.purges import add, health, left, purge
+from tests.brake.purges import add, health, left, mistyped_during_the_run, purge
 from tests.site.shop.models import Item, Part
 from tests.support.batches import declare, done
 from tests.support.clock import later
@@ -146,24 +146,26 @@ def test_new_code_is_judged_at_once(settings):
 
 @on_all_databases
 def test_a_rule_that_changes_in_mid_pass_gets_no_more_than_was_allowed():
-    add(20), add(300, rank=5), add(20)
-    body = purge(page_size=500)
-    run_task("job", brake=True, interrupt_after=10)
-    body.below = 9
+    mistyped_during_the_run()
     result = run_now("job")
-    assert (ending(result), result.processed, left()) == (HELD, 34, 296)
+    assert (ending(result), result.processed, left()) == (HELD, 44, 296)
     assert "stopped after 44 items" in command("status", "job").out
     command("approve", "job")
     assert (ending(run_now("job")), left()) == (DRAINED, 0)
 
 
-def test_a_rule_that_is_deployed_in_mid_pass_deletes_nothing():
-    add(20), add(300, rank=5), add(20)
-    purge()
-    run_task("job", brake=True, interrupt_after=10)
-    purge(below=9, __doc__="Deletes all.")
+@on_all_databases
+def test_a_rule_that_changes_between_two_runs_of_a_pass_deletes_nothing():
+    ages = [40] * 20 + [1] * 300 + [40] * 20
+    Item.objects.bulk_create(Item(created=timezone.now() - timedelta(days=days)) for days in ages)
+    body = purge(
+        age=timedelta(days=30), items=lambda self: Item.objects.filter(created__lt=timezone.now() - self.age)
+    )
+    run_task("job", brake=True, interrupt_after=5)
+    assert not any("LIMIT" in sql for sql in counts_in(lambda: run_task("job", brake=True, interrupt_after=5)))
+    body.age = timedelta(minutes=30)
     assert (ending(run_now("job")), left()) == (HELD, 330)
-    purge()
+    body.age = timedelta(days=30)
     assert (ending(run_now("job")), health(), left()) == (DRAINED, "ok", 300)
 
 

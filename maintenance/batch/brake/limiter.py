@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from maintenance import text
+from maintenance.batch.brake import fingerprint
 from maintenance.batch.brake.gauge import Gauge
 from maintenance.batch.brake.judge import ANY_NUMBER, Allowance, Judge, approval_of
 from maintenance.batch.brake.rounds import Round
@@ -84,9 +85,8 @@ class Permits:
 
     @cached_property
     def _code(self) -> str:
-        """A ready-made purge has its rule in its description, wherever the values came from."""
-        task = self._run.task
-        return text.digest(repr((task.version, task.body.__doc__, self._confirm_over, self.at_most)))[:12]
+        rule = (self._run.task.version, fingerprint.of(self._source), self._confirm_over, self.at_most)
+        return text.digest(repr(rule))[:12]
 
     def _verdict(self, state: State, gauge: Gauge) -> Allowance | Hold:
         approval = self.approval(state)
@@ -127,6 +127,7 @@ class Limiter:
         self.permits = permits = Permits(run, limits, source, self._save)
         self._most_items = permits.most_items(run.claim.state)
         # The brake counts the items that this run has settled, because protected rows use up a page too.
+        self._rule = run.claim.state.brake.rule
         judged = permits.brakes or run.claim.state.brake.hold
         self._until: float = permits.stored_room(run.claim.state) if judged else math.inf
 
@@ -145,6 +146,7 @@ class Limiter:
             raise permits.held_at_most(state, gauge)
         allowance = permits.judge(state, gauge)
         self._until = self._commits.settled + allowance.room
+        self._rule = permits.rule(state) if permits.brakes else ""
         return allowance.items or None
 
     def allow_one(self) -> None:
@@ -164,7 +166,7 @@ class Limiter:
         state, room = self._run.claim.state, self._until - self._commits.settled
         if not (self.permits.brakes and state.progress.open) or state.brake.hold:
             return state.brake
-        return state.brake._replace(room=int(max(room, 0)), rule=self.permits.rule(state))
+        return state.brake._replace(room=int(max(room, 0)), rule=self._rule)
 
     def _save(self, brake: Brake) -> None:
         with fenced(self._run, lambda totals: {"brake": brake}):
