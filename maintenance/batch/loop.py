@@ -112,8 +112,10 @@ class Loop:
     def _work(self, *, scan: bool) -> tuple[Reason | None, bool]:
         retry_at = self._run.claim.state.retry_at
         retrying = retry_at is not None and retry_at <= clock.now()
+        opened = scan and self._open_pass()
         # New items and retries each get half of a limited run, so that neither starves the other.
-        stop = self._new_items(share=0.5 if retrying else 1.0) if scan and self._open_pass() else None
+        # A partly deleted row may have left items(), so it is finished even if no pass opens.
+        stop = self._new_items(share=0.5 if retrying else 1.0) if opened else self._scan.partly_deleted_rows()
         if stop is None:
             self._outages.tripped_at = 0  # A limit that is reached at the last item ends nothing.
         self._retries.quarantine_rejected()
@@ -121,7 +123,7 @@ class Loop:
             return stop, False
         self._run.period.is_scanned = stop is None
         stop_retrying = self._failed_items() if retrying else None
-        if stop and retrying:
+        if stop and retrying and opened:
             stop = self._new_items(share=1.0)
         overlong = not self._source.sees_whole_pass and clock.now() - self._run.claim.owner.opened > _LONGEST_FEED_PASS
         drained = scan and (stop is None or (overlong and stop is Reason.BUDGET))  # Retries never hold a pass open.

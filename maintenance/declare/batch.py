@@ -4,6 +4,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
+from django.core.exceptions import ImproperlyConfigured
+
+from maintenance.declare import refusals
 from maintenance.rules.options import Limits
 
 if TYPE_CHECKING:  # models cannot be imported while Django is still listing its apps
@@ -69,7 +72,11 @@ class Purge(Batch):
 
     def process_page(self, items: Sequence[Any], /) -> None:
         """Delete the page. Its rows are locked by now, and still match."""
-        self.items().filter(pk__in=[item.pk for item in items]).delete()
+        rows = self.items().filter(pk__in=[item.pk for item in items]).defer(None)
+        if refusal := refusals.undecided_delete(rows, self.call_delete):
+            raise ImproperlyConfigured(f"Nothing was deleted. {refusal}")
+        for each in rows if self.call_delete else [rows]:
+            each.delete()
 
 
 def defines(batch: type[Batch], method: str) -> bool:

@@ -158,9 +158,7 @@ def test_a_rule_that_changes_in_mid_pass_gets_no_more_than_was_allowed():
 def test_a_rule_that_changes_between_two_runs_of_a_pass_deletes_nothing():
     ages = [40] * 20 + [1] * 300 + [40] * 20
     Item.objects.bulk_create(Item(created=timezone.now() - timedelta(days=days)) for days in ages)
-    body = purge(
-        age=timedelta(days=30), items=lambda self: Item.objects.filter(created__lt=timezone.now() - self.age)
-    )
+    body = purge(age=timedelta(days=30), items=lambda self: Item.objects.filter(created__lt=timezone.now() - self.age))
     run_task("job", brake=True, interrupt_after=5)
     assert not any("LIMIT" in sql for sql in counts_in(lambda: run_task("job", brake=True, interrupt_after=5)))
     body.age = timedelta(minutes=30)

@@ -14,7 +14,7 @@ class History(NamedTuple):
     passes: tuple[int, ...]
     largest: int  # The largest pass that the brake must know of after the upgrade.
     runs_kept: int = 100
-    options: dict = {}  # noqa: RUF012
+    options: dict = {}
 
 
 SLICED = {"max_items": 5}

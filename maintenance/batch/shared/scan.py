@@ -58,7 +58,7 @@ class RangeScan(Scan):
                     return stop
                 continue
             done = commits.done
-            stop = super().new_items(share)
+            stop = self.to_cursors_end(share)
             leases.range_ended(drained=stop is None)
             self._exits.made_progress = self._exits.made_progress or stop is None
             if commits.paged and commits.done > done and not commits.progress.breaker.done_ahead:
@@ -114,7 +114,7 @@ class RangeScan(Scan):
         counts = self._commits.progress.counts
         if counts.failed and not counts.done and not self._run.last_error and not self._commits.settled:
             self._run.last_error = EarlierError(leases.task.last_error)
-        return None
+        return self.partly_deleted_rows()
 
     def _wait(self, verdict: Callable[[Split], Reason | bool]) -> Reason | None:
         """Watch the pass, reaping dead workers, until `verdict` is true or a reason to end the run."""
