@@ -12,13 +12,14 @@ from maintenance.batch.files import removal
 from maintenance.batch.outages import Outages
 from maintenance.batch.retries import Retries
 from maintenance.batch.scan import Scan
+from maintenance.batch.sources.purge import PurgeSource
 from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.declare import validate
 from maintenance.declare.batch import Batch, Purge
 from maintenance.rules import admission, backlog, brake
 from maintenance.rules.admission import RunMode
 from maintenance.rules.brake import Brake, HeldBy
-from maintenance.rules.progress import can_resume
+from maintenance.rules.progress import Cursor, can_resume
 from maintenance.rules.result import Reason
 from maintenance.rules.state import PutOffBy, State
 from maintenance.run.active import ActiveRun
@@ -201,7 +202,7 @@ class Loop:
         while (stop := self._scan.new_items(share)) is Reason.NEEDS_APPROVAL:
             if not (items := self._source.page(commits.progress.cursor, self._limits.page_size)):
                 return None
-            last, gauge = self._source.position(items[-1]), Gauge(self._source, [commits.progress.cursor])
+            last, gauge = self._source.position(items[-1]), self._gauge([commits.progress.cursor])
             self._retries.quarantine_rejected()
             if not self._retries.without_entries(items):
                 commits.save(commits.progress.advanced(last))
@@ -219,8 +220,12 @@ class Loop:
             stop = self._scan.failed_items()
         if stop is not Reason.NEEDS_APPROVAL:
             return stop
-        gauge = Gauge(self._source, [self._commits.progress.cursor])
+        gauge = self._gauge([self._commits.progress.cursor])
         raise self._limiter.permits.held_at_most(self._run.claim.state, gauge)
+
+    def _gauge(self, cursors: list[Cursor]) -> Gauge:
+        """A purge calls items() again for each page, so what is left must be counted by the rule as it is now."""
+        return Gauge(sources.of(self._batch) if isinstance(self._source, PurgeSource) else self._source, cursors)
 
     def _task_state(self) -> State:
         return self._run.claim.state

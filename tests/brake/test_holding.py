@@ -57,7 +57,7 @@ def test_minutes_typed_for_days_delete_nothing_until_it_is_approved(client, sett
 
     assert "200 rows" in command("approve", "job").out
     assert (health(), ending(trigger("job")), left()) == ("ok", DRAINED, 0)
-    watch()
+    live_through(60)
     assert (endings("job"), alerts()[1:]) == ([HELD, DRAINED], [("job", "recovered")])
 
 

@@ -74,7 +74,7 @@ def test_a_purges_flags_are_parsed_and_the_settings_override_them(settings):
 
 @pytest.mark.parametrize("value", [lambda self: None, "sometimes"])
 def test_nothing_but_a_flag_is_taken_for_delete_files(value):
-    with pytest.raises(ImproperlyConfigured, match="delete_files.* must be True or False"):
+    with pytest.raises(ImproperlyConfigured, match=r"delete_files.* must be True or False"):
         purge(delete_files=value)
 
 

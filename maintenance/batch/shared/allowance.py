@@ -1,6 +1,7 @@
 """The allowance of a split pass. It is kept in the task's row, and each range is taken out of it when it is leased."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 from maintenance.batch.brake.gauge import Gauge
@@ -17,9 +18,9 @@ from maintenance.store.shares import Share
 
 
 class SharedAllowance:
-    def __init__(self, run: ActiveRun, limits: Limits, source: QuerySetSource) -> None:
+    def __init__(self, run: ActiveRun, limits: Limits, source: QuerySetSource, gauge: Callable[[list[Cursor]], Gauge]) -> None:
         assert isinstance(run.claim, Share)
-        self._claim, self._source = run.claim, source
+        self._claim, self._source, self._gauge = run.claim, source, gauge
         self._permits = Permits(run, limits, source, self._save)
         self.limits_retries = self._permits.at_most is not None
         self.is_limited = self._permits.brakes or self.limits_retries
@@ -39,7 +40,7 @@ class SharedAllowance:
     def renew(self) -> None:
         """Have the pass judged, and store its new room, or raise PassHeld. No other worker may hold a range."""
         state, permits = jobs.read(self._claim.task.name), self._permits
-        gauge, done = Gauge(self._source, self._rest(state)), state.progress.counts.done
+        gauge, done = self._gauge(self._rest(state)), state.progress.counts.done
         if (below_at_most := permits.most_items(state) - done) <= 0:
             if gauge.to_handle != 0:
                 raise permits.held_at_most(state, gauge)

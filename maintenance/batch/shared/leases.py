@@ -26,14 +26,14 @@ Take = Callable[[State, Split, Progress], tuple[State, Split, Progress]]
 
 class Leases:
     def __init__(
-        self, run: ActiveRun, limits: Limits, source: QuerySetSource, commits: Committer, sweeps: Sweeps | None
+        self, run: ActiveRun, limits: Limits, source: QuerySetSource, commits: Committer, sweeps: Sweeps | None, allowed: SharedAllowance
     ) -> None:
         assert isinstance(run.claim, Share)
         self._run, self._limits, self._source, self._commits = run, limits, source, commits
         self._sweeps = sweeps
         self._began_sweep = False  # Whether the last exchange moved a backfill on to another sweep.
         self.claim, self.worker = run.claim, run.claim.worker
-        self.allowed = SharedAllowance(run, limits, source)
+        self.allowed = allowed
         self._must_judge = False  # Whether the last exchange made it this worker's turn to have the pass judged.
         self._reserved = False  # Whether what it holds has been taken out of the pass's allowance.
         self.seconds = ranges.seconds(run.task.workers)

@@ -3,6 +3,7 @@
 from django.core.exceptions import ImproperlyConfigured
 
 from maintenance.batch.loop import Loop
+from maintenance.batch.shared.allowance import SharedAllowance
 from maintenance.batch.shared.leases import Leases
 from maintenance.batch.shared.outages import SharedOutages
 from maintenance.batch.shared.scan import RangeExits, RangeScan
@@ -23,7 +24,8 @@ class SharedLoop(Loop):
             raise ImproperlyConfigured(
                 "Workers can share out only the rows of a QuerySet. Remove workers, or have items() return one."
             )
-        self._leases = Leases(run, limits, source, commits, self._sweeps)
+        allowed = SharedAllowance(run, limits, source, self._gauge)
+        self._leases = Leases(run, limits, source, commits, self._sweeps, allowed)
         self._outages = SharedOutages(limits.max_consecutive_errors, source, commits, retries, self._leases)
         self._exits = RangeExits(run, window_and_throttle, limits, commits, self._outages, source, run.request.budget)
         self._scan = RangeScan(run, limits, source, commits, retries, self._outages, self._exits)
