@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 
-from maintenance.batch.preview import preview
+from maintenance.batch.preview import items_left
 from maintenance.declare import validate
 from maintenance.declare.batch import Purge
 from maintenance.jobs.refusals import Refused
@@ -49,7 +49,7 @@ def approve_in_advance(task: Task) -> None:
             continue
         left = None
         with suppress(Exception):  # If counting fails, the run itself will report the error.
-            left = preview(task.as_job(state.id), state).items
+            left = items_left(task.as_job(state.id), state)
         now, done = clock.now(), state.progress.counts.done if state.progress.open else 0
         asked = state.brake._replace(asked_at=now)
         if left and jobs.update(state.name, {"brake": asked}, {"revision": state.revision}):

@@ -14,7 +14,7 @@ from typing import Any
 from tqdm import tqdm
 
 from maintenance import compat, operations, queues, runner
-from maintenance.batch.preview import preview
+from maintenance.batch.preview import items_left
 from maintenance.declare import registry
 from maintenance.declare.batch import defines
 from maintenance.jobs import names, steering
@@ -212,7 +212,7 @@ def _progress(terminal: Terminal, task: Task) -> Iterator[Callable[[int], object
     with suppress(Exception):  # If counting fails, the run itself will report the error.
         # Counting enters around_run(), which may have side effects that a progress bar does not justify.
         if not (task.has_jobs or defines(task.body, "around_run")):
-            total = preview(task, jobs.read(task.name)).items
+            total = items_left(task, jobs.read(task.name))
     with tqdm(total=total, desc=task.name, unit=" items", leave=False, file=compat.raw_stream(terminal.stdout)) as bar:
         yield bar.update
 

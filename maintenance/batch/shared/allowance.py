@@ -18,7 +18,9 @@ from maintenance.store.shares import Share
 
 
 class SharedAllowance:
-    def __init__(self, run: ActiveRun, limits: Limits, source: QuerySetSource, gauge: Callable[[list[Cursor]], Gauge]) -> None:
+    def __init__(
+        self, run: ActiveRun, limits: Limits, source: QuerySetSource, gauge: Callable[[list[Cursor]], Gauge]
+    ) -> None:
         assert isinstance(run.claim, Share)
         self._claim, self._source, self._gauge = run.claim, source, gauge
         self._permits = Permits(run, limits, source, self._save)

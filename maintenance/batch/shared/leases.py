@@ -26,7 +26,13 @@ Take = Callable[[State, Split, Progress], tuple[State, Split, Progress]]
 
 class Leases:
     def __init__(
-        self, run: ActiveRun, limits: Limits, source: QuerySetSource, commits: Committer, sweeps: Sweeps | None, allowed: SharedAllowance
+        self,
+        run: ActiveRun,
+        limits: Limits,
+        source: QuerySetSource,
+        commits: Committer,
+        sweeps: Sweeps | None,
+        allowed: SharedAllowance,
     ) -> None:
         assert isinstance(run.claim, Share)
         self._run, self._limits, self._source, self._commits = run, limits, source, commits
