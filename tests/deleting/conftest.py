@@ -6,6 +6,8 @@ from maintenance.batch.deleting import collecting
 from maintenance.rules.result import Reason
 from maintenance.run.endings import RunStopped
 from maintenance.run.pace import Pace
+from maintenance.testing import run_task
+from tests.deleting.forum import Forums
 from tests.deleting.schemas import Schema
 
 
@@ -33,3 +35,23 @@ def between_transactions(monkeypatch):
         monkeypatch.setattr(Pace, "between_transactions", between)
 
     return arrange
+
+
+@pytest.fixture
+def forums(schema, short_transactions):
+    """A test may add models before it calls `forums.schema.create()`."""
+    return Forums(schema)
+
+
+@pytest.fixture
+def stop_when(between_transactions):
+    """Gives a function that forces a run of "job", and stops it as soon as a condition holds."""
+
+    def run(condition):
+        between_transactions(lambda: bool(condition()))
+        result = run_task("job")
+        between_transactions(lambda: None)
+        assert result.status == "partial", result
+        return result
+
+    return run

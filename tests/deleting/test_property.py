@@ -171,6 +171,7 @@ def check(schema, seed, monkeypatch, between_transactions):
     monkeypatch.setattr(collecting, "SHORT_TRANSACTION", random.choice([1.0, 3.0, 8.0, 1000.0]))
     monkeypatch.setattr(collecting, "DEEPEST", random.choice([2, 50]))
     monkeypatch.setattr(obstacles, "KEYS_PER_QUERY", random.choice([2, 500]))
+    monkeypatch.setattr(obstacles, "_LONG_SEARCH", random.choice([0, 20]))
     declare(lambda: root.objects.filter(old=True), page_size=random.choice([1, 3, 500]))
     interruptions = random.choice([0, 0.3])
     between_transactions(lambda: random.random() < interruptions)

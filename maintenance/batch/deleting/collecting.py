@@ -38,7 +38,8 @@ class LimitedCollector(Collector):
         self.work, self._limit, self._spared, self._depth = 0.0, limit, spared, 0
 
     def collect(self, objs: Any, *args: Any, **kwargs: Any) -> None:
-        if isinstance(objs, QuerySet) and not objs.query.is_sliced and self._limit < math.inf:
+        # The dependants along a generic relation are the only ones that do not come from related_objects().
+        if isinstance(objs, QuerySet) and "source_attr" not in kwargs:
             objs = self._counted(objs, UNLOADED) if self.can_fast_delete(objs) else self._sliced(locked(objs))
         if self._depth > DEEPEST and self._limit < math.inf:
             raise TooDeep
@@ -50,8 +51,6 @@ class LimitedCollector(Collector):
 
     def related_objects(self, related_model: Any, related_fields: Any, objs: Any) -> Any:
         rows, field = super().related_objects(related_model, related_fields, objs), related_fields[0]
-        if self._limit == math.inf:
-            return rows
         if self.can_fast_delete(related_model, from_field=field):
             return self._counted(rows, UNLOADED)
         if getattr(field.remote_field.on_delete, "lazy_sub_objs", False):
@@ -94,7 +93,8 @@ class LimitedCollector(Collector):
         return rows.order_by()[: self._room(1)]
 
     def _counted(self, rows: QuerySet[Any], cost: float) -> QuerySet[Any]:
-        self.charge(rows.order_by()[: self._room(cost)].count() * cost)
+        if self._limit < math.inf:
+            self.charge(rows.order_by()[: self._room(cost)].count() * cost)
         return rows
 
     def _refuse_spared(self, model: type[Model], keys: Any) -> None:

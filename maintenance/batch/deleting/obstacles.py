@@ -3,7 +3,7 @@
 A root is a row of the purged model. The search only reads, and its memory does not grow with the number of dependants.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from maintenance.batch.deleting.ancestors import roots_above
 from maintenance.batch.deleting.relations import KEYS_PER_QUERY, Action, Relation, Tree
 
 _LONG_CHAIN = 10  # After this many links of a RESTRICT chain, its rows are examined in bulk.
+_LONG_SEARCH = 20  # After this many pages of one search, it pays to try a shorter way.
 _ROWS_REMEMBERED = 20_000  # In cyclic data, this many rows are not searched again when another path leads to them.
 
 _Rows = tuple[type[Model], QuerySet[Any]]
@@ -88,7 +89,11 @@ class Obstacles:
         """Each find ends the search for those roots, so that a tree with many protected rows costs no more."""
         blocked: dict[Any, str] = {}
         while rest := {key for key in roots if key not in blocked}:
+            pages: Counter[Relation] = Counter()
             for relation, rows in self._guarded(rest, Action.PROTECT):
+                if pages[relation] == _LONG_SEARCH and (everywhere := self._all_protected()) is not None:
+                    return blocked | {key: everywhere[key] for key in rest if key in everywhere}
+                pages[relation] += 1
                 same = {own.attname: OuterRef(target.attname) for own, target in relation.field.related_fields}
                 protected = rows.filter(Exists(relation.referrers(self._alias).filter(**same)))
                 keys = list(protected.values_list("pk", flat=True)[:KEYS_PER_QUERY])
@@ -99,10 +104,29 @@ class Obstacles:
                 break
         return blocked
 
+    def _all_protected(self) -> dict[Any, str] | None:
+        """Start from the protecting rows instead of the roots. Return None if there are too many of them."""
+        blocked: dict[Any, str] = {}
+        for relation in self._tree.with_action(Action.PROTECT):
+            target = f"{relation.field.name}__pk"
+            referrers = relation.referrers(self._alias).filter(**{f"{relation.field.name}__isnull": False})
+            if len(keys := list(referrers.values_list(target, flat=True)[:_ROWS_REMEMBERED])) == _ROWS_REMEMBERED:
+                return None
+            for chunk in relations.chunks(set(keys)):
+                for roots in self._above(relation.field.related_model, chunk).values():
+                    blocked |= dict.fromkeys(roots, relation.label)
+        return blocked
+
     def _restrictions(self, roots: list[Any]) -> dict[Any, set[_Restriction]]:
         found: dict[Any, set[_Restriction]] = {root: set() for root in roots}
         for relation, rows in self._guarded(roots, Action.RESTRICT):
-            for page in self._pages(relation.dependants(rows), f"{relation.field.name}__pk"):
+            restricting = relation.dependants(rows)
+            # Most restricting rows of a large tree belong to that tree, and the database can leave those out.
+            for way in self._ways_up(relation.model) if len(roots) == 1 else ():
+                restricting = restricting.exclude(**{way: roots[0]})
+            for number, page in enumerate(self._pages(restricting, f"{relation.field.name}__pk")):
+                if number == _LONG_SEARCH and (half := len(roots) // 2):
+                    return self._restrictions(roots[:half]) | self._restrictions(roots[half:])
                 owners = self._above(relation.model, [key for key, _ in page])
                 holders = self._above(relation.field.related_model, {target for _, target in page})
                 outside = {
@@ -116,6 +140,15 @@ class Obstacles:
                 for root, each in outside:
                     found[root].add(_Restriction(each & deletable, relation.label))
         return found
+
+    def _ways_up(self, model: type[Model], levels: int = 3) -> Iterator[str]:
+        """Yield lookups that lead from this model along cascading foreign keys to a root's primary key."""
+        for relation in self._tree.with_action(Action.DELETE) if levels else ():
+            if relation.model is model and not relation.is_generic and relation.field.related_model is relation.parent:
+                if relation.parent is self._tree.root:
+                    yield f"{relation.field.name}__pk"
+                else:
+                    yield from (f"{relation.field.name}__{way}" for way in self._ways_up(relation.parent, levels - 1))
 
     def _guarded(self, roots: Collection[Any], action: Action) -> Iterator[tuple[Relation, QuerySet[Any]]]:
         """Yield each relation with this action, together with rows of these roots' trees that it may guard."""
