@@ -68,7 +68,7 @@ def cents():
 @in_every_mode
 @with_both_handlers
 @pytest.mark.parametrize("rows_leave", [False, True], ids=["stay", "leave"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (0, 1))])
 def test_each_row_is_handled_once_however_visitors_move_it(seed, rows_leave, paged, mode):
     random, calls = Random(seed), Counter()
     Item.objects.bulk_create(Item(pk=pk, rank=random.randrange(10)) for pk in range(1, 21))

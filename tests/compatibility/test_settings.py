@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+import pytest
 from django.core import checks
 
 from maintenance import Feed, task

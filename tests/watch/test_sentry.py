@@ -56,6 +56,7 @@ class Local(Transport):
 
 def connect(transport, dsn="http://key@127.0.0.1/1", **options):
     integrations = [DedupeIntegration(), ThreadingIntegration()]
+    options.setdefault("release", "test")  # Without a release, the SDK starts git to find one.
     sentry_sdk.init(dsn, transport=transport, default_integrations=False, integrations=integrations, **options)
 
 
