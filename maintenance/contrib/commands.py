@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from difflib import get_close_matches
@@ -17,7 +18,7 @@ from maintenance.contrib.console import Console, capturing
 from maintenance.contrib.defaults import declare
 from maintenance.declare import validate
 from maintenance.declare.refusals import Refusal
-from maintenance.isolation import child, host
+from maintenance.isolation import child, host, kills
 from maintenance.isolation.tree import how_it_ended
 from maintenance.rules.options import TaskOptions
 from maintenance.run.context import RunContext
@@ -57,9 +58,12 @@ def run_command(command: str, *arguments: object, **options: Unpack[TaskOptions]
             raise RunFailed(_UNANSWERED.format(name, asked))
         if code:
             ending = how_it_ended(code) if in_subprocess else f"exited with {code}"
+            if in_subprocess and code == -signal.SIGKILL:
+                kills.tell(run._active.task, f"{name} {ending}.", cleaned_up=False)
             raise RunFailed(f"{name} {ending}. {printed.last}".strip())
 
     body.__doc__ = f"Runs `manage.py {shlex.join([name, *words])}`."
+    vars(body)["command"] = name  # `maintenance suggest` reads this.
     if line.problem:
         problem = f"No shell or cron reads its command line, and {line.problem}."
         vars(body)["refusal"] = Refusal("maintenance.E014", problem, shell.ADVICE)

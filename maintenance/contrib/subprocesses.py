@@ -18,7 +18,7 @@ def manage(words: list[str], printed: Console) -> int:
         try:
             _copy(process, output, printed)
         except KeyboardInterrupt:
-            process.terminate()  # The supervisor kills the command if it is slow to stop.
+            # The command has been sent SIGTERM. The supervisor kills it if it is slow to clean up.
             _copy(process, output, printed)
             raise
     return int(process.wait())

@@ -18,11 +18,11 @@ from typing import IO, Any, NamedTuple, NoReturn
 
 from maintenance import process, text
 from maintenance.declare import registry
-from maintenance.isolation import host
+from maintenance.isolation import entry, host
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason
-from maintenance.run.endings import Attempt
-from maintenance.run.heartbeat import Heartbeat
+from maintenance.run.endings import Attempt, RunStopped
+from maintenance.run.heartbeat import Heartbeat, running
 from maintenance.run.request import RunRequest
 from maintenance.store.claim import Claim
 from maintenance.store.redis_lock import NoLock
@@ -31,6 +31,8 @@ RunHere = Callable[[Task, RunRequest, type[Heartbeat]], Attempt]
 # The shared memory holds two doubles, the time of the last check-in and `in_body`, and then the digest of an item.
 _NUMBER_BYTES, _DIGEST_BYTES = 16, 64
 _LONGEST_START = 300.0
+# With this signal the supervisor ends a run that it will record itself. The child writes its stacks, and cleans up.
+END_RUN = getattr(signal, "SIGVTALRM", signal.SIGTERM)  # Windows lacks the signal, and isolates no run.
 
 
 class Order(NamedTuple):
@@ -133,10 +135,19 @@ def run(task: Task, order: Order, supervisor: Connection, pulse: Pulse, stacks: 
     _supervisor.get().append(supervisor)
     # faulthandler writes from C, so it works in a crash and while the GIL is held.
     faulthandler.enable(stacks)
-    # At a timeout the supervisor sends SIGVTALRM to get the stacks. The signal must then kill the process, because it
-    # interrupts a sleep in C, and the task would otherwise go on past its timeout.
-    signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
-    faulthandler.register(signal.SIGVTALRM, stacks, chain=True)
+    received: set[int] = set()
+
+    def on_signal(number: int) -> None:
+        first = not received
+        received.add(number)
+        if first:  # The processes that the task has started get their chance to clean up too.
+            os.killpg(os.getpid(), signal.SIGTERM)
+            for heartbeat in list(running.get().values()):
+                heartbeat.coroutine.cancel()
+
+    entry.interrupt_once([signal.SIGINT, signal.SIGTERM, END_RUN], on_signal)
+    faulthandler.register(END_RUN, stacks, chain=True)
+    signal.siginterrupt(END_RUN, True)  # faulthandler would let a system call go on waiting.
 
     class Supervised(Heartbeat):
         def __init__(self, claim: Claim, *args: Any, **kwargs: Any) -> None:
@@ -145,6 +156,8 @@ def run(task: Task, order: Order, supervisor: Connection, pulse: Pulse, stacks: 
             _send("claimed", claim.state, claim.owner)
 
         def check_in(self, *, finishing: bool = False) -> None:
+            if END_RUN in received:  # A task that swallows the interrupt must still commit nothing more.
+                raise RunStopped(Reason.TIMEOUT)
             super().check_in(finishing=finishing)
             pulse.beat(in_body=True)
             # A handler's call begins with `finishing`. Its item is named now, since a hung process cannot be asked.
@@ -152,12 +165,15 @@ def run(task: Task, order: Order, supervisor: Connection, pulse: Pulse, stacks: 
 
         def disarm(self) -> bool:
             pulse.beat(in_body=False)
-            return super().disarm()
+            late = super().disarm()
+            if END_RUN in received:  # The supervisor records this run, however the task's code has ended.
+                raise KeyboardInterrupt
+            return late
 
     callbacks: dict[str, Any] = {name: partial(_call_back, name) for name in order.callbacks}
     # The Redis lock and the timeout are left to the supervisor, which no call of the task's can hold up.
     request = replace(order.request, lock=NoLock, interrupts={KeyboardInterrupt: Reason.SHUTDOWN}, **callbacks)
-    with suppress(KeyboardInterrupt):  # The supervisor sends SIGINT to ask the run to stop.
+    with suppress(KeyboardInterrupt):  # After SIGINT or SIGTERM, the run records its own end if it can.
         try:
             _send("done", order.run_here(replace(task, timeout=None), request, Supervised))
         except Exception as error:

@@ -3,11 +3,13 @@
 It imports neither Django nor this package at the top, since manage.py may first load dotenv or a database driver.
 """
 
+import atexit
 import json
 import os
 import runpy
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pkgutil import resolve_name
 from typing import Any
@@ -20,6 +22,7 @@ def main() -> None:
     sys.path[:], sys.argv[:] = site["path"], [site["script"] or "manage.py", *sys.argv[2:]]
     os.environ["DJANGO_SETTINGS_MODULE"] = site["settings"]
     if site["pipe"] is None:
+        _prepare_command()
         _enter(site)
         return
     _prepare_supervisor()
@@ -59,6 +62,44 @@ def _enter(site: dict[str, Any]) -> None:
         runpy.run_path(site["script"], run_name="__main__")
     if not entered:
         management.execute_from_command_line()
+
+
+def interrupt_once(numbers: list[int], on_signal: Callable[[int], None]) -> None:
+    """Turn the first of these signals into KeyboardInterrupt, so that `finally` blocks and exit handlers run.
+
+    Later signals do not cut that clean-up short. `on_signal` is called for every signal.
+    """
+    interrupted = False
+
+    def handle(number: int, frame: object) -> None:
+        nonlocal interrupted
+        first, interrupted = not interrupted, True
+        on_signal(number)
+        if first:
+            raise KeyboardInterrupt
+
+    def restore_in_fork() -> None:
+        # A process pool expects SIGTERM to end its workers on the spot.
+        for number in numbers:
+            if signal.getsignal(number) is handle:
+                signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+
+    for number in numbers:
+        signal.signal(number, handle)
+    os.register_at_fork(after_in_child=restore_in_fork)
+
+
+def _prepare_command() -> None:
+    """Let a command clean up on SIGTERM. It then dies of that signal, so that it cannot pass for a success."""
+    received: list[int] = []
+
+    @atexit.register  # The first exit handler to be registered is the last to run.
+    def die_if_terminated() -> None:
+        if received:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+
+    interrupt_once([signal.SIGTERM], received.append)
 
 
 def _prepare_supervisor() -> None:

@@ -17,7 +17,7 @@ from typing import IO
 from django.db import connections
 
 from maintenance import text
-from maintenance.isolation import automatic, child, host, tree
+from maintenance.isolation import automatic, child, host, kills, tree
 from maintenance.isolation.lease import Lease
 from maintenance.rules.options import Task
 from maintenance.rules.result import Reason, Result, Status, status_of
@@ -28,6 +28,7 @@ from maintenance.store.redis_lock import NoLock
 
 _POLL = 0.1
 _GRACE = 5.0  # Seconds for a child to stop when it is asked to, or to exit once its run has ended.
+_SHORT_GRACE = 1.0  # Where another run may have started, or the worker that waits is about to be killed itself.
 _LOST = "It was killed, since another run took the lock over or it was unlocked."
 _CUT_OFF = "It was killed, since the database was out of reach for longer than the lease."
 
@@ -111,6 +112,7 @@ class _Supervisor:
 
     def supervise(self) -> None:
         reason, message = self._wait()
+        cleaned_up = reason is Reason.ABANDONED or self._let_it_clean_up(reason)
         if not self._done or reason is not Reason.ABANDONED:
             tree.kill(self._pid)
         while self._read_message(0):
@@ -128,7 +130,22 @@ class _Supervisor:
         outcome = Outcome(result=result, duration=0.0, traceback=stacks, output=text.block(self._printed))
         if reason is Reason.TIMEOUT and not self._stop_reason:  # A worker's own timeout is not the item's fault.
             outcome = replace(outcome, suspect=self._pulse.item)
-        _tell(self._parent, "done", self._lease.record(outcome))
+        attempt = self._lease.record(outcome)
+        # A hung item makes its batch `stuck`, and a task with alert_after has chosen how many failures to bear.
+        alerts_anyway = outcome.suspect or self._task.alert_after
+        if not cleaned_up or (reason is Reason.TIMEOUT and not alerts_anyway):
+            kills.tell(self._task, message or "It was slow to stop for a shutdown.", cleaned_up=cleaned_up)
+        _tell(self._parent, "done", attempt)
+
+    def _let_it_clean_up(self, reason: Reason) -> bool:
+        """Interrupt the child, and wait a little for it and what it started. Returns whether they have all ended."""
+        if reason is not Reason.SHUTDOWN:  # For a shutdown, the child was interrupted when its time began.
+            self._signal(child.END_RUN)
+            own_timeout = reason is Reason.TIMEOUT and not self._stop_reason
+            self._kill_at = time.monotonic() + (_GRACE if own_timeout else _SHORT_GRACE)
+        while not (ended := tree.has_ended(self._pid)) and time.monotonic() < self._kill_at:
+            self._read_message(_POLL)
+        return ended
 
     def _wait(self) -> tuple[Reason, str]:
         """Wait until the child is dead or must be killed. Returns the reason and message to record in its place."""
@@ -139,7 +156,6 @@ class _Supervisor:
             if self._done:
                 continue
             if self._pulse.silent_for > max(self._task.timeout or math.inf, 0 if self._pulse.in_body else _GRACE):
-                self._dump_stacks()
                 return Reason.TIMEOUT, too_long(self._task)
             # A child that ends normally clears `in_body` and then changes the fencing number, which looks like a
             # takeover. So `in_body` must be read after `taken_over`.
@@ -184,14 +200,6 @@ class _Supervisor:
         if not self._stop_reason and grace:
             self._signal(signal.SIGINT)
         self._stop_reason, self._kill_at = reason, min(self._kill_at, time.monotonic() + grace)
-
-    def _dump_stacks(self) -> None:
-        self._signal(signal.SIGVTALRM)
-        for _ in range(10):
-            written = os.fstat(self._stacks.fileno()).st_size
-            time.sleep(0.05)
-            if written:
-                return
 
     def _signal(self, number: int) -> None:
         with suppress(OSError):

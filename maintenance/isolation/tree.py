@@ -45,6 +45,16 @@ def reap() -> dict[int, int]:
     return ended
 
 
+def has_ended(leader: int) -> bool:
+    """Whether every process of the group is gone."""
+    reap()
+    try:
+        os.killpg(leader, 0)
+    except OSError:
+        return True
+    return False
+
+
 def kill(leader: int) -> None:
     """Kill the process group, then any process that left it. Each becomes our child once its own parent is dead."""
     with suppress(OSError):

@@ -107,7 +107,8 @@ def test_a_command_that_is_killed_at_its_timeout_keeps_its_output(site, mine):
     mine("print('pid', os.getpid())\ntime.sleep(100)")
     declare(site, "run_command('mine', timeout=8)")
     assert run(site, "command.mine")["reason"] == "timeout"
-    assert not exists(int(Run.objects.get().output.split()[-1]))
+    output = Run.objects.get().output
+    assert not exists(int(output.partition("pid ")[2].split()[0])) and "time.sleep(100)" in output
 
 
 @slow
