@@ -5,13 +5,12 @@ import socket
 from contextlib import suppress
 from typing import Any
 
-import django
 from django.conf import settings
 from django.core import mail as django_mail
 
 from maintenance import conf, process, text
 from maintenance.models import Alert
-from maintenance.watch import chat, http
+from maintenance.watch import chat, http, mail_backends
 
 __all__ = ["log", "mail", "webhook"]
 
@@ -34,7 +33,7 @@ def mail(*alerts: Alert) -> None:
     recipients = [admin if isinstance(admin, str) else admin[1] for admin in settings.ADMINS]
     subject = f"{settings.EMAIL_SUBJECT_PREFIX}{text.line(subject, 200)}"
     message = django_mail.EmailMessage(subject, body, settings.SERVER_EMAIL, recipients)
-    backend: Any = django_mail.mailers.default if django.VERSION >= (6, 1) else django_mail.get_connection()  # type: ignore[attr-defined,unused-ignore]
+    backend = mail_backends.for_alerts()
     if getattr(backend, "timeout", 0) is None:
         backend.timeout = http.TIMEOUT
     try:

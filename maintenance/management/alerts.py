@@ -11,7 +11,7 @@ from maintenance.models import Alert
 from maintenance.rules import admission
 from maintenance.rules.options import WATCHDOG
 from maintenance.store import clock, copies, deliveries, jobs
-from maintenance.watch import calls, channel_health, delivery, http
+from maintenance.watch import calls, channel_health, delivery, http, mail_backends
 
 
 def test_alert(terminal: Terminal, options: dict[str, Any]) -> Exit:
@@ -24,6 +24,9 @@ def test_alert(terminal: Terminal, options: dict[str, Any]) -> Exit:
         {"channel": path, "sent": errors.get(path) == "", "error": errors.get(path) or unused.get(path, "")}
         for path in delivery.channels()
     ]
+    for row in rows:
+        if row["channel"] == delivery.MAIL and row["sent"] and (caveat := mail_backends.caveat()):
+            row["caveat"] = caveat
     if url := conf.get().PING_URL:
         if copies.current():
             unused[delivery.PING] = why = "this site is a copy, and its ping would hide production's silence"
@@ -34,7 +37,7 @@ def test_alert(terminal: Terminal, options: dict[str, Any]) -> Exit:
     for row in rows:
         outcome = "sent" if row["sent"] else f"{'skipped' if row['channel'] in unused else 'failed'}: {row['error']}"
         answer = f", and the server answered {row['answer']}" if row.get("answer") else ""
-        terminal.say(f"{row['channel']}: {outcome}{answer}")
+        terminal.say(f"{row['channel']}: {row.get('caveat', outcome)}{answer}")
     if not errors:
         terminal.warn("No channel could be used. Set ADMINS, WEBHOOK_URL or ALERT_CHANNELS.")
     try:
