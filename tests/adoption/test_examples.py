@@ -76,11 +76,12 @@ OUTCOMES = {
         assert (column(Cart, "open"), column(Session, "pk")) == ([True, True], ["1"])
         assert (column(Mail, "status"), column(Invoice, "charge_id")) == (["sent", "sent"], ["250 for invoice-1"])
     """,
+    "deleting.md": 'assert (column(Product, "name"), column(Review, "pk")) == (["rice"], [])',
 }
 BUILDS_ON = {"command.md": "batches.md", "settings.md": "batches.md"}
 # The README is followed by test_install.py, and testing.md by the test of both runners below. The changelog's steps
-# need an older release, which compatibility/test_upgrade.py migrates from.
-FOLLOWED_ELSEWHERE = {"README.md", "testing.md", "changelog.md"}
+# need an older release, which compatibility/test_upgrade.py migrates from. The other pages have tests of their own.
+FOLLOWED_ELSEWHERE = {"README.md", "testing.md", "changelog.md", "suggest.md"}
 
 
 @pytest.fixture
