@@ -103,7 +103,7 @@ class FailedItemAdmin(ReadOnlyAdmin):
             self.message_user(request, _DISMISSED % 0, messages.WARNING)
             return HttpResponseRedirect(self.back(request))
         title = ngettext_lazy("Dismiss %d item?", "Dismiss %d items?") % len(found)
-        named = {"named": chosen.filter(pk__in=list(found.values())[:20]), "more": max(len(found) - 20, 0)}
+        named: Any = {"named": chosen.filter(pk__in=list(found.values())[:20]), "more": max(len(found) - 20, 0)}
         return self.ask(
             request, _("Dismiss"), _WARNING, self.back(request), title=title, shown=" ".join(found), **named
         )
