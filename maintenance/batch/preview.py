@@ -135,7 +135,7 @@ def _count(task: Task, state: State, seconds: float, batch: Batch) -> Preview:
 
 
 def _with_plan(found: Preview, source: QuerySetSource, start: Cursor, page_size: int, seconds: float) -> Preview:
-    if column := source.keyset.unindexed():
+    if source.sorts_each_page and (column := source.keyset.unindexed()):
         found = replace(found, warning=f"It is ordered by {column!r}, which has no index.")
     with suppress(TooMuch):  # To explain a query, MySQL may run its subqueries.
         return replace(found, plan=Deadline(source.alias, seconds).read(source.ranges(start)[-1][:page_size].explain))

@@ -23,9 +23,9 @@ NOTICES = settings.DATA_DIR / "notices"
 
 clear_sessions()
 # Most polls are older than this, so the first pass waits until someone approves it in the admin.
-delete_older_than("forum.Poll", "closed", "90d")
+delete_older_than("forum.Poll", "closed", "90d", probability=0.05)
 # Deleting a post in the admin leaves its attachments' files behind.
-delete_orphan_files("attachments/", older_than="1d")
+delete_orphan_files("attachments/", older_than="1d", probability=0.05, cooldown=30)
 
 
 @task(probability=0.03, at_least_every=timedelta(hours=1))

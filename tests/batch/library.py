@@ -9,7 +9,12 @@ from django.contrib.contenttypes.fields import GenericForeignKey, GenericRelatio
 from django.contrib.contenttypes.models import ContentType
 from django.db import connection, models, transaction
 
-registry = Apps([AppConfig("library", sys.modules[__name__])])
+
+def new_registry():
+    return Apps([AppConfig("library", sys.modules[__name__])])
+
+
+registry = new_registry()
 registry.all_models["contenttypes"]["contenttype"] = ContentType
 
 

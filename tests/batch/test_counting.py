@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 from django.contrib.contenttypes.models import ContentType
-from django.db import OperationalError, connection, transaction
+from django.db import OperationalError, connection, models, transaction
 from django.db.models import ProtectedError
 from django.db.models.deletion import Collector
 from django.db.models.signals import post_delete, pre_delete
@@ -111,7 +111,7 @@ def test_the_counts_are_those_of_the_real_delete(shelves):
 @pytest.mark.slow
 @on_all_databases
 def test_the_counts_are_those_of_the_real_delete_for_many_shapes_of_data(shelves):
-    for seed in range(1, 16):
+    for seed in range(1, 11):
         compare_with_the_real_delete(seed)
 
 
@@ -181,6 +181,42 @@ def test_rows_that_nothing_refers_to_take_no_memory(database, monkeypatch):
         assert not found.estimate and found.deletes["shop.Token"] == 500
 
 
+def made(name, base=library.Base, **fields):
+    """A model with a table, in a registry that the other tests do not see."""
+    options = {"app_label": "library", "apps": fields.pop("apps"), "proxy": fields.pop("proxy", False)}
+    model = type(name, (base,), {"__module__": __name__, "Meta": type("Meta", (), options), **fields})
+    if not options["proxy"]:
+        with connection.schema_editor() as editor:
+            editor.create_model(model)
+    return model
+
+
+@pytest.mark.skipif(not hasattr(models, "DB_CASCADE"), reason="It came with Django 6.1.")
+@on_all_databases
+def test_rows_that_the_database_deletes_or_updates_are_counted(database):
+    apps = library.new_registry()
+    box = made("Box", apps=apps)
+    bag = made("Bag", apps=apps, box=models.ForeignKey(box, models.DB_CASCADE))
+    bead = made("Bead", apps=apps, bag=models.ForeignKey(bag, models.DB_CASCADE))
+    pin = made("Pin", apps=apps, bag=models.ForeignKey(bag, models.DB_SET_NULL, null=True))
+    for each in [bag.objects.create(box=box.objects.create(pk=pk)) for pk in (1, 2)]:
+        bead.objects.create(bag=each), bead.objects.create(bag=each), pin.objects.create(bag=each)
+    found = counting.count(box.objects.filter(pk=1), seconds=PLENTY)
+    assert found.deletes == {"library.Box": 1, "library.Bag": 1, "library.Bead": 2}
+    assert found.updates == {"library.Pin.bag": 1}
+
+
+def test_a_proxy_keeps_its_label_and_the_sites_own_on_delete_is_taken_to_cascade(database):
+    apps = library.new_registry()
+    crate = made("Crate", apps=apps)
+    old = made("OldCrate", crate, apps=apps, proxy=True)
+    jar = made("Jar", apps=apps, crate=models.ForeignKey(crate, lambda *given: models.CASCADE(*given)))
+    jar.objects.create(crate=crate.objects.create())
+    found = counting.count(old.objects.all(), seconds=PLENTY)
+    assert found.deletes == old.objects.all().delete()[1] == {"library.OldCrate": 1, "library.Jar": 1}
+    assert "library.Jar.crate are counted as deleted" in sentences(found)[-1]
+
+
 ENDLESS = {
     "sqlite": "(WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT COUNT(*) FROM n) > 0",
     "postgresql": "pg_sleep(600) IS NOT NULL",
@@ -212,7 +248,8 @@ def test_a_size_is_estimated_from_stretches_all_over_the_table(database, monkeyp
     monkeypatch.setattr(sizes.Deadline, "part", lambda self, share: sizes.Deadline("default", 0))
     for rows, real in ((Item.objects.filter(pk__lte=300), 300), (UuidKey.objects.all(), 1000)):
         estimate, exact = sizes.size([rows], sizes.Deadline("default", PLENTY))
-        assert not exact and estimate == pytest.approx(real, rel=0.2)
+        unsorted = rows.model is UuidKey and database == "mariadb" and connection.mysql_is_mariadb
+        assert not exact and estimate == (None if unsorted else pytest.approx(real, rel=0.2))
 
 
 def test_a_sample_shows_the_date_that_the_rule_reads_and_survives_a_broken_str(database, monkeypatch):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
-from django.db import OperationalError
+from django.db import OperationalError, connections
 from django.db.models import Q, QuerySet
 
 from maintenance.store import vendors
@@ -95,6 +95,9 @@ def _extrapolate(parts: Sequence[QuerySet[Any]], deadline: Deadline) -> int | No
     lowest, highest = deadline.read(keys.first), deadline.read(keys.last)
     if not isinstance(lowest, int | UUID) or highest is None:
         return None
+    connection = connections[keys.db]
+    if isinstance(lowest, UUID) and connection.vendor == "mysql" and connection.features.has_native_uuid_field:
+        return None  # MariaDB sorts a UUID by its last part first, so a range of numbers is no range of keys.
     width = -((int(lowest) - int(highest) - 1) // _STRETCHES)
     estimate = 0.0
     for start in range(int(lowest), int(highest) + 1, width):
