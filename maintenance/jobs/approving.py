@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 
-from maintenance.batch.preview import items_left
+from maintenance.batch.preview import items_left, preview
 from maintenance.declare import validate
 from maintenance.declare.batch import Purge
 from maintenance.jobs.refusals import Refused
@@ -47,9 +47,9 @@ def approve_in_advance(task: Task) -> None:
     for state in jobs.read_jobs(task.name) if task.has_jobs else [jobs.read(task.name)]:
         if state.left_at or state.lease_until or (state.brake.hold and state.brake.hold.by is HeldBy.AT_MOST):
             continue
-        left = None
+        job, left = task.as_job(state.id), None
         with suppress(Exception):  # If counting fails, the run itself will report the error.
-            left = items_left(task.as_job(state.id), state)
+            left = items_left(job, state) or preview(job, state).items
         now, done = clock.now(), state.progress.counts.done if state.progress.open else 0
         asked = state.brake._replace(asked_at=now)
         if left and jobs.update(state.name, {"brake": asked}, {"revision": state.revision}):
