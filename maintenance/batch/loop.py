@@ -150,7 +150,7 @@ class Loop:
         progress = commits.progress.counted(run.effects.processed, run.effects.failed)
         counts = progress.counts  # While a pass is open, the run is judged by the counts of the whole pass.
         done, failed = (counts.done, counts.failed) if progress.open else (counts.run_done, counts.run_failed)
-        reported = run.counters.keys() - {departures.COUNTER}
+        reported = run.counters.keys() - {departures.COUNTER} or run.effects.blocked or run.effects.deletes
         reason = stop or (Reason.DRAINED if done or failed or reported else Reason.NOTHING_TO_DO)
         closed = progress.closed() if drained else None
         postponements = ledger.most_postponements(run.task.name) if self._retries.may_have_entries else 0

@@ -13,7 +13,7 @@ from maintenance import compat, text
 from maintenance.declare.registry import UnknownTask
 from maintenance.jobs import former_names
 from maintenance.jobs.names import CannotList
-from maintenance.management import alerts, approving, operating, pipes, reporting, running, status
+from maintenance.management import alerts, approving, operating, pipes, reporting, running, status, suggest
 from maintenance.management.terminal import Exit, Terminal, usage
 from maintenance.operations import Held, Refused
 from maintenance.rules import values
@@ -39,6 +39,7 @@ VERBS: dict[str, tuple[Callable[[Terminal, dict[str, Any]], Exit], str]] = {
     "test-alert": (alerts.test_alert, "Send one alert through every channel, and then any that were waiting."),
     "dismiss-alerts": (alerts.dismiss_alerts, "Print the alerts that a channel refuses, and stop retrying them."),
     "simulate": (reporting.simulate, "Show how often each task would run at a given traffic."),
+    "suggest": (suggest.suggest, "Print tasks that suit the installed apps and the large tables."),
 }
 
 
@@ -91,7 +92,7 @@ class Command(BaseCommand):
         if errors := [str(message) for message in found if message.is_serious() and not message.is_silenced()]:
             raise usage("\n".join(["The maintenance settings are wrong:", *errors]))
         try:
-            if options["verb"] not in ("rename", "forget", "simulate"):
+            if options["verb"] not in ("rename", "forget", "simulate", "suggest"):
                 former_names.carry_over_all()
             code = VERBS[options["verb"]][0](Terminal(self, options), options)
         except Held as error:
