@@ -11,7 +11,7 @@ from tests.site.shop.models import Item
 from tests.support.batches import declare, done, ledgered, with_both_handlers
 from tests.support.clock import later
 from tests.support.marks import on_all_databases
-from tests.support.shortcuts import alerts, ending, make_items, trigger
+from tests.support.shortcuts import alerts, command, ending, make_items, status, trigger
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -147,6 +147,24 @@ def test_anything_else_is_refused_before_the_first_item(items, advice):
     result = run_now("job")
     assert (result.status, seen) == ("failed", [])
     assert advice in result.error
+
+
+def test_a_dry_run_counts_the_items_and_handles_none():
+    seen = over(lambda: iter("abc"))
+    assert (command("run", "job", "--dry-run", "--json").json[0]["items"], seen) == (3, [])
+
+
+def test_several_workers_are_refused():
+    seen = over(lambda: ["a"], options={"workers": 2})
+    assert ("Remove workers" in run_now("job").error, seen) == (True, [])
+
+
+def test_a_backfill_over_strings_finishes():
+    seen = over(lambda: ["a", "b", "c"], options={"once": True}, max_items=2)
+    for _ in range(4):
+        trigger("job", won=True)
+        later(60)
+    assert (seen, status("job")["health"]) == (["a", "b", "c"], "done")
 
 
 def test_a_purge_of_paths_is_pointed_to_a_batch_and_not_to_a_feed():

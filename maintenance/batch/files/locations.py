@@ -1,9 +1,11 @@
 """Where a storage keeps its files, so that names from different storage objects can be compared."""
 
+import errno
 import os
 import posixpath
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import Enum, auto
 from functools import lru_cache
 from typing import Any
@@ -93,10 +95,12 @@ class Location:
         """Return when the file was last written, or None if there is no such file."""
         try:
             return float(self.storage.get_modified_time(name).timestamp())
-        except (FileNotFoundError, NotADirectoryError):
+        except OSError as error:
+            if not (isinstance(error, FileNotFoundError | NotADirectoryError) or error.errno == errno.ENAMETOOLONG):
+                raise
             self._require_mounted(name)
             return None
-        except (OSError, NotImplementedError, SuspiciousOperation):
+        except (NotImplementedError, SuspiciousOperation):
             raise
         except Exception:  # Each remote storage has its own exception for a missing file.
             if self.storage.exists(name):
@@ -106,9 +110,13 @@ class Location:
     def _require_mounted(self, name: str) -> None:
         """Each file seems to be missing from a disk that is not mounted. Django itself never removes a folder."""
         if isinstance(self.storage, FileSystemStorage) and not os.path.isdir(os.path.dirname(self.address(name))):
-            with os.scandir(self.root) as entries:
-                if next(entries, None) is None:
-                    raise OSError(f"The storage's folder {self.root} is empty. Is its disk mounted?")
+            with suppress(FileNotFoundError), os.scandir(self.root) as entries:
+                if next(entries, None):
+                    return
+            raise OSError(
+                f"The storage's folder {self.root} is missing or empty. Mount its disk. If its files are really gone, "
+                "put any file into that folder."
+            )
 
     def _resolved(self, path: str) -> str:
         folder, name = os.path.split(path)

@@ -140,10 +140,11 @@ class _Group:
         elif modified and entry.queued_at + 1 < modified < clock.now() + _CLOCKS_DIFFER_BY:
             # It may be a new upload, whose row has not been committed yet.
             return self._keep(entry, name, "it was written again after its row was deleted")
-        else:
-            location.storage.delete(name)  # Even if the file seems to be missing, since some storages say so when down.
-            if modified is not None:
-                self._count("files_removed")
+        elif modified is not None or location.is_link(name):
+            location.storage.delete(name)
+            self._count("files_removed")
+        elif location.kind is not Kind.DISK:
+            location.storage.delete(name)  # Some storages call a file missing when they are down. This will raise.
         self._finished.append(entry)
         return None
 

@@ -12,6 +12,7 @@ from typing import Any
 from django.conf import settings
 from django.core.files.storage import FileSystemStorage, storages
 
+from maintenance import text
 from maintenance.batch.files import removal
 from maintenance.batch.files.locations import Kind, Location
 from maintenance.batch.files.references import Candidates, LastCheck
@@ -31,6 +32,7 @@ _UNSEEN = "Only file fields count as references. A file that is named only in te
 _PASSED_OVER = {
     "hidden_kept": "Files and folders that stay because their names start with a dot: {:,}.",
     "links_kept": "Symbolic links, which stay and are not followed: {:,}.",
+    "unreadable_kept": "Files and folders that stay because they cannot be read: {:,}.",
     "odd_names_kept": "Files and folders that stay because the storage could take their names for others: {:,}.",
 }
 
@@ -180,7 +182,7 @@ class OrphanSource(SortedSource):
             candidates.add(while_there_is_time(self._walk(), 0.4))
             if files_in_folder := len(candidates):
                 candidates.search(check_in)
-            names = filter(self._is_old_file, while_there_is_time(iter(candidates), 1.0))
+            names = filter(self._is_readable_old_file, while_there_is_time(iter(candidates), 1.0))
             listing = Listing.of(self._run.task.name if self._run else "", token, files_in_folder, names)
         return listing, is_whole
 
@@ -199,6 +201,10 @@ class OrphanSource(SortedSource):
                         yield name
             except FileNotFoundError:  # Nothing has been uploaded yet, or the folder has just been removed.
                 continue
+            except PermissionError as error:
+                if folder == self._batch.folder:
+                    raise
+                self._pass_over_unreadable(error)
             except (NotImplementedError, NotADirectoryError) as error:
                 raise self._refusal(f"The storage cannot list it. {error}") from error
 
@@ -209,6 +215,19 @@ class OrphanSource(SortedSource):
         if entry.startswith("."):  # Such a file, like .htaccess or .gitkeep, is rarely an upload.
             return "hidden_kept"
         return "links_kept" if is_folder and self._location.is_link(name) else ""
+
+    def _pass_over_unreadable(self, error: PermissionError) -> None:
+        """One folder such as lost+found must not stop the whole sweep."""
+        self._passed_over["unreadable_kept"] += 1
+        if self._passed_over["unreadable_kept"] == 1:
+            self._batch.run.notify("unreadable", f"Some files cannot be read, so they stay. {text.describe(error)}")
+
+    def _is_readable_old_file(self, name: str) -> bool:
+        try:
+            return self._is_old_file(name)
+        except PermissionError as error:
+            self._pass_over_unreadable(error)
+            return False
 
     def _is_old_file(self, name: str) -> bool:
         if self._location.is_link(name):

@@ -17,6 +17,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db.models import Model, QuerySet
 
 from maintenance import compat
+from maintenance.batch.sources import locking
 from maintenance.batch.sources.base import GONE, Source
 from maintenance.batch.sources.queryset import items_since_long_ago
 from maintenance.declare.batch import Batch
@@ -27,7 +28,8 @@ from maintenance.store.ledger import Ref
 Value = str | int
 
 _PER_LOOK_AHEAD = 10
-_MOST_PER_QUERY = 500
+_MOST_PER_QUERY = 10_000
+_PER_SKIP = 500  # After a page whose values have all left, this many are looked up at a time.
 
 
 class SortedSource(Source):
@@ -67,6 +69,7 @@ class ValueSource(SortedSource):
         if isinstance(given, QuerySet):
             # Items are never read from a replica, because one that lags would hand back values that are already done.
             self.alias = compat.write_alias(given)
+            given = locking.unlocked(given)  # The handler gets no row, and a lock would end with the listing.
             query = given.query
             if len(query.values_select) == 1 and not (query.is_sliced or query.combinator or query.distinct_fields):
                 # A visitor can take a row out at any time, so each value is looked up just before its call.
@@ -85,7 +88,7 @@ class ValueSource(SortedSource):
         if self._rows is None:
             return super().page(cursor, size)
         skip, size, column = 0, min(size, _MOST_PER_QUERY), self._rows.query.values_select[0]
-        while values := self.following(cursor, skip, _MOST_PER_QUERY if skip else size):
+        while values := self.following(cursor, skip, _PER_SKIP if skip else size):
             present = set(self._rows.filter(**{f"{column}__in": values}))
             if matching := [value for value in values if value in present]:
                 return matching[:size]
