@@ -23,7 +23,7 @@ from maintenance.jobs import former_names
 from maintenance.rules import values
 from maintenance.rules.signatures import accepts
 from maintenance.store import database, schemas, vendors
-from maintenance.watch import delivery, report
+from maintenance.watch import delivery, mail_backends, report
 
 _MIDDLEWARE = "maintenance.middleware.MaintenanceMiddleware"
 
@@ -172,6 +172,9 @@ def _channels() -> Iterator[CheckMessage]:
     if not (heard or chose_log or compat.under_test()):
         hint = f'Set ADMINS or WEBHOOK_URL. If someone watches the log, set ALERT_CHANNELS to ["{delivery.LOG}"].'
         yield Warning("Alerts would reach nobody.", hint=hint, id="maintenance.W005")
+    if delivery.MAIL in delivery.usable_channels() and (problem := mail_backends.problem()):
+        hint = "Alerts must not wait in a queue that they may report on. Correct that setting, or use another channel."
+        yield Warning(f"Alerts cannot be mailed: {problem}.", hint=hint, id="maintenance.W005")
 
 
 def _queue() -> Iterator[CheckMessage]:
