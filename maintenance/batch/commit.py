@@ -13,6 +13,7 @@ from maintenance.batch.deleting import recording
 from maintenance.batch.protection.calls import TRIES, ProtectedCalls
 from maintenance.batch.protection.watch import WriteConflict
 from maintenance.batch.sources.base import Handled, Handler, ItemLeft, Source
+from maintenance.batch.sources.purge import RepeatedKey
 from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.declare.batch import Batch, Purge, defines
 from maintenance.rules.progress import Progress
@@ -246,7 +247,7 @@ class Committer:
 
     def _is_fault_of_items(self, error: BaseException, connection: object) -> bool:
         """Decide by the error's code and by asking the database. The error's words could be quoting an item."""
-        if reason_for(error, self._run.request.interrupts) is not Reason.EXCEPTION:
+        if reason_for(error, self._run.request.interrupts) is not Reason.EXCEPTION or isinstance(error, RepeatedKey):
             return False
         fault = database.fault(error)
         if fault is Fault.READ_ONLY:

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 from django.contrib.sessions.backends.db import SessionStore
 from django.contrib.sessions.models import Session
-from django.db import models, transaction
+from django.db import connection, models, transaction
 from django.db.models.signals import post_delete
 from django.utils.timezone import now
 
@@ -72,6 +72,18 @@ def test_items_that_a_cascade_takes_along_are_counted(schema, cascade, page_size
     post.objects.bulk_create(post(pk=number, reply_to_id=number // 5 or None) for number in range(1, 29))
     declare(lambda: post.objects.filter(pk__lte=25), page_size=page_size)
     assert (run_task("job").processed, list(Run.objects.get().deletes.values())) == (25, [28])
+
+
+@on_all_databases
+def test_no_row_is_deleted_for_sharing_its_declared_key_with_an_old_one(schema):
+    reading = schema.model("Reading", taken=models.IntegerField(), meta={"managed": False})
+    with connection.cursor() as cursor:
+        cursor.execute(f"CREATE TABLE {reading._meta.db_table} (id integer, taken integer)")
+    reading.objects.bulk_create(reading(pk=1 + number % 3, taken=number) for number in range(30))
+    contrib.keep_newest(reading, "taken", 10, name="job")
+    result = run_task("job")
+    assert (result.status, result.items_failed, reading.objects.count()) == ("failed", 0, 30)
+    assert "primary key" in result.error
 
 
 @pytest.mark.usefixtures("database")

@@ -75,7 +75,7 @@ def fill(schema, made, random):
                 if field.name.startswith("code"):
                     setattr(row, field.name, next(codes))
                 elif field.name == "id" and not field.auto_created:
-                    row.id = field.to_python(uuid.UUID(int=random.getrandbits(128)))
+                    row.id = field.to_python(uuid.UUID(int=random.getrandbits(128), version=4))
             row.save()
     rows = {model: list(model.objects.order_by(f"code{index}")) for index, model in enumerate(made)}
     tag, pair = (schema.registry.get_model(schema.label, name) for name in ("Tag", "Pair"))

@@ -21,9 +21,14 @@ from maintenance.declare.refusals import undecided_delete
 from maintenance.models import FailedItem
 from maintenance.rules.deletions import Deletions
 from maintenance.rules.progress import Cursor, Position
+from maintenance.run.endings import RunFailed
 from maintenance.store.ledger import Ref
 
 _SLOW_TO_SORT = 1000  # To skip this many rows, it pays to try a query that needs no sorting first.
+
+
+class RepeatedKey(RunFailed):
+    """The table's declared primary key is not unique. That is no item's fault."""
 
 
 class PurgeSource(QuerySetSource):
@@ -217,6 +222,7 @@ class PurgeSource(QuerySetSource):
             return Handled(0)
         keys = [self.keyset.exact_key(item) for item in locked]  # Deleting a row clears its key.
         chosen = locking.unlocked(rows).filter(self.keyset.among(keys))
+        self._refuse_repeated_keys(locked, chosen)
         composite = len(self.keyset.key) > 1
         if composite and not self._sites_own_delete:
             # Select by key alone. On MySQL, Django cannot delete composite keys under a subquery of their own table.
@@ -240,6 +246,15 @@ class PurgeSource(QuerySetSource):
         # With Django's own delete(), a row that the site's own handler leaves there was spared on purpose.
         spared = not self._has_default_handler and djangos_delete and rows.model.delete is Model.delete
         return Handled(len(keys) - stayed + sum(others), 0 if spared else stayed)
+
+    def _refuse_repeated_keys(self, locked: list[Any], chosen: QuerySet[Any]) -> None:
+        """Django deletes by primary key, and nothing makes the key of an unmanaged table unique."""
+        meta = relations.concrete(chosen.model)._meta
+        if not meta.managed and self._table.filter(pk__in=[item.pk for item in locked]).count() > chosen.count():
+            raise RepeatedKey(
+                f"Some rows of {meta.label} that must stay have the same primary key as rows that are to be deleted, "
+                "so the purge has stopped. Declare a primary key that is unique in the table."
+            )
 
     def _call_delete(self, locked: list[Any]) -> None:
         for row in locked:
