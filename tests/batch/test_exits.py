@@ -214,7 +214,7 @@ def test_a_purge_commits_each_page_and_counts_its_own_rows(monkeypatch):
 
     @task(name="job")
     class Job(Purge):
-        page_size = 100
+        page_size, confirm_over = 100, None
 
         def items(self):
             return Item.objects.all()

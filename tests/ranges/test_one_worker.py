@@ -78,7 +78,7 @@ def test_when_turns_the_whole_pass_away():
 def test_a_purge_can_be_split():
     make_items(200)
     task(name="job", **FOUR)(type("Job", (Purge,), {"items": lambda self: Item.objects.filter(pk__gt=20)}))
-    assert (run_now("job").processed, Item.objects.count()) == (180, 20)
+    assert (run_task("job").processed, Item.objects.count()) == (180, 20)
 
 
 @pytest.mark.parametrize(("before", "after"), [(1, 4), (4, 1), (4, 2)])

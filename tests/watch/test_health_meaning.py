@@ -96,7 +96,8 @@ def work_for(minutes, *, arriving):
 def declare_queue(kind):
     options = {"probability": 1, "cooldown": None}
     if kind == "purge":
-        task(name="job", **options)(type("Job", (Purge,), {"items": lambda self: Item.objects.all(), "max_items": 5}))
+        attributes = {"items": lambda self: Item.objects.all(), "max_items": 5, "confirm_over": None}
+        task(name="job", **options)(type("Job", (Purge,), attributes))
     else:
         rows = {"leaves": Item.objects.filter(done=0), "stays": Item.objects.all()}[kind]
         declare(items=lambda self: rows.all(), max_items=5, options=options)
