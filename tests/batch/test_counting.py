@@ -17,7 +17,7 @@ from maintenance.batch.deleting import counting, reach, sizes
 from maintenance.rules.deletions import Deletions, sentences
 from tests.batch import library
 from tests.batch.library import Atlas, Book, Label, Loan, Reader, Review, Shelf, Tag
-from tests.site.shop.models import BillTotal, Cart, Customer, Item, Line, Token, UuidKey
+from tests.site.shop.models import BillTotal, Cart, Customer, GiftCart, Item, Line, Token, UuidKey
 from tests.support.marks import on_all_databases
 from tests.support.shortcuts import make_items, statements
 
@@ -159,8 +159,10 @@ def test_counting_only_reads_and_counts_a_row_once_however_often_a_join_repeats_
 
 def test_more_rows_than_fit_in_memory_give_an_estimate(database, monkeypatch):
     make_customers(100, carts=3, lines=2)
+    Token.objects.bulk_create(Token(customer_id=pk) for pk in range(1, 51) for _ in range(2))
     monkeypatch.setattr(reach, "MOST_ROWS", 300)
     found = counting.count(Customer.objects.all(), seconds=PLENTY)
+    assert 60 < found.deletes.pop("shop.Token") < 140  # Only the older half of the customers have tokens.
     assert found.estimate and found.deletes == {"shop.Customer": 100, "shop.Cart": 300, "shop.Line": 600}
     assert "about 100 rows" in sentences(found)[0] and "estimates" in sentences(found)[-1]
 
@@ -175,6 +177,9 @@ def test_one_tree_that_does_not_fit_gives_what_was_seen(database, monkeypatch):
 
 def test_rows_that_nothing_refers_to_take_no_memory(database, monkeypatch):
     Token.objects.bulk_create(Token(customer=customer) for customer in [Customer.objects.create()] * 500)
+    Line.objects.bulk_create(
+        Line(cart=cart) for cart in [GiftCart.objects.create(customer=Customer.objects.get())] * 50
+    )
     monkeypatch.setattr(reach, "MOST_ROWS", 10)
     for rows in (Customer.objects.all(), Token.objects.all()):
         found = counting.count(rows, seconds=PLENTY)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from random import Random
 from typing import Any
 
 from django.db.models import DateField, Model, QuerySet
@@ -18,7 +19,6 @@ from maintenance.batch.deleting.sizes import Deadline, Size, TooMuch
 from maintenance.rules.deletions import Deletions
 
 _SAMPLES = 3
-_ROOTS_TO_ESTIMATE_FROM = 20_000
 _FIRST_CHUNK = 16  # Chunks double from here, so that some trees are counted whole even if each of them is large.
 
 Rows = QuerySet[Any] | Sequence[QuerySet[Any]]  # Several QuerySets must have one model, and no row in common.
@@ -79,14 +79,15 @@ def _with_dependants(
         found = Deletions(model=model._meta.label, roots=matching.rows, deletes=deletes, estimate=not matching.exact)
         return found, [*map(graph.root.key, rows)]
 
-    fits = matching.exact and (matching.rows or 0) < reach.MOST_ROWS
-    limit, finished, rows = reach.MOST_ROWS if fits else _ROOTS_TO_ESTIMATE_FROM, 0, []
+    finished, rows = 0, []
     with suppress(TooMuch):
-        rows = _read(parts, graph.root.columns, limit, deadline)
+        rows = _read(parts, graph.root.columns, reach.MOST_ROWS, deadline)
+        if len(rows) > _FIRST_CHUNK:
+            Random(0).shuffle(rows)  # If only some can be followed, they should not all be the oldest.
         while chunk := rows[finished : finished + min(max(finished, _FIRST_CHUNK), relations.KEYS_PER_QUERY)]:
             graph.add(chunk)
             finished += len(chunk)
-        if len(rows) < limit:
+        if len(rows) < reach.MOST_ROWS:
             return _described(graph, graph.tally(list(graph.roots), whole=True))
     return _estimated(graph, finished, max(matching.rows or 0, len(rows)))
 

@@ -30,6 +30,7 @@ class Table:
     def __init__(self, model: type[Model], followed: Iterable[Relation], *, files: bool) -> None:
         self.model, self.nodes = model, dict[Any, Node]()
         self.relations = [each for each in followed if each.action is not Action.NOTHING]
+        self.below: dict[Relation, Table] = {}  # Where each relation that deletes leads.
         self.file_fields = [each for each in model._meta.concrete_fields if files and isinstance(each, FileField)]
         self.parents = relations.parents(model)
         names = [name for each in (model, *self.parents) for name in sizes.key_columns(each)]
@@ -66,12 +67,12 @@ class Tally:
 class Reach:
     def __init__(self, model: type[Model], alias: str, deadline: Deadline, *, files: bool) -> None:
         self._alias, self._deadline, self._with_files = alias, deadline, files
-        self._tables: dict[tuple[type[Model], bool], Table] = {}
+        self._tables: dict[tuple[type[Model], bool, bool], Table] = {}
         self._parent_tables: dict[
             type[Model], Table
         ] = {}  # Django follows no relation from a multi-table parent's row.
         self._paths = Counter([relations.concrete(model)])  # How many ways lead to the rows of each concrete model.
-        self.root = self._plan(model, in_database=False)
+        self.root = self._plan(model)
         self.roots: dict[Node, Any] = {}  # The key of each root, in the order in which they were added.
         self.assumed: set[str] = set()  # The relations with an on_delete of the site's own that have led to rows.
         self._last_node = self._rows_read = 0
@@ -95,7 +96,7 @@ class Reach:
             for relation in table.relations:
                 for chunk in relations.chunks(rows):
                     if found := self._follow(relation, table, chunk):
-                        waiting.append((self._tables[relation.model, relation.in_database], found))
+                        waiting.append((table.below[relation], found))
         if self._rows_read >= MOST_ROWS:
             raise TooMuch
 
@@ -141,20 +142,27 @@ class Reach:
         tally.updates.update(label for label, _key in updated)
         return tally
 
-    def _plan(self, model: type[Model], *, in_database: bool) -> Table:
-        if (model, in_database) not in self._tables:
-            followed = relations.of(model, in_database=in_database)
-            table = self._tables[model, in_database] = Table(model, followed, files=self._with_files)
-            if in_database:
-                table.parents = []
-            for parent in table.parents:
-                self._paths[parent] += 1
-                self._parent_tables.setdefault(parent, Table(parent, (), files=False))
-            for relation in table.relations:
-                self._paths[relations.concrete(relation.model)] += relation.action is not Action.PROTECT
-                if relation.action in _DELETING:
-                    self._plan(relation.model, in_database=relation.in_database)
-        return self._tables[model, in_database]
+    def _plan(self, model: type[Model], way: Relation | None = None) -> Table:
+        """Return the table for rows of this model that are reached this way, and plan all that lies below it."""
+        in_database, from_parent = bool(way and way.in_database), bool(way and way.is_parent_link)
+        if known := self._tables.get((model, in_database, from_parent)):
+            return known
+        followed = relations.of(model, in_database=in_database)
+        if way and from_parent and len(model._meta.parents) == 1:
+            # The relations that the model inherits have been followed from its parent's row.
+            inherited = {each.field for each in relations.of(relations.concrete(way.parent))}
+            followed = [each for each in followed if each.field not in inherited]
+        table = self._tables[model, in_database, from_parent] = Table(model, followed, files=self._with_files)
+        if in_database:
+            table.parents = []
+        for parent in table.parents:
+            self._paths[parent] += 1
+            self._parent_tables.setdefault(parent, Table(parent, (), files=False))
+        for relation in table.relations:
+            self._paths[relations.concrete(relation.model)] += relation.action is not Action.PROTECT
+            if relation.action in _DELETING:
+                table.below[relation] = self._plan(relation.model, relation)
+        return table
 
     def _every_table(self) -> list[Table]:
         return [*self._tables.values(), *self._parent_tables.values()]
@@ -166,7 +174,7 @@ class Reach:
             [each.attname for each in _referring_fields(relation)],
             _parent_finder(relation, table, parents),
         )
-        below = self._tables[relation.model, relation.in_database] if relation.action in _DELETING else None
+        below = table.below.get(relation)
         has_one_path = self._paths[relations.concrete(relation.model)] == 1
         if relation.action is Action.PROTECT or (has_one_path and (not below or below.is_leaf)):
             # These rows need no keys, so the database counts them, however many there are.
@@ -221,7 +229,7 @@ class Reach:
             for child in children:
                 above[child].append(parent)
         for each in guards:
-            table = self._tables.get((each.relation.model, False))
+            table = self._tables.get((each.relation.model, False, False))
             if table and each.key in table.nodes:
                 above[table.nodes[each.key]].append(each.node)
         return above
