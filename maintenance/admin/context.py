@@ -118,11 +118,11 @@ def options(task: Task) -> list[tuple[str, str]]:
     """The options in force, under the names by which they are declared."""
     given = {name: getattr(task, name) for name in OPTIONS}
     if task.is_batch:
-        given |= vars(validate.limits(task.body, task.limits))
+        given |= vars(validate.limits(task.body, task.limits)) | validate.purge_options(task.body, task.limits)
     return [
         (name, words.span(value) if value and name in _DURATIONS else _plain(value))
         for name, value in given.items()
-        if value is not None or name in _NONE_MEANS_NEVER
+        if value not in (None, ()) or name in _NONE_MEANS_NEVER
     ]
 
 

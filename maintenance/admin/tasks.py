@@ -24,6 +24,7 @@ from maintenance.admin.leftovers import LeftoverViews
 from maintenance.admin.operating import ActionViews
 from maintenance.declare import registry
 from maintenance.models import TaskState
+from maintenance.rules.health import Health
 from maintenance.rules.state import Tallies
 from maintenance.watch.job_reports import JobsReport
 from maintenance.watch.task_report import TaskReport
@@ -91,7 +92,9 @@ class TaskAdmin(ActionViews, AdoptViews, BulkViews, LeftoverViews):
         }
         if each:
             page["doc"], page["options"] = each.task.body.__doc__, context.options(each.task)
-            page["problems"] = [display.prose(why) for why in each.all_problems.values()]
+            # The preview of a pass that waits says all that its problem would say.
+            problems = [why for problem, why in each.all_problems.items() if problem is not Health.NEEDS_APPROVAL]
+            page["problems"] = [*map(display.prose, problems)]
             page["activity"] = display.prose(f"{each.activity} {each.advice}")
             page["starts_from_form"] = each.task.form and not each.task.is_job and self.may(request, "run_task")
             page["preview"] = self._preview(request, each)

@@ -1,5 +1,7 @@
 """`maintenance run --dry-run`, which says what would run and changes nothing."""
 
+from dataclasses import replace
+
 from maintenance import text
 from maintenance.batch.preview import Preview, preview, why_not_possible
 from maintenance.jobs import names
@@ -17,7 +19,12 @@ _OBSTACLES: dict[Wait | None, str] = {Wait.DISABLED: "disabled", Wait.PAUSED: "p
 
 
 def dry_run(
-    terminal: Terminal, asked: list[tuple[Task, RunMode]], params: parameters.CommandLine | None, held: set[str]
+    terminal: Terminal,
+    asked: list[tuple[Task, RunMode]],
+    params: parameters.CommandLine | None,
+    held: set[str],
+    *,
+    yes: bool = False,
 ) -> Exit:
     """Print one line for each job, and store no job. `held` names the tasks that wait because the site is a copy."""
     rows = []
@@ -30,7 +37,7 @@ def dry_run(
         except names.CannotList as error:
             rows.append(_print_row(terminal, task, "", Preview(), str(error)))
             continue
-        rows += [_print_row(terminal, job, *_predict(job, state, mode)) for job, state in found]
+        rows += [_print_row(terminal, job, *_predict(job, state, mode, yes=yes)) for job, state in found]
     if not rows:
         terminal.say(
             "Nothing is due." if all(mode is RunMode.IF_DUE for _, mode in asked) else "There is no job to run."
@@ -47,7 +54,7 @@ def _jobs(task: Task, mode: RunMode, params: parameters.CommandLine | None) -> l
     return [(job, state) for job, state in found if admission.decide(job, state).starts]
 
 
-def _predict(task: Task, state: State, mode: RunMode) -> tuple[str, Preview, str]:
+def _predict(task: Task, state: State, mode: RunMode, *, yes: bool) -> tuple[str, Preview, str]:
     """Return why the job would be skipped, its preview, and the error with which it would fail."""
     if state.left_at:
         return "for_each no longer returns it", Preview(), ""
@@ -55,7 +62,8 @@ def _predict(task: Task, state: State, mode: RunMode) -> tuple[str, Preview, str
     try:
         if task.form and not task.is_batch:  # A batch's preview reads the parameters itself.
             parameters.read(task, state)
-        return obstacle, preview(task, state, _SECONDS), ""
+        found = preview(task, state, _SECONDS)
+        return obstacle, replace(found, held="") if yes else found, ""
     except Exception as error:
         return obstacle, Preview(), text.describe(error)
 
@@ -72,7 +80,7 @@ def _print_row(terminal: Terminal, task: Task, obstacle: str, found: Preview, er
         terminal.say(f"    {line}")
     return {
         "name": task.name,
-        "would_run": not obstacle,
+        "would_run": not (obstacle or found.held),
         "needs_approval": bool(found.held),
         "items": found.items,
         "estimate": found.estimate,

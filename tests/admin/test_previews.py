@@ -165,7 +165,7 @@ def test_a_held_purge_is_not_green_and_goes_ahead_once_it_is_approved(database):
     approver, others = staff(*VIEW, "approve_task"), staff(*VIEW, "run_task", "rewind_task", "pause_task")
     assert 'mt-warn">Needs approval' in main(others.get(url("taskstate_changelist") + "?health=unwell"))
     assert "Skipped" in words(others.get(url("run_changelist") + "?status=skipped"))
-    assert "300 shop.Part" in words(others.get(own_page())) and "approve/" not in main(others.get(own_page()))
+    assert words(others.get(own_page())).count("300 shop.Part") == 1 and "approve/" not in main(others.get(own_page()))
     assert act(others, "approve", NAME).status_code == 403
 
     assert "The pass was approved." in words(approve(approver, approver.get(own_page())))

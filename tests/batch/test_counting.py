@@ -86,8 +86,6 @@ def compare_with_the_real_delete(seed):
         found, free, matching = counting.count(roots, seconds=PLENTY, files=True), deletable(roots), roots.count()
         covers = dict(Book.objects.values_list("pk", "cover"))
         sequels, favourites = set(Book.objects.exclude(sequel=None)), set(Reader.objects.exclude(favourite=None))
-        for limit, expected in ((found.total - 1, True), (found.total, False)):
-            assert limit < 0 or counting.exceeds(roots, limit, seconds=PLENTY) is expected
 
         with connection.constraint_checks_disabled():  # MariaDB refuses a RESTRICT chain in some orders.
             _, deleted = Shelf.objects.filter(pk__in=free).delete()
@@ -172,7 +170,6 @@ def test_one_tree_that_does_not_fit_gives_what_was_seen(database, monkeypatch):
     monkeypatch.setattr(reach, "MOST_ROWS", 300)
     found = counting.count(Customer.objects.all(), seconds=PLENTY)
     assert found.estimate and found.deletes == {"shop.Customer": 1, "shop.Cart": 299}
-    assert counting.exceeds(Customer.objects.all(), 400, seconds=PLENTY)
 
 
 def test_rows_that_nothing_refers_to_take_no_memory(database, monkeypatch):
@@ -235,7 +232,6 @@ def test_a_rule_that_never_answers_is_cut_off_and_is_not_taken_for_empty(databas
     rows = Item.objects.extra(where=[ENDLESS[connection.vendor]])
     found = counting.count(rows, seconds=0.1)
     assert found.estimate and sentences(found)[0] == "It is not known how much it would delete."
-    assert counting.exceeds(rows, 100, seconds=0.05)
     assert Item.objects.count() == 3
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 from django.db import connection
+from django.db.models import Count
 
 from maintenance import Batch, Feed, Purge, run_now, task
 from maintenance.contrib import delete_older_than
@@ -9,8 +10,8 @@ from maintenance.management import dry_run
 from maintenance.models import Run
 from tests.batch import library
 from tests.batch.library import Book, Loan, Reader, Shelf
-from tests.batch.test_counting import ENDLESS
-from tests.site.shop.models import Item, Note
+from tests.batch.test_counting import ENDLESS, make_customers
+from tests.site.shop.models import Cart, Customer, GiftCart, Item, Line, Note, PairKey, Part
 from tests.support.clock import later
 from tests.support.marks import on_all_databases
 from tests.support.shortcuts import alerts, command, make_items
@@ -54,7 +55,7 @@ def test_it_says_that_the_brake_would_hold_the_pass_until_that_is_approved():
     make_items(200), later(3600)
     said = command("run", "job", "--dry-run")
     assert said.code == 0 and said.out.startswith("job: would wait for approval, with 200 items")
-    assert dry()["needs_approval"] and not alerts()
+    assert dry()["needs_approval"] and not dry()["would_run"] and not alerts()
     run_now("job"), command("approve", "job")
     assert not dry()["needs_approval"]
 
@@ -99,6 +100,34 @@ def test_a_rule_that_never_answers_does_not_hang_it(monkeypatch, kind, said):
     make_items(3), monkeypatch.setattr(dry_run, "_SECONDS", 0.05)
     row = dry()
     assert (row["items"], row["estimate"], row["error"]) == (None, True, "") and said in row["preview"]
+
+
+@on_all_databases
+@pytest.mark.parametrize(
+    "rows",
+    [
+        lambda: Customer.objects.annotate(carts=Count("cart")).filter(carts__gt=1),
+        lambda: Cart.objects.filter(line__amount=1).distinct().select_related("customer").prefetch_related("line_set"),
+        lambda: GiftCart.objects.only("open").order_by("-touched"),
+        lambda: PairKey.objects.filter(shelf=1),
+    ],
+    ids=["aggregate", "join", "child model", "composite key"],
+)
+def test_any_kind_of_rule_is_counted_as_it_is_deleted(rows):
+    task(name="job")(type("Rule", (Purge,), {"items": lambda self: rows(), "__module__": __name__}))
+    make_customers(2, carts=2, lines=2), Cart.objects.filter(pk=1).delete()
+    Line.objects.create(cart=GiftCart.objects.create(pk=9, customer_id=2))
+    PairKey.objects.bulk_create(PairKey(shelf=shelf, code=code) for shelf in (1, 2) for code in "ab")
+    row = dry()
+    run_now("job")
+    assert row["deletes"] == Run.objects.get().deletes != {} and row["samples"]
+
+
+def test_each_job_is_counted_on_its_own_database(other_database):
+    delete_older_than(Item, "created", "30m", name="job", for_each=lambda: ["default", "other"])
+    Part.objects.using("other").create(item=Item.objects.using("other").create()), make_items(2), later(3600)
+    found = {row["name"]: row["deletes"] for row in command("run", "job", "--dry-run", "--json").json}
+    assert found == {"job/default": {"shop.Item": 2}, "job/other": {"shop.Item": 1, "shop.Part": 1}}
 
 
 def test_the_rule_may_read_its_period():

@@ -29,7 +29,7 @@ def count(rows: Rows, *, seconds: float, files: bool = False, own_delete: str = 
 
     `own_delete` is a sentence that names the site's own code, if that does the deleting in place of Django's.
     """
-    parts = _parts(rows)
+    parts = [rows] if isinstance(rows, QuerySet) else list(rows)
     deadline = Deadline(parts[0].db, seconds)
     matching = sizes.size(parts, deadline.part(0.4))
     table = sizes.size([sizes.whole_table(parts[0])], deadline.part(0.2))
@@ -42,25 +42,6 @@ def count(rows: Rows, *, seconds: float, files: bool = False, own_delete: str = 
         samples=_samples(parts[0], keys, Deadline(parts[0].db, seconds / 10)),
         one_transaction=own_delete or relations.Tree(parts[0].model).why_one_transaction,
     )
-
-
-def exceeds(rows: Rows, limit: int, *, seconds: float) -> bool:
-    """Return whether more than `limit` rows would go, with their dependants. If time runs out, they are taken to."""
-    parts = _parts(rows)
-    deadline, columns = Deadline(parts[0].db, seconds), sizes.key_columns(parts[0].model)
-    try:
-        first = sum(deadline.read(sizes.values(part, columns)[: limit + 1].count) for part in parts)
-    except TooMuch:
-        return True
-    if first > limit and not Reach(parts[0].model, parts[0].db, deadline, files=False).can_be_blocked:
-        return True
-    matching = Size(first, exact=True) if first <= limit else sizes.size(parts, deadline.part(0.4))
-    found, _keys = _with_dependants(parts, matching, deadline, files=False)
-    return found.estimate or found.total > limit
-
-
-def _parts(rows: Rows) -> list[QuerySet[Any]]:
-    return [rows] if isinstance(rows, QuerySet) else list(rows)
 
 
 def _with_dependants(
@@ -148,7 +129,7 @@ def _samples(rows: QuerySet[Any], keys: list[Any], deadline: Deadline) -> list[s
 
 
 def _sample(row: Model, dates: Sequence[Any]) -> str:
-    name = text.line(f"pk {row.pk}" if type(row).__str__ is Model.__str__ else row, 100)
+    name = text.line(f"pk {row.pk}" if type(row).__str__ is Model.__str__ else row, 100).strip()
     details = ", ".join(f"{each.name} {_shown_date(getattr(row, each.attname))}" for each in dates)
     return f"{name} ({details})" if details else name
 

@@ -80,11 +80,6 @@ class Reach:
         self._referrers: list[_Referrers] = []
         self._files: list[tuple[Node, str]] = []
 
-    @property
-    def can_be_blocked(self) -> bool:
-        actions = {relation.action for table in self._tables.values() for relation in table.relations}
-        return bool(actions & {Action.PROTECT, Action.RESTRICT})
-
     def add(self, roots: Sequence[Row]) -> None:
         """Follow these rows, which have the root table's columns. After TooMuch, the graph keeps what it found."""
         new = self._enter(self.root, roots)
