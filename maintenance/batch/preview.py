@@ -58,7 +58,7 @@ def why_not_possible(task: Task) -> str:
     return ""
 
 
-def preview(task: Task, state: State, seconds: float) -> Preview:
+def preview(task: Task, state: State, seconds: float = 10.0) -> Preview:
     """Count for about that long. It raises what the task's own code raises, as a run would fail with that too."""
     return Preview() if why_not_possible(task) else _as_in_a_run(task, state, partial(_count, task, state, seconds))
 
