@@ -174,6 +174,7 @@ def test_a_held_purge_is_not_green_and_goes_ahead_once_it_is_approved(database):
     assert "Nothing is waiting" in words(act(approver, "approve", NAME, follow=True)) and LogEntry.objects.count() == 1
 
 
+@pytest.mark.slow
 def test_an_approval_covers_only_what_was_on_the_page(boss):
     declare(), fill(200, bad=110)
     run_now(NAME)
@@ -187,6 +188,7 @@ def test_an_approval_covers_only_what_was_on_the_page(boss):
     assert "The pass was approved." in words(confirm(boss, question))
 
 
+@pytest.mark.slow
 def test_one_approval_covers_every_job_that_waits(boss):
     declare(lambda run: Item.objects.filter(rank=run.subject), attributes={"confirm_over": 2}, for_each=lambda: [1, 2])
     Item.objects.bulk_create(Item(rank=rank) for rank in (1, 2) for _ in range(3))

@@ -123,6 +123,7 @@ def test_any_kind_of_rule_is_counted_as_it_is_deleted(rows):
     assert row["deletes"] == Run.objects.get().deletes != {} and row["samples"]
 
 
+@pytest.mark.slow
 def test_each_job_is_counted_on_its_own_database(other_database):
     delete_older_than(Item, "created", "30m", name="job", for_each=lambda: ["default", "other"])
     Part.objects.using("other").create(item=Item.objects.using("other").create()), make_items(2), later(3600)
