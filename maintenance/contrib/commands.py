@@ -60,7 +60,9 @@ def run_command(command: str, *arguments: object, **options: Unpack[TaskOptions]
             ending = how_it_ended(code) if in_subprocess else f"exited with {code}"
             if in_subprocess and code == -signal.SIGKILL:
                 kills.tell(run._active.task, f"{name} {ending}.", cleaned_up=False)
-            raise RunFailed(f"{name} {ending}. {printed.last}".strip())
+            # After SIGTERM, the output ends with the traceback of our own interrupt, which is not the cause.
+            last = "" if code == -signal.SIGTERM and printed.last == "KeyboardInterrupt" else printed.last
+            raise RunFailed(f"{name} {ending}. {last}".strip())
 
     body.__doc__ = f"Runs `manage.py {shlex.join([name, *words])}`."
     vars(body)["command"] = name  # `maintenance suggest` reads this.

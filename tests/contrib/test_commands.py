@@ -29,6 +29,12 @@ CLICK = """
     def command(times, word):
         click.echo(word * times)
 """
+SWALLOWS_SIGTERM = """
+    try:
+        signal.raise_signal(signal.SIGTERM)
+    except KeyboardInterrupt:
+        print("cleaned up")
+"""
 POOL = """
     import concurrent.futures, multiprocessing
     for method in ("fork", "spawn"):
@@ -74,7 +80,7 @@ def mine(site, settings, monkeypatch):
             "mine exited with 3. at exit",
         ),
         pytest.param("os._exit(0)", "", "", "", marks=slow),
-        pytest.param("os.kill(os.getpid(), 15)", "", "", "mine was killed by SIGTERM.", marks=slow),
+        pytest.param(SWALLOWS_SIGTERM, "", "cleaned up\n", "mine was killed by SIGTERM. cleaned up", marks=slow),
         pytest.param(
             "raise CommandError('no', returncode=4)",
             "",
@@ -105,10 +111,13 @@ def test_a_prompt_fails_with_advice(site):
 @slow
 def test_a_command_that_is_killed_at_its_timeout_keeps_its_output(site, mine):
     mine("print('pid', os.getpid())\ntime.sleep(100)")
-    declare(site, "run_command('mine', timeout=8)")
-    assert run(site, "command.mine")["reason"] == "timeout"
-    output = Run.objects.get().output
-    assert not exists(int(output.partition("pid ")[2].split()[0])) and "time.sleep(100)" in output
+    for timeout in (4, 20, 60):  # On a loaded machine, the command may still be starting at its timeout.
+        declare(site, f"run_command('mine', name='in_{timeout}', timeout={timeout})")
+        assert run(site, f"in_{timeout}")["reason"] == "timeout"
+        if "pid " in (output := Run.objects.get(task=f"in_{timeout}").output):
+            break
+    assert "time.sleep(100)" in output, output
+    assert not exists(int(output.partition("pid ")[2].split()[0]))
 
 
 @slow
