@@ -27,7 +27,7 @@ def column(model, field):
 call_command("check")
 call_command("migrate", run_syncdb=True, verbosity=0)
 stock.fill()
-call_command("maintenance", "run", "--all")
+call_command("maintenance", "run", "--all", "--yes")
 """
 # What must hold once all of a page's tasks have run.
 OUTCOMES = {
@@ -77,6 +77,25 @@ OUTCOMES = {
         assert (column(Mail, "status"), column(Invoice, "charge_id")) == (["sent", "sent"], ["250 for invoice-1"])
     """,
     "deleting.md": 'assert (column(Product, "name"), column(Review, "pk")) == (["rice"], [])',
+    "brake.md": 'assert column(Cart, "open") == [True, True]',
+    "files.md": """
+        import os
+        from datetime import timedelta
+        from django.core.files.base import ContentFile
+        from django.utils import timezone
+        from maintenance.testing import run_task
+        old, used, orphan = (Upload.objects.create(file=ContentFile(b"", name)) for name in ("old", "used", "orphan"))
+        Upload.objects.filter(pk=old.pk).update(created=timezone.now() - timedelta(31))
+        Upload.objects.filter(pk=orphan.pk).delete()
+        for each in (used, orphan):
+            os.utime(each.file.path, (0, 0))
+        (settings.BASE_DIR / "exports").mkdir()
+        (settings.BASE_DIR / "exports/a.csv").write_text("1")
+        for name in ("shop.delete_old_upload", "files.delete_orphans_uploads", "shop.compress_exports"):
+            assert run_task(name).processed == 1
+        assert os.listdir(os.path.dirname(used.file.path)) == ["used"]
+        assert os.listdir(settings.BASE_DIR / "exports") == ["a.csv.gz"]
+    """,
 }
 BUILDS_ON = {"command.md": "batches.md", "settings.md": "batches.md"}
 # The README is followed by test_install.py, and testing.md by the test of both runners below. The changelog's steps
