@@ -4,7 +4,7 @@ from datetime import date, time, timedelta
 from typing import Any
 
 from django.db.models import DateField, Exists, Func, Lookup, Subquery, TimeField, Transform, Value
-from django.db.models.expressions import Col, CombinedExpression, RawSQL, Ref
+from django.db.models.expressions import Col, CombinedExpression, NegatedExpression, RawSQL, Ref
 from django.db.models.functions import Now
 from django.db.models.sql import Query
 from django.db.models.sql.where import NothingNode, WhereNode
@@ -59,6 +59,8 @@ class _Words:
     def condition(self, node: Any, *, negated: bool = False, within: str = "") -> str:
         if isinstance(node, Lookup):
             return self._lookup(node, negated)
+        if isinstance(node, NegatedExpression):
+            return self.condition(node.expression, negated=not negated, within=within)
         if isinstance(node, Exists):
             return f"there is {'no' if negated else 'a'} {self._rows(node.query)}"
         if not isinstance(node, WhereNode):
@@ -74,7 +76,11 @@ class _Words:
 
     def _lookup(self, lookup: Any, negated: bool) -> str:
         name, left, right = str(lookup.lookup_name), lookup.lhs, lookup.rhs
-        if name == "exact" and isinstance(right, bool) and isinstance(left, Exists | Lookup | WhereNode):
+        if (
+            name == "exact"
+            and isinstance(right, bool)
+            and isinstance(left, Exists | Lookup | NegatedExpression | WhereNode)
+        ):
             return self.condition(left, negated=negated == right, within="AND")
         if name == "isnull":
             return f"{self._value(left)} is {'not ' * (negated == right)}null"
@@ -104,7 +110,7 @@ class _Words:
                 return f"({self._value(value.lhs)} {value.connector.replace('%%', '%')} {self._value(value.rhs)})"
             case Transform():
                 return f"{self._value(value.lhs)}.{getattr(value, 'key_name', None) or value.lookup_name}"
-            case Exists() | Lookup() | WhereNode():
+            case Exists() | Lookup() | NegatedExpression() | WhereNode():
                 return f"({self.condition(value)})"
             case Subquery():
                 return self._value(value.query)

@@ -1,31 +1,36 @@
 """The rows of keep_newest(per=): all but the newest few of each group.
 
 To rank the table for each page would take quadratic time, and so would a subquery for each row where no index helps.
-So the table is ranked once, in a few stretches, into a plan. The plan only proposes rows. Each statement that deletes
+So the table is ranked once, in a few stretches, into a plan. The plan only proposes rows. The transaction that deletes
 ranks again, among just the page's rows and the newest rows of their groups. A row that has enough newer rows among
 those has enough in the whole table, so a plan that visitors have outdated can spare a row but never doom one.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, reduce
 from operator import or_
 from typing import Any, NamedTuple
 
-from django.db.models import Case, Count, F, Q, QuerySet, When, Window
-from django.db.models.functions import RowNumber
+from django.db import connections
+from django.db.models import Case, Count, Q, QuerySet, TextField, Value, When, Window
+from django.db.models.functions import Cast, JSONArray, RowNumber
 
 from maintenance import compat, process
-from maintenance.batch.sources import locking, queries
+from maintenance.batch.deleting import sizes
+from maintenance.batch.sources import estimate, locking, queries
 from maintenance.batch.sources.base import GONE, Handled, Handler
 from maintenance.batch.sources.purge import PurgeSource
 from maintenance.declare.batch import Purge
 from maintenance.models import FailedItem
+from maintenance.rules.deletions import Deletions
 from maintenance.rules.progress import Cursor, Position
+from maintenance.store import vendors
 
 # Without an index each stretch reads the whole table, so their number is fixed and their size grows with the table.
 _STRETCHES, _SHORTEST_STRETCH = 8, 20_000
+_SAMPLED_PLACES, _SAMPLED_PER_PLACE, _SAMPLING_SECONDS = 5, 60, 2.0
 _MOST_KEYS = 5000  # About how many keys a statement may list.
 
 
@@ -37,7 +42,12 @@ class Ranking(NamedTuple):
     def surplus(self, rows: QuerySet[Any], among: Q) -> QuerySet[Any]:
         """Return the rows to delete, as far as can be told from only those that match `among`."""
         beyond = self.ranked(rows, among).filter(_rank__gt=self.kept)
-        return self.ordered(rows.filter(pk__in=beyond.values("pk")))
+        columns = sizes.key_columns(rows.model)  # Beside a window filter, Django cannot select a composite "pk".
+        if len(columns) > 1 and not getattr(connections[rows.db].features, "supports_tuple_lookups", True):
+            # Django would move the comparison into the subquery, where it would leave one row to rank.
+            key = Cast(JSONArray(*columns), TextField())
+            return self.ordered(rows.alias(_key=key).filter(_key__in=beyond.values_list(key)))
+        return self.ordered(rows.filter(pk__in=beyond.values(*columns)))
 
     def ranked(self, rows: QuerySet[Any], among: Q) -> QuerySet[Any]:
         rank = Window(RowNumber(), partition_by=self.groups, order_by=self.newest_first)
@@ -140,14 +150,32 @@ class NewestSource(PurgeSource):
 
     def among(self, pks: Sequence[Any]) -> QuerySet[Any]:
         among = self._page_among if set(pks) <= self._page_keys else self._in_groups_of(pks)
-        return locking.unlocked(self._surplus(among)).filter(pk__in=pks)
+        return locking.unlocked(self._surplus(among)).filter(pk__in=list(pks))
 
     def load(self, entries: Sequence[FailedItem]) -> list[Any]:
         with self._unranked():
             rows = super().load(entries)
-        keys = [row.pk for row in rows if row is not GONE]
-        surplus = set(self.among(keys).values_list("pk", flat=True)) if keys else ()
-        return [row if row is not GONE and row.pk in surplus else GONE for row in rows]
+        self._given = self._surplus(self._in_groups_of([row.pk for row in rows if row is not GONE]))
+        return super().load(entries)
+
+    def items_left(self, cursor: Cursor) -> int | None:
+        if (counted := estimate.count(self.ranges(cursor), vendors.of(self.alias))) is not None:
+            return counted
+        with suppress(sizes.TooMuch):
+            return self._sample(cursor, sizes.Deadline(self.alias, _SAMPLING_SECONDS))[0]
+        return None
+
+    def preview(self, cursor: Cursor, seconds: float) -> Deletions:
+        """If there is no time to rank the table, scale up from a sample of its rows."""
+        deadline, found = sizes.Deadline(self.alias, seconds), super().preview(cursor, seconds / 3)
+        if found.roots or found.blocked or not found.estimate:
+            return found
+        with suppress(sizes.TooMuch):
+            left, keys = self._sample(cursor, deadline.part(0.8))
+            with self._unranked(Q(pk__in=keys)):
+                part = super().preview(cursor, seconds / 6)
+            return _scaled(part, left / max(len(keys), 1))
+        return found
 
     def matching(self, *, retry: bool) -> list[QuerySet[Any]]:
         return [self._given]
@@ -155,6 +183,16 @@ class NewestSource(PurgeSource):
     @property
     def _since_long_ago(self) -> list[QuerySet[Any]]:
         return []  # The rule does not depend on run.last_success.
+
+    def _delete(self, locked: list[Any], rows: QuerySet[Any], handler: Handler, *, together: bool = False) -> Handled:
+        # MariaDB would scan and lock the whole table for a DELETE that ranks. The rows were ranked as they were locked.
+        if connections[self.alias].vendor == "mysql":
+            rows = self._candidates()
+        return super()._delete(locked, rows, handler, together=together)
+
+    def _refuse_repeated_keys(self, locked: list[Any], chosen: QuerySet[Any]) -> None:
+        """The ranking selects rows by key, so a kept row with the key of a surplus row would seem to be surplus too."""
+        super()._refuse_repeated_keys(locked, chosen.order_by().values(*sizes.key_columns(chosen.model)).distinct())
 
     def _rank_stretch(self, scope: tuple[Any, ...], cursor: Cursor) -> _Plan:
         """Plan the rows after the cursor. The earlier rows of the cursor's group are ranked too, as they are newer."""
@@ -169,11 +207,12 @@ class NewestSource(PurgeSource):
             among &= later | Q(*(column.equal(value) for column, value in same_group))
         ranked = ranking.ranked(self._batch.candidates().using(self.alias), among).annotate(
             _size=Window(Count("*"), partition_by=ranking.groups),
-            _is_later=Case(When(later, then=1), default=0) if later else F("_rank"),
+            _is_later=Case(When(later, then=1), default=0) if later else Value(1),
         )
         newest: list[Any] = []
         crowded = ranked.filter(_size__gt=ranking.kept).order_by(*ranking.groups, "_rank").prefetch_related(None)
-        for key, rank, is_later in crowded.values_list("pk", "_rank", "_is_later"):
+        for rank, is_later, *parts in crowded.values_list("_rank", "_is_later", *sizes.key_columns(crowded.model)):
+            key = tuple(parts) if len(parts) > 1 else parts[0]
             if rank == 1:
                 newest = []
             if rank <= ranking.kept:
@@ -193,7 +232,7 @@ class NewestSource(PurgeSource):
                 break
             newest += plan.newest[index] if starts_group else ()
             indexes[plan.keys[index]] = index
-        rows = {row.pk: row for row in self._candidates().filter(pk__in=indexes).order_by()}
+        rows = {row.pk: row for row in self._candidates().filter(pk__in=list(indexes)).order_by()}
         found = [rows[key] for key in indexes if key in rows]
         plan.resumes = {str(self.position(row)): indexes[row.pk] + 1 for row in found}
         self._page_keys = set(indexes)
@@ -201,6 +240,23 @@ class NewestSource(PurgeSource):
         self._page_among = self._in_groups_of(indexes) if too_many else Q(pk__in=[*indexes, *newest])
         self._given = self._surplus(self._page_among)
         return found, start + len(indexes)
+
+    def _sample(self, cursor: Cursor, deadline: sizes.Deadline) -> tuple[int, list[Any]]:
+        """Estimate the surplus rows that are left, from the sizes of the groups of a few rows.
+
+        Also return the keys of those of the few whose groups have a surplus.
+        """
+        total, by_key = deadline.read(self._table.count), self._table.order_by("pk").values_list("pk", flat=True)
+        starts = {total * number // _SAMPLED_PLACES for number in range(_SAMPLED_PLACES)}
+        keys = {key for at in starts for key in deadline.read(partial(list, by_key[at : at + _SAMPLED_PER_PLACE]))}
+        named = {f"_group_{number}": each for number, each in enumerate(self._ranking.groups)}
+        rows = each_once(self._batch.candidates().using(self.alias), self._in_groups_of(keys)).order_by()
+        rows = rows.prefetch_related(None).annotate(**named)
+        counted: list[Any] = deadline.read(partial(list, rows.values_list(*named).annotate(_size=Count("*"))))
+        shares = {each[:-1]: 1 - self._ranking.kept / each[-1] for each in counted if each[-1] > self._ranking.kept}
+        ahead = [part.values_list("pk", *named) for part in self.ranges(cursor, rows.filter(pk__in=list(keys)))]
+        crowded = {row[0]: shares[row[1:]] for part in ahead for row in part if row[1:] in shares}
+        return round(total * sum(crowded.values()) / max(len(keys), 1)), list(crowded)
 
     def _in_groups_of(self, keys: Any) -> Q:
         """Match the whole groups of these rows. With several fields, other whole groups may match too."""
@@ -222,11 +278,24 @@ class NewestSource(PurgeSource):
         return max(_SHORTEST_STRETCH, self._table.count() // _STRETCHES)
 
     @contextmanager
-    def _unranked(self) -> Iterator[None]:
+    def _unranked(self, among: Q | None = None) -> Iterator[None]:
         """Inside the block, the base class reads kept rows too. That is far quicker, and enough to find a bound."""
         before = self._given, self._rows
-        self._given = self._rows = self.keyset.ordered(self._candidates())
+        self._given = self._rows = self.keyset.ordered(self._candidates().filter(among or Q()))
         try:
             yield
         finally:
             self._given, self._rows = before[0], self.keyset.ordered(before[1])
+
+
+def _scaled(found: Deletions, by: float) -> Deletions:
+    return replace(
+        found,
+        roots=round(found.roots * by),
+        blocked=round(found.blocked * by),
+        files=round(found.files * by),
+        deletes={label: round(count * by) for label, count in found.deletes.items()},
+        updates={label: round(count * by) for label, count in found.updates.items()},
+        samples=[],  # The sampled rows are in crowded groups, but some of them are among those that are kept.
+        estimate=True,
+    )
