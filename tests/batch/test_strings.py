@@ -54,6 +54,7 @@ def test_a_pass_resumes_whatever_has_changed_and_the_next_starts_from_the_top():
 
 
 @on_all_databases
+@pytest.mark.slow
 def test_any_string_can_be_the_cursor_or_a_failed_item():
     names = ["A", "a", "a ", "a\x00", "x" * 5000, "\udcff", "\U0001f600", 1, "1", 10**30]
     bad = {*names}
@@ -68,6 +69,7 @@ def test_any_string_can_be_the_cursor_or_a_failed_item():
 
 
 @with_both_handlers
+@pytest.mark.slow
 def test_a_bad_item_is_retried_then_quarantined_and_leaves_with_its_list(paged):
     names, quarantined = ["a", "b", "c"], []
     hook = lambda self, item, error: quarantined.append(item)  # noqa: E731

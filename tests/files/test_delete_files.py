@@ -109,6 +109,7 @@ def test_a_rollback_removes_nothing(media, alias):
 
 
 @on_all_databases
+@pytest.mark.slow
 def test_a_shared_file_goes_with_its_last_row_and_a_default_never_does(media):
     media.upload("shared", "uploads/nobody.png", "uploads/anybody.png", "Case")
     media.add("case")
@@ -122,6 +123,7 @@ def test_a_shared_file_goes_with_its_last_row_and_a_default_never_does(media):
     assert (media.names(), FileRemoval.objects.count()) == (["uploads/anybody.png", "uploads/nobody.png"], 0)
 
 
+@pytest.mark.slow
 def test_a_reference_in_a_lagging_replica_delays_the_removal_and_a_lasting_one_prevents_it(media):
     media.upload("lagging", "lasting")
     media.upload("lagging", "lasting", using="other")
@@ -161,6 +163,7 @@ def test_doubtful_names_are_kept_with_a_notice_and_a_link_goes_without_its_targe
     assert Run.objects.get().counters == {"files_removed": 1, "files_kept": 4}
 
 
+@pytest.mark.slow
 def test_a_storage_that_is_down_delays_the_removal_and_alerts_once(media, broken):
     media.upload("bad", "good")
     broken.add("bad")
@@ -210,6 +213,7 @@ def test_a_new_upload_under_a_queued_name_stays(media, broken):
     assert (media.names(), alerts()) == (["a"], [("job", "notice")])
 
 
+@pytest.mark.slow
 def test_a_queued_name_is_not_applied_to_another_folder(media, broken, settings):
     media.upload("a")
     media.add("moved/a")
@@ -225,6 +229,7 @@ def test_a_queued_name_is_not_applied_to_another_folder(media, broken, settings)
     assert ("job", "notice") in alerts()
 
 
+@pytest.mark.slow
 def test_queued_files_wait_during_a_pause_and_outlive_their_task(media, broken):
     media.upload("a")
     broken.add("a")
@@ -245,6 +250,7 @@ def test_queued_files_wait_during_a_pause_and_outlive_their_task(media, broken):
     assert media.names() == []
 
 
+@pytest.mark.slow
 def test_a_copy_removes_no_files_even_once_it_is_adopted(media, copier, broken):
     media.upload("inherited")
     broken.add("inherited")

@@ -81,6 +81,7 @@ def test_the_first_pass_that_finds_anything_needs_approval_and_the_next_does_not
     assert (run_now("job").processed, media.names()) == (1, ["uploads/used"])
 
 
+@pytest.mark.slow
 def test_a_later_pass_over_most_of_the_folder_is_braked(media):
     media.upload(*(f"uploads/{number}" for number in range(120)))
     media.add("uploads/first")
@@ -150,6 +151,7 @@ def test_a_file_that_is_taken_into_use_during_the_pass_stays(media, monkeypatch)
     assert media.names() == ["uploads/b", "uploads/c", "uploads/e"]
 
 
+@pytest.mark.slow
 def test_a_pass_lists_the_folder_once_and_the_next_sees_an_orphan_that_sorts_earlier(media, monkeypatch):
     monkeypatch.setattr("maintenance.store.listings._PAGE", 2)
     listed, listdir = [], FileSystemStorage.listdir
@@ -165,6 +167,7 @@ def test_a_pass_lists_the_folder_once_and_the_next_sees_an_orphan_that_sorts_ear
     assert media.names() == []
 
 
+@pytest.mark.slow
 def test_a_file_that_cannot_be_removed_is_retried_unless_it_has_come_into_use(media, monkeypatch):
     locked = {"uploads/b", "uploads/c"}
 
@@ -259,6 +262,7 @@ def test_a_folder_that_may_hold_other_things_is_refused(media, settings, monkeyp
 
 
 @pytest.mark.parametrize("forced", [True, False])
+@pytest.mark.slow
 def test_a_copy_removes_nothing_and_needs_a_new_approval_once_it_is_adopted(media, copier, forced):
     media.add("uploads/first")
     sweep()

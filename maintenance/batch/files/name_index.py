@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 
 _TABLES = """
     PRAGMA journal_mode = OFF;
-    PRAGMA cache_size = -8000;
+    PRAGMA cache_size = -4000;
     CREATE TABLE names (id INTEGER PRIMARY KEY, name BLOB);
     CREATE TABLE keys (hash INTEGER, id INTEGER, PRIMARY KEY (hash, id)) WITHOUT ROWID;
 """
 
 
 class NameIndex:
-    """It lives in a private SQLite database, which spills from memory into a temporary file beyond about 8 MB.
+    """It lives in a private SQLite database, which spills from memory into a temporary file beyond about 4 MB.
 
     Only a key's hash is stored, so a look-up may, very rarely, return a name that has another key.
     """
