@@ -54,7 +54,7 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
     if not options["yes"]:
         asked = [(task, _without_repeating(terminal, task, mode)) for task, mode in asked]
     if dry:
-        return dry_run(terminal, asked, params, held)
+        return dry_run(terminal, asked, params, held, yes=options["yes"])
     if options["queue"]:
         asked = [(task, mode) for task, mode in asked if task.name not in held]
         return _queue(terminal, asked, named=named, approves=options["yes"])

@@ -130,7 +130,7 @@ class Brake(NamedTuple):
     def held(self, hold: Hold, *, was_waiting: bool) -> "Brake":
         """A pass that is held again after an approval needs a new one."""
         asked_at = self.asked_at if was_waiting else max(hold.at, self.asked_at + 0.001)
-        return Brake(self.passes, hold, asked_at)
+        return self._replace(hold=hold, asked_at=asked_at, room=0)
 
     def closed(self, size: int, now: float) -> "Brake":
         return Brake(self.passes.added(size, now))

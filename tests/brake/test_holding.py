@@ -1,6 +1,6 @@
 """Which passes are held, what the wait looks like, and how it ends. Each is judged by the rows that are left."""
 
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from datetime import timedelta
 
 import pytest
@@ -15,6 +15,7 @@ from maintenance.declare import registry
 from maintenance.models import Alert, Run
 from maintenance.testing import dice, run_due, run_task
 from tests.brake.purges import add, health, left, mistyped_during_the_run, purge
+from tests.deleting.schemas import Schema, key
 from tests.site.shop.models import Item, Part
 from tests.support.batches import declare, done
 from tests.support.clock import later
@@ -271,6 +272,31 @@ def test_the_test_helpers_brake_only_when_asked(client):
         assert (ending(helper(brake=True)), left()) == (HELD, 2)
         later(7200)
         assert (ending(helper()), left(), health()) == (DRAINED, 0, "ok")
+
+
+@pytest.fixture
+def schema():
+    with closing(Schema()) as made:
+        yield made
+
+
+@pytest.mark.parametrize(("free", "goes"), [(20, True), (151, False)])
+def test_protected_rows_do_not_count(schema, free, goes):
+    account = schema.model("Account")
+    invoice = schema.model("Invoice", account=key(account, models.PROTECT))
+    schema.create()
+    account.objects.bulk_create(account(pk=pk) for pk in range(1, 301))
+    invoice.objects.bulk_create(invoice(account_id=pk) for pk in range(1, 301 - free))
+    purge(items=lambda self: account.objects.all())
+    assert (ending(run_now("job")), account.objects.count()) == ((DRAINED, 300 - free) if goes else (HELD, 300))
+
+
+def test_dependants_in_the_purges_own_table_count_towards_its_share(schema):
+    comment = schema.model("Comment", parent=key("self"))
+    schema.create()
+    comment.objects.bulk_create(comment(pk=pk, parent_id=1 if pk > 1 else None) for pk in range(1, 201))
+    purge(items=lambda self: comment.objects.filter(parent=None))
+    assert (ending(run_now("job")), comment.objects.count()) == (HELD, 200)
 
 
 @on_all_databases

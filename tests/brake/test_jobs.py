@@ -1,8 +1,12 @@
 """With for_each, each job is judged by itself, and so is the running total."""
 
+from datetime import timedelta
+
 import pytest
+from django.utils.timezone import now
 
 from maintenance import run_now
+from maintenance.contrib import delete_older_than
 from tests.brake.purges import add, health, left, purge
 from tests.site.shop.models import Item
 from tests.support.clock import later
@@ -43,6 +47,16 @@ def test_small_jobs_are_held_once_their_total_is_too_large_and_one_approval_cove
     assert alerts() == [("job", "needs_approval")]
     assert command("approve", "job", "--json").json[0]["approved"] == ["job/c", "job/d", "job/e"]
     assert (ending(trigger("job", "schedule")), left(), health()) == (DRAINED, 0, "ok")
+
+
+@pytest.mark.parametrize(("kept", "rows"), [(0, 60), (130, 0)])
+def test_the_total_of_jobs_with_tables_of_their_own_is_a_share_of_all_those_tables(other_database, kept, rows):
+    for alias in ("default", "other"):
+        Item.objects.using(alias).bulk_create(Item(created=now() - timedelta(days=9)) for _ in range(60))
+    add(kept)
+    delete_older_than(Item, "created", "1d", name="job", for_each=lambda: ["default", "other"])
+    run_now("job")
+    assert (left(), Item.objects.using("other").count()) == (kept, rows)
 
 
 def test_correcting_the_rule_ends_every_jobs_wait():

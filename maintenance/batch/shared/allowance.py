@@ -10,6 +10,7 @@ from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.rules.brake import Brake
 from maintenance.rules.options import Limits
 from maintenance.rules.progress import Cursor, Progress
+from maintenance.rules.ranges import Split
 from maintenance.rules.result import Reason
 from maintenance.rules.state import State
 from maintenance.run.active import ActiveRun
@@ -39,8 +40,15 @@ class SharedAllowance:
         """Take items out of the allowance, or with a negative number give back those that were not used."""
         return replace(state, brake=state.brake._replace(room=state.brake.room - items)) if self.is_limited else state
 
+    def may_be_judged(self, state: State, split: Split) -> bool:
+        """Ranges that came out of an allowance must be handed back first. A pass that never had one need not wait."""
+        return not (state.brake.rule and any(split.workers.values()))
+
+    def being_judged(self, state: State) -> State:
+        return replace(state, brake=state.brake._replace(room=0, rule=self._permits.rule(state)))
+
     def renew(self) -> None:
-        """Have the pass judged, and store its new room, or raise PassHeld. No other worker may hold a range."""
+        """Have the pass judged, and store its new room, or raise PassHeld."""
         state, permits = jobs.read(self._claim.task.name), self._permits
         gauge, done = self._gauge(self._rest(state)), state.progress.counts.done
         if (below_at_most := permits.most_items(state) - done) <= 0:
@@ -50,6 +58,8 @@ class SharedAllowance:
         allowance = permits.judge(state, gauge)
         # A range that has turned out to be empty must still be leased, in order to be marked as done.
         room = max(int(min(allowance.room, below_at_most)), 1)
+        if split := state.split:
+            room = max(room - sum(split.workers[each] for each in split.others(self._claim.worker)), 0)
         total = state.progress.estimated(allowance.items).total if allowance.items else state.progress.total
         self._save(state.brake._replace(room=room, rule=permits.rule(state)), total)
 

@@ -170,9 +170,10 @@ class Leases:
         if not split.free or (size := int(min(self._size, self.allowance(split, share)))) <= 0:
             return state, split, own
         if (size := int(min(size, self.allowed.room(state)))) <= 0:
-            # The pass can be counted only while nobody works on it. Holding one item keeps other workers from that.
-            self._must_judge = not any(split.workers.values())
-            return state, split.granted(self.worker, 1) if self._must_judge else split, own
+            if not self.allowed.may_be_judged(state, split):
+                return state, split, own
+            self._must_judge = True  # Holding one item meanwhile keeps the other workers from judging it too.
+            return self.allowed.being_judged(state), split.granted(self.worker, 1), own
         first = split.free[0]
         cursor = state.progress.cursor._replace(after=first.after, end=first.end)
         edge, held = source.cut(cursor, size)

@@ -85,7 +85,7 @@ class RangeScan(Scan):
 
         def verdict(split: Split) -> Reason | bool:
             allowed = leases.allowance(split, share) > 0
-            braked = leases.allowed.room(self._watched) <= 0 and any(split.workers.values())
+            braked = leases.allowed.room(self._watched) <= 0 and not leases.allowed.may_be_judged(self._watched, split)
             same_order = leases.task.progress.cursor.order == self._source.order
             if (
                 leases.worker in split.halted
