@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.soak import terms
-from benchmarks.soak.checker import alerts, hosting, overlap, passes, recovery, rows, waiting, writes
+from benchmarks.soak.checker import alerts, hosting, overlap, passes, recovery, rows, trees, waiting, writes
 from benchmarks.soak.faults import menu
 from benchmarks.soak.soak import Soak, plan
 from benchmarks.soak.stacks import STACKS
@@ -29,6 +29,8 @@ CHECKS = {
     "on record": writes.acknowledged,
     "none undone": writes.saved,
     "revived kept": writes.spared,
+    "trees kept": trees.kept,
+    "trees told": trees.told,
     "none left": writes.complete,
     "overlap": overlap.check,
     "lock kept": overlap.kept,
@@ -47,8 +49,9 @@ PROOFS = {
     "fencing": ("freeze", ["written once"]),
     "renewal": ("flush_redis", ["lock kept"]),
     "the_claim": ("flush_redis", ["overlap"]),
-    # The visitors expose these two under any fault. SQLite has no row locks to take out, and no flush_redis either.
+    # The visitors expose these three under any fault. SQLite has no row locks to take out, and no flush_redis either.
     "protection": ("stop_webhook", ["none undone"]),
+    "revivals": ("stop_webhook", ["trees kept"]),
     "row_locks": ("flush_redis", ["revived kept"]),
     "timeouts": ("hang_function", ["good work"]),
     "finding_items": ("hang_item", ["good work"]),

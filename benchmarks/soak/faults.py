@@ -5,9 +5,10 @@ import threading
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import cycle
 
 from benchmarks.soak.fleet import HOSTS
-from benchmarks.soak.terms import ISOLATED, LEASE, STRETCH
+from benchmarks.soak.terms import ISOLATED, LEASE, STRETCH, TREES
 
 MENU = {
     "kill": 18,
@@ -41,6 +42,7 @@ _SQLITE_MENU = {kind: weight for kind, weight in MENU.items() if kind not in _NE
 # How to stop a database: cleanly, or so that its start is a crash recovery.
 _STOPS = {"postgresql": (signal.SIGINT, signal.SIGQUIT), "mysql": (signal.SIGTERM, signal.SIGKILL)}
 _AIMED = 0.85  # the share of faults that look for a lock holder
+_WAIT_FOR_A_TREE = 20  # seconds
 
 
 def menu(stack):
@@ -63,6 +65,7 @@ class Faults:
         self._fleet, self._journal, self._stopping = fleet, journal, stopping
         self._turns = {name: threading.Lock() for name in ("redis", "database")}
         self._taken = set()  # processes that are frozen or killed
+        self._at_a_tree = cycle([True, False, False])  # for each kill in turn
         self.done = []
 
     def inject(self, kind, random):
@@ -72,7 +75,7 @@ class Faults:
         self.done.append(fault)
 
     def kill(self, fault, random):
-        self._pick_process(fault, random, HOSTS[1:])
+        self._pick_process(fault, random, HOSTS[1:], self._deleting_a_tree() if next(self._at_a_tree) else None)
         if fault.host != "cluster" or fault.holder == ISOLATED:
             self._fleet.signal(fault.pid, signal.SIGKILL)
         elif leader := self._fleet.leader_of(fault.pid):
@@ -178,8 +181,18 @@ class Faults:
                 stack.enter_context(self._fleet.proxies[fault.host, server].trouble(kind))
             self._last(random, **how_long)
 
-    def _pick_process(self, fault, random, hosts):
-        if run := self._holder(random, hosts):
+    def _deleting_a_tree(self):
+        """A run that is among a thread's posts right now, if one turns up on a host that may be killed."""
+        give_up = time.monotonic() + _WAIT_FOR_A_TREE
+        while time.monotonic() < give_up and not self._stopping.wait(0.02):
+            for run in self._journal.runs(TREES)[-1:]:
+                at_work = run.ended is None and len(run.steps) > 2 and run.last_step > time.monotonic() - 0.1
+                if at_work and run.host != "steady" and run.pid not in self._taken:
+                    return run
+        return None
+
+    def _pick_process(self, fault, random, hosts, run=None):
+        if run := run or self._holder(random, hosts):
             fault.host, fault.pid, fault.holder = run.host, run.pid, run.task
         else:
             while not (free := sorted(set(self._fleet.workers("web")) - self._taken)):

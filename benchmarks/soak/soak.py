@@ -9,7 +9,7 @@ from functools import partial
 from random import Random
 
 from benchmarks.soak import load, terms
-from benchmarks.soak.checker import Evidence, alerts, passes, recovery, rows, waiting, writes
+from benchmarks.soak.checker import Evidence, alerts, passes, recovery, rows, trees, waiting, writes
 from benchmarks.soak.faults import Faults
 from benchmarks.soak.fleet import WEB_HOSTS, Fleet
 from benchmarks.soak.journal import Journal
@@ -100,7 +100,7 @@ class Soak:
         self._draining.set()
         self._calm_since = time.monotonic()
         self._tell_canaries(breaks=None, mends=len(self._storms) - 1)
-        checks = [rows.complete, writes.complete, alerts.complete, passes.backfills_complete, waiting.jobs]
+        checks = [rows.complete, writes.complete, trees.told, alerts.complete, passes.backfills_complete, waiting.jobs]
         checks += [passes.split_complete] if terms.SPLIT in self._stack.tasks else []
 
         def complete():

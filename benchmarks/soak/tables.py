@@ -24,6 +24,7 @@ class Tables:
         sizes = terms.TABLE_SIZES | {terms.backfill(storm): terms.BACKFILL_SIZE for storm in range(storms)}
         rows = [(task, number) for task, size in sizes.items() for number in range(1, size + 1)]
         self.insert("soak_row (task, number)", [*((task, 0) for task in terms.BLOCKED), *rows])
+        self.insert("soak_thread (task, visitor, due, updates)", [(terms.TREES, "", False, 0)] * terms.LASTING_THREADS)
         if terms.SPLIT in stack.tasks:  # the table's first rows, so their keys count from 1
             owners = [visitors[row % len(visitors)] for row in range(terms.SPLIT_SIZE)]
             accounts = [(terms.SPLIT, owner, True, 0, 0, 0) for owner in owners]
@@ -42,9 +43,10 @@ class Tables:
         with self._transaction(_SNAPSHOT[self._kind]) as cursor:
             cursor.execute("SELECT task, number FROM soak_receipt ORDER BY id")
             receipts = list(cursor.fetchall())
-            writes, jobs, rows, lines, *others = (
-                _rows(cursor, table) for table in ("write", "job", "row", "line", "account", "token", "cart")
-            )
+            cursor.execute("SELECT post_id, COUNT(*) FROM soak_reaction GROUP BY post_id")
+            reactions = dict(cursor.fetchall())
+            tables = ("write", "job", "row", "line", "post", "account", "token", "cart", "thread")
+            writes, jobs, rows, lines, posts, *others = (_rows(cursor, table) for table in tables)
         updates = defaultdict(list)
         for line in lines:
             updates[line.cart_id].append(line.updates)
@@ -54,6 +56,11 @@ class Tables:
                 visited[row.task][row.id] = row
         for cart in visited["carts"].values():
             cart.lines = updates[cart.id]
+        for thread in visited[terms.TREES].values():
+            thread.posts = []
+        for post in posts:
+            post.reactions = reactions.get(post.id, 0)
+            visited[terms.TREES][post.thread_id].posts.append(post)
         job_counts = {row.task: row.number for row in rows if row.task in terms.BLOCKED}
         return {"receipts": receipts, "writes": writes, "visited": visited, "jobs": jobs, "job_counts": job_counts}
 

@@ -1,5 +1,6 @@
 """What the site, the harness and the checker agree on. Times are seconds."""
 
+import re
 from itertools import product
 
 # A tenth of the package's defaults, or the tasks would sit out most of the faults.
@@ -18,7 +19,9 @@ ON_CLUSTER = ("heavy", SPLIT)
 NOT_ATOMIC = ("loose_accounts", "loose_pages")
 ACCOUNTS = ("accounts", "account_pages", *NOT_ATOMIC)
 SAVING = (*ACCOUNTS, SPLIT)
-PURGING = ("tokens", "carts")
+TREES = "threads"  # Its rows have too many dependants for one transaction.
+SMALL_PURGES = ("tokens", "carts")
+PURGING = (*SMALL_PURGES, TREES)
 VISITED = (*SAVING, *PURGING)  # visitors write the rows of these
 TASKS = (*PLAIN, *COUNTING, "rows", "pages", "feed", *TENANTS, *VISITED, WATCHDOG)
 BACKFILLS = "backfills"  # To a visitor, this stands for whichever backfill is at work.
@@ -28,7 +31,8 @@ BLOCKED = ("hung_function", "hung_items", "bad_rows")  # these have work only wh
 # the task changes too. To withdraw a row is to take it out of items().
 WRITES = [
     *product(ACCOUNTS, ["insert", "insert", "update", "deposit", "withdraw", "delete"]),
-    *product(PURGING, ["insert", "insert", "update", "withdraw", "withdraw", "withdraw", "delete"] * 2),
+    *product(SMALL_PURGES, ["insert", "insert", "update", "withdraw", "withdraw", "withdraw", "delete"] * 2),
+    *product([TREES], ["insert", "insert", "update", "reply", "react", "edit", "withdraw"] * 2),
     *product([SPLIT], ["update", "deposit"] * 3),  # its rows stay, so that each pass owes every one
     *product([BACKFILLS], ["move"] * 12),  # changes the column that the backfill is ordered by
 ]
@@ -41,6 +45,9 @@ TABLE_SIZES = {"rows": 120, "pages": 300, **TENANTS}
 BACKFILL_SIZE = 90  # none is bad, so it can be done
 SPLIT_SIZE = 200
 SPLIT_WORKERS = (3, 2, 4, 1)  # release by release
+# A new thread has this many posts, each with this many reactions. A purge loads at most 1,000 rows in a transaction.
+POSTS, REACTIONS = 30, 40
+LASTING_THREADS = 10  # These are never due. As on a real site, most of the table stays, so the brake does not ask.
 STRETCH = 60  # bad rows in a row: six times max_consecutive_errors
 FEED_RATE = 10  # new items a second
 FEED_BACKLOG = 200  # at most, or a slow machine would end the soak with items that it had not yet reached
@@ -68,6 +75,16 @@ def is_closed(task, number):
 def closing(task, number):
     """The name of the receipt that says how many of the visitor's changes the batch had seen when it deleted a row."""
     return f"{task} closed {number}"
+
+
+def post_deleted(thread):
+    """The name of the receipts that the post_delete receiver writes for this thread's posts."""
+    return f"post of {thread} deleted"
+
+
+def partly_deleted(text):
+    """The key of the thread that an alert calls partly deleted, or None."""
+    return int(re.search(r"\d+", text)[0]) if "partly deleted" in text else None
 
 
 def is_flaky(number):

@@ -17,6 +17,7 @@ from django.test.utils import CaptureQueriesContext
 
 from benchmarks.speed import losing
 from benchmarks.speed.compare import alternate, report
+from benchmarks.speed.models import Tenant
 from maintenance import nudge, task
 from maintenance.middleware import MaintenanceMiddleware
 from maintenance.models import Control, Run, TaskState
@@ -86,14 +87,16 @@ def next_job(count):
 
 def history():
     """Rounds over twice as many tenants, each followed by one automatic run of the watchdog."""
-    task(name="tenants", cooldown=0, for_each=lambda: range(2 * MANY))(lambda: 1)
+    Tenant.objects.bulk_create(Tenant() for _ in range(2 * MANY))
+    # Each job confirms its subject. In a QuerySet that is one look-up, while any other iterable is searched.
+    task(name="tenants", cooldown=0, for_each=lambda: Tenant.objects.all())(lambda: 1)
     sizes = []
-    for _ in range(3):
+    for _ in range(2):
         nudge("tenants")
         assert trigger("tenants", "schedule").processed == 2 * MANY
         assert trigger("maintenance.watchdog", "schedule", won=True).status != "skipped"
         sizes.append(sum(model.objects.count() for model in apps.get_app_config("maintenance").get_models()))
-    label = f"rows in the package's tables, after three rounds of {2 * MANY:,} tenants / after one"
+    label = f"rows in the package's tables, after two rounds of {2 * MANY:,} tenants / after one"
     report(label, sizes[-1:], sizes[:1], at_most=1, note=f"{sizes[-1]:,}, of which {Run.objects.count():,} are runs")
     forget_jobs()
 

@@ -24,3 +24,39 @@ class Bookmark(models.Model):
     """The hand-written loop's cursor."""
 
     position = models.BigIntegerField(default=0)
+
+
+class Tenant(models.Model):
+    pass
+
+
+class Forum(models.Model):
+    closed = models.BooleanField()
+
+
+class Topic(models.Model):
+    forum = models.ForeignKey(Forum, on_delete=models.CASCADE)
+
+
+class Comment(models.Model):
+    topic = models.ForeignKey(Topic, on_delete=models.CASCADE)
+    text = models.TextField()
+
+
+class Upload(models.Model):
+    """As on most sites, the file's name has no index."""
+
+    file = models.FileField(upload_to="uploads/")
+
+
+class Page(models.Model):
+    pass
+
+
+class Revision(models.Model):
+    page = models.ForeignKey(Page, on_delete=models.CASCADE)
+    created = models.DateTimeField()
+
+
+class Visit(models.Model):
+    created = models.DateTimeField(auto_now_add=True)

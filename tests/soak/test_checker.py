@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks.soak import terms
-from benchmarks.soak.checker import Evidence, hosting, passes, recovery, waiting, writes
+from benchmarks.soak.checker import Evidence, hosting, passes, recovery, trees, waiting, writes
 from benchmarks.soak.faults import Fault
 from benchmarks.soak.journal import Run
 from benchmarks.soak.load import Request
@@ -226,3 +226,62 @@ def test_a_save_may_undo_no_write_of_a_visitor(task, actions, row, fails):
 )
 def test_a_batch_may_delete_only_a_due_row_whose_changes_it_has_seen(actions, closed_with, fails):
     assert bool(writes.saved(after_visits("accounts", 4, actions, None, closed_with)).violations) is fails
+
+
+WHOLE = terms.POSTS * (1 + terms.REACTIONS)
+POSTS = range(terms.POSTS)
+
+
+def after_a_purge(actions, left, signalled, alerts=0, lasting=terms.LASTING_THREADS):
+    """Thread 77, after the visitor's (action, seen) pairs. It is gone unless some posts are `left`."""
+    made = [
+        SimpleNamespace(task=terms.TREES, row=77, action=each, seen=seen) for each, seen in [("insert", 0), *actions]
+    ]
+    threads = {number: SimpleNamespace(visitor="") for number in range(lasting)}
+    if left:
+        posts = [SimpleNamespace(id=post, updates=0, reactions=terms.REACTIONS) for post in left]
+        threads[77] = SimpleNamespace(visitor="web", posts=posts)
+    said = [
+        {"id": number, "task": terms.TREES, "text": "soak.Thread 77 is partly deleted."} for number in range(alerts)
+    ]
+    receipts = [(terms.post_deleted(77), post) for post in signalled]
+    return evidence(writes=made, visited={terms.TREES: threads}, receipts=receipts, alerts=said * 2)
+
+
+@pytest.mark.parametrize(
+    ("actions", "left", "signalled", "fails"),
+    [
+        ([], [], POSTS, False),
+        ([], [], POSTS[1:], True),
+        ([], [], [1, *POSTS[1:]], True),
+        ([], POSTS, [0], True),
+        ([("reply", 5)], [], [*POSTS, 99], False),
+        ([("reply", 5)], [], POSTS, True),
+        ([("edit", 0)], POSTS, [], True),
+        ([("withdraw", WHOLE)], POSTS, [], False),
+        ([("withdraw", WHOLE)], POSTS[1:], [0], True),
+        ([("withdraw", WHOLE - 1 - terms.REACTIONS)], POSTS[1:], [0], False),
+        ([("withdraw", 5)], [], POSTS, True),
+    ],
+)
+def test_a_tree_goes_once_and_stops_going_when_it_is_revived(actions, left, signalled, fails):
+    assert bool(trees.kept(after_a_purge(actions, left, signalled)).violations) is fails
+
+
+def test_a_thread_that_was_never_due_must_stay():
+    assert trees.kept(after_a_purge([], [], POSTS, lasting=terms.LASTING_THREADS - 1)).violations
+
+
+@pytest.mark.parametrize(
+    ("actions", "alerts", "fails"),
+    [
+        ([("withdraw", 5)], 1, False),
+        ([("withdraw", 5)], 0, True),
+        ([("withdraw", 5)], 2, True),
+        ([("reply", 5)], 0, False),
+        ([("reply", 5)], 1, True),
+        ([("withdraw", WHOLE)], 0, True),  # No tree was ever seen halfway.
+    ],
+)
+def test_one_alert_tells_of_each_tree_that_stays_partly_deleted(actions, alerts, fails):
+    assert bool(trees.told(after_a_purge(actions, [], [], alerts)).violations) is fails

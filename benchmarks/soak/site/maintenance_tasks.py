@@ -5,12 +5,12 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from django.db.models.signals import pre_delete
+from django.db.models.signals import post_delete, pre_delete
 from django.dispatch import receiver
 
 from benchmarks.soak import terms
 from benchmarks.soak.site import blockers, jobs, witness  # noqa: F401 (the first two declare tasks)
-from benchmarks.soak.site.models import Cart, Token
+from benchmarks.soak.site.models import Cart, Post, Reaction, Receipt, Thread, Token
 from benchmarks.soak.site.work import BRIEF, EAGER, SCALE, STACK, Auditing, Receipted, count_twice, hold
 from maintenance import Batch, Feed, Purge, task
 
@@ -135,6 +135,24 @@ class Carts(Purging, Purge):
 def linger(**kwargs):
     """Widens the gap between Django's reading of the carts and its deleting them by key."""
     hold(0.02)
+
+
+@task(name=terms.TREES, **BRIEF)
+class Threads(Purging, Purge):
+    model = Thread
+
+
+@receiver(post_delete, sender=Post)
+def leave_receipt(instance, **kwargs):
+    """The receipt commits with the delete."""
+    Receipt.objects.create(task=terms.post_deleted(instance.thread_id), number=instance.pk)
+    witness.step()
+
+
+@receiver(post_delete, sender=Reaction)
+def take_time(**kwargs):
+    """Lets faults and visitors meet a thread that is partly deleted. The purge keeps its transactions short itself."""
+    time.sleep(0.001)
 
 
 def declare_canary(name):

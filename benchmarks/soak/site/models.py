@@ -68,6 +68,19 @@ class Line(models.Model):
     updates = models.IntegerField(default=0)
 
 
+class Thread(Visited):
+    pass
+
+
+class Post(models.Model):
+    thread = models.ForeignKey(Thread, on_delete=models.CASCADE)
+    updates = models.IntegerField(default=0)
+
+
+class Reaction(models.Model):
+    post = models.ForeignKey(Post, on_delete=models.CASCADE)
+
+
 class Write(models.Model):
     """What a visitor did to one row. It commits with that change, so it tells the outcome when the answer is lost."""
 
@@ -75,4 +88,5 @@ class Write(models.Model):
     task = models.CharField(max_length=20)
     action = models.CharField(max_length=20)
     row = models.BigIntegerField()
-    seen = models.IntegerField(null=True)  # the audits of a withdrawn account, or the changes to a deleted row
+    # The audits of a withdrawn account, the changes to a deleted row, the size of a thread, or an edited post's key.
+    seen = models.IntegerField(null=True)

@@ -20,6 +20,7 @@ from maintenance import signals
 from maintenance.batch.outages import Outages
 from maintenance.batch.protection import calls
 from maintenance.batch.retries import Retries
+from maintenance.batch.sources.purge import PurgeSource
 from maintenance.isolation import host
 from maintenance.rules import admission, incidents, ranges, waits
 from maintenance.run import inputs
@@ -47,6 +48,11 @@ def row_locks():
         return self.all() if self.model._meta.app_label == "soak" else lock(self, *arguments, **options)
 
     patch.object(QuerySet, "select_for_update", select_for_update).start()
+
+
+def revivals():
+    """A purge that has chosen a large tree goes on to its end, although a visitor has revived the root."""
+    patch.object(PurgeSource, "still_matches", lambda self, item, retry: True).start()
 
 
 def fencing():

@@ -2,15 +2,15 @@
 
 import time
 
-from django.db import Error, connection, transaction
+from django.db import Error, IntegrityError, connection, transaction
 from django.db.models import F
 from django.http import HttpResponse
 
 from benchmarks.soak import terms
-from benchmarks.soak.site import aim, backfills
-from benchmarks.soak.site.models import Account, Cart, Line, Token, Write
+from benchmarks.soak.site import aim, backfills, threads
+from benchmarks.soak.site.models import Account, Cart, Line, Thread, Token, Write
 
-_MODELS = {**dict.fromkeys(terms.SAVING, Account), "tokens": Token, "carts": Cart}
+_MODELS = {**dict.fromkeys(terms.SAVING, Account), "tokens": Token, "carts": Cart, terms.TREES: Thread}
 _DUE_ROWS = 8  # of each visitor, for each task
 _MYSQL_LOST = (0, 1053, 2003, 2006, 2013)  # closed already, a shutdown, refused, gone, and lost in a query
 _THINKING = 0.015  # between a transaction's statements, so that the tasks meet uncommitted writes
@@ -31,6 +31,8 @@ def write(request, task, action, visitor, number):
                 for row, seen in changed.items()
             )
     except Error as error:
+        if isinstance(error, IntegrityError) and action in ("reply", "react"):
+            return HttpResponse("0")  # The purge has just deleted the parent.
         return HttpResponse(terms.CONNECTION_LOST if _is_lost(error) else str(error), status=503)
     finally:
         connection.close()  # a kept one could fail a request long after the fault that broke it
@@ -53,6 +55,8 @@ def _is_lost(error):
 
 
 def insert(due, task, visitor):
+    if due.model is Thread:
+        return {} if due.exists() else threads.start(visitor)
     # One by one, since MySQL returns no keys from a bulk insert.
     rows = [due.model.objects.create(task=task, visitor=visitor) for _ in range(_DUE_ROWS - due.count())]
     if due.model is Cart:
@@ -83,6 +87,8 @@ def withdraw(due):
         time.sleep(_THINKING)
     if not due.filter(pk=row.pk).update(due=False):
         return {}  # the purge came first
+    if due.model is Thread:
+        return {row.pk: threads.size(row)}
     return {row.pk: Account.objects.get(pk=row.pk).audits if due.model is Account else None}
 
 
@@ -93,4 +99,4 @@ def delete(due):
     return changed if row.delete()[0] else {}
 
 
-_CHANGES = {"update": update, "deposit": deposit, "withdraw": withdraw, "delete": delete}
+_CHANGES = {"update": update, "deposit": deposit, "withdraw": withdraw, "delete": delete, **threads.CHANGES}
