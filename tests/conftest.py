@@ -119,6 +119,9 @@ def database(request, databases, django_db_blocker):
 @pytest.fixture
 def other_database(database, databases):
     databases.use("sqlite", "other")
+    settings = connections.settings["other"]
+    yield
+    point("other", settings)  # A test may have broken it, and the system checks of later tests connect to it.
 
 
 @pytest.fixture

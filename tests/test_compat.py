@@ -213,6 +213,17 @@ def test_seconds_obsolete(monkeypatch):
     assert compat.seconds_obsolete(connection) == math.inf
 
 
+def test_callback_ids(database):
+    def kept(): ...
+
+    with transaction.atomic():
+        transaction.on_commit(kept)
+        with transaction.atomic():
+            transaction.on_commit(print)
+            transaction.set_rollback(True)
+        assert compat.callback_ids(connection) == {id(kept)}
+
+
 def test_savepoints(database):
     with transaction.atomic(), transaction.atomic(savepoint=False):
         assert compat.savepoints(connection) == []

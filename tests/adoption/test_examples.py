@@ -100,7 +100,7 @@ OUTCOMES = {
 BUILDS_ON = {"command.md": "batches.md", "settings.md": "batches.md"}
 # The README is followed by test_install.py, and testing.md by the test of both runners below. The changelog's steps
 # need an older release, which compatibility/test_upgrade.py migrates from. The other pages have tests of their own.
-FOLLOWED_ELSEWHERE = {"README.md", "testing.md", "changelog.md", "suggest.md"}
+FOLLOWED_ELSEWHERE = {"README.md", "testing.md", "changelog.md", "suggest.md", "digests.md"}
 
 
 @pytest.fixture

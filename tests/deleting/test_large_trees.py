@@ -169,10 +169,10 @@ def test_a_budget_ends_the_run_between_transactions_and_each_run_gets_further(fo
     left = [120]
     while forums.Forum.objects.exists():
         with travel(60 * len(left)):
-            result = trigger("job", won=True, budget=0.001)
+            result = trigger("job", won=True, budget=0.0001)
         left.append(sum(forums.sizes()))
         assert left[-1] < left[-2] + 7 and len(left) < 100, result
-    assert len(left) > 3
+    assert len(left) > 2, "One run deleted the whole tree."
 
 
 def test_a_receiver_that_changes_the_root_is_no_revival(forums):

@@ -248,7 +248,9 @@ class NewestSource(PurgeSource):
         """
         total, by_key = deadline.read(self._table.count), self._table.order_by("pk").values_list("pk", flat=True)
         starts = {total * number // _SAMPLED_PLACES for number in range(_SAMPLED_PLACES)}
-        keys = {key for at in starts for key in deadline.read(partial(list, by_key[at : at + _SAMPLED_PER_PLACE]))}
+        keys: set[Any] = set()
+        for at in starts:
+            keys.update(deadline.read(partial(list, by_key[at : at + _SAMPLED_PER_PLACE])))
         named = {f"_group_{number}": each for number, each in enumerate(self._ranking.groups)}
         rows = each_once(self._batch.candidates().using(self.alias), self._in_groups_of(keys)).order_by()
         rows = rows.prefetch_related(None).annotate(**named)
