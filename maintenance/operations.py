@@ -62,13 +62,13 @@ def nudge(name: str, using: str | None = None) -> None:
         record()
 
 
-def request_run(task: Task) -> bool:
+def request_run(task: Task, by: str = "", *, past_throttle: bool = False) -> bool:
     """Store a forced run for a worker or the background thread. Call it outside any transaction.
 
     Returns False if nothing is known that would pick it up soon.
     """
     copies.announce()
-    controls.force(task.name)
+    controls.force(task.name, by, past_throttle=past_throttle)
     return wake(task)
 
 

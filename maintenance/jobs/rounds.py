@@ -123,9 +123,9 @@ def _open_round(task: Task, request: RunRequest, run: RunContext) -> int:
     slot, force = run._active.claim.owner.slot, run._active.claim.owner.stored_force and not request.mode.forced
     if force and task.once and (unfinished := _unfinished_jobs(task)):
         for name in unfinished:
-            controls.force(name)
+            controls.force(name, state.forced_by, past_throttle=state.forced_past_throttle)
     elif nudge or slot or force:
-        turns.start_round(task.name, slot=slot, nudge=nudge, force=force)
+        turns.start_round(task.name, slot=slot, nudge=nudge, forced_like=state if force else None)
     return 0
 
 

@@ -12,6 +12,7 @@ class Run(models.Model):
     status = models.CharField(_("status"), max_length=20)
     reason = models.CharField(_("reason"), max_length=20)
     trigger = models.CharField(_("trigger"), max_length=20)
+    started_by = models.CharField(_("started by"), max_length=255, default="")  # A user name, if started in the admin.
     processed = models.BigIntegerField(_("processed"), default=0)
     items_failed = models.BigIntegerField(_("items failed"), default=0)
     counters = models.JSONField(_("counters"), default=dict)
@@ -39,6 +40,8 @@ class Run(models.Model):
             models.Index(fields=("status", "id"), name="maintenance_run_outcome"),
             models.Index(fields=("host", "id"), name="maintenance_run_host"),
             models.Index(fields=("release", "id"), name="maintenance_run_release"),
+            models.Index(fields=("items_failed",), name="maintenance_run_items_failed"),
+            models.Index(fields=("duration",), name="maintenance_run_duration"),
         )
 
     def __str__(self) -> str:

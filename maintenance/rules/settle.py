@@ -101,6 +101,7 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
         last_status=result.status.value,
         last_reason=result.reason.value,
         last_error=result.error or state.last_error,
+        last_items_failed=result.items_failed,
         consecutive_failures=_consecutive_failures(state, result),
         runs=state.runs + (not outcome.only_held),
         failures=state.failures + failed,

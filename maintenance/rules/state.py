@@ -31,6 +31,7 @@ class RunOwner:
     nudges: int = 0
     slot: float | None = None
     stored_force: bool = False  # it serves a forced request that was stored for later
+    started_by: str = ""  # the user name of the person who made that request in the admin
     cancelled: bool = False  # its pass was cancelled, so it can commit nothing more
 
 
@@ -135,6 +136,7 @@ class Record:
     last_status: str = ""
     last_reason: str = ""
     last_error: str = ""
+    last_items_failed: int = 0
     consecutive_failures: int = 0
     failure_is_final: bool = False  # One of those failures left nothing that would run the task again.
     overruns: int = 0
@@ -161,6 +163,8 @@ class State(Record):
     nudges: int = 0
     nudged_at: float = 0.0
     forced_at: float = 0.0
+    forced_by: str = ""  # The user name of whoever made the latest forced request, if it came from the admin.
+    forced_past_throttle: bool = False  # Whether that request ignores the task's throttles.
     queued_until: float = 0.0
     process_wanted_at: float | None = None  # When it began to wait, because its host had no room for an isolated run.
     missed_slots: int = 0  # A score, which rules/missed_slots.py explains.

@@ -46,6 +46,7 @@ def owner(task: Task, request: RunRequest, state: State) -> RunOwner | None:
         nudges=state.progress.nudges if resumed else state.nudges,
         slot=admission.owed_slot(task, state),
         stored_force=state.forced,
+        started_by=state.forced_by if state.forced else "",
     )
 
 

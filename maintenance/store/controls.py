@@ -9,7 +9,7 @@ from maintenance.models import Control, TaskState
 from maintenance.rules.admission import QUEUED_FOR
 from maintenance.rules.job_id import JobId
 from maintenance.rules.state import Renamed, State
-from maintenance.store import clock, database, jobs, turns
+from maintenance.store import charsets, clock, database, jobs, turns
 from maintenance.store.database import retry_on_conflict
 
 _PAGE = 500
@@ -74,10 +74,15 @@ def record_win(state: State) -> None:
 
 
 @retry_on_conflict
-def force(name: str) -> None:
+def force(name: str, by: str = "", *, past_throttle: bool = False) -> None:
+    """Store a request for a forced run. `by` is the user name of the person who asks for it."""
     if (state := jobs.read(name)).renamed:
-        return force(_new_name(name, state.renamed))
-    _row(name).update(forced_at=max(clock.now(), state.forced_at + 0.001, state.paused_at + 0.001))
+        return force(_new_name(name, state.renamed), by, past_throttle=past_throttle)
+    _row(name).update(
+        forced_at=max(clock.now(), state.forced_at + 0.001, state.paused_at + 0.001),
+        forced_by=charsets.fitted(Control, "forced_by", by),
+        forced_past_throttle=past_throttle,
+    )
     turns.put_in_line([name])
 
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import F, Max, Q, QuerySet
 from django.dispatch import Signal
 
 from maintenance.models import Run
@@ -16,6 +16,9 @@ from maintenance.store.vendors.base import Vendor
 # Sent once for each run, by whoever has recorded its end. Arguments: task, owner, outcome.
 run_ended = Signal()
 
+# A run in which items failed is filtered and kept as a failure, whatever its status.
+WENT_WRONG = Q(status="failed") | Q(items_failed__gt=0)
+
 
 def runs() -> QuerySet[Run]:
     return database.rows(Run)
@@ -24,6 +27,13 @@ def runs() -> QuerySet[Run]:
 def of(name: str) -> QuerySet[Run]:
     """The runs of a task and its jobs, or of one job."""
     return runs().filter(Q(task=name) | Q(parent=name))
+
+
+def ended_since(moment: float) -> Q:
+    """Pick the runs that were still going at this time, or began later."""
+    # The end of a run is not a column. The longest duration bounds the start instead, so that an index can be used.
+    longest = runs().aggregate(longest=Max("duration"))["longest"] or 0.0
+    return Q(started__gte=moment - longest) & Q(started__gte=moment - F("duration"))
 
 
 def row(task: Task, owner: RunOwner, outcome: Outcome) -> dict[str, Any]:
@@ -36,6 +46,7 @@ def row(task: Task, owner: RunOwner, outcome: Outcome) -> dict[str, Any]:
         "output": outcome.output,
         "host": owner.host,
         "release": owner.release,
+        "started_by": owner.started_by,
     }
     return {
         "task": task.name,

@@ -31,6 +31,7 @@ _SELECTED = {
     **{name: f"s.{name}" for name in codec.COLUMNS},
     **{name: f"c.{name}" for name in ("nudges", "nudged_at", "forced_at", "queued_until", "process_wanted_at")},
     **{name: f"c.{name}" for name in ("missed_slots", "subject", "round_slot", "left_at", "ready_at", "approval")},
+    **{name: f"c.{name}" for name in ("forced_by", "forced_past_throttle")},
     **_OF_LEDGER,
     "paused": _PAUSED,
     "own_pause": "c.paused",
@@ -42,7 +43,8 @@ _SELECTED = {
     "beat_hung": "(c.beat_fence = s.fence AND c.beat_hung)",
     "site_recorded_at": f"(SELECT MAX(seen) FROM {KeyValue._meta.db_table} WHERE kind = '{key_values.Kind.SITE}')",
 }
-_BOOLEANS = ("paused", "own_pause", "hung", "beat_hung", "failure_is_final")  # SQLite and MySQL give 0 and 1.
+# SQLite and MySQL give 0 and 1 for these.
+_BOOLEANS = ("paused", "own_pause", "hung", "beat_hung", "failure_is_final", "forced_past_throttle")
 _CREATED_AT_ONCE = 500
 _NOT_PAUSED = (
     f" AND NOT EXISTS (SELECT 1 FROM {_CONTROLS} c WHERE c.name IN ({_STATES}.name, {_STATES}.task) AND c.paused)"

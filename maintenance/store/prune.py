@@ -30,7 +30,7 @@ def pages(channels: Collection[str]) -> Iterator[QuerySet[Any]]:
 
 def _surpluses(channels: Collection[str]) -> Iterator[QuerySet[Any]]:
     settings, now = conf.get(), clock.now()
-    failed, too_old = Q(status="failed"), now - settings.KEEP_FAILURES
+    failed, too_old = history.WENT_WRONG, now - settings.KEEP_FAILURES
     counts = {"others": Count("pk", filter=~failed), "failures": Count("pk", filter=failed)}
     # A task's jobs share its bounds, however many there are.
     owner = Case(When(parent="", then="task"), default="parent")

@@ -87,7 +87,7 @@ def move(state: State, job: JobId, replaced: State | None, *, paused: bool) -> N
     parent = job.task if job.is_job else None
     _rows([old]).update(name=new, parent=parent, queued_until=0.0, paused=state.own_pause or paused)
     if replaced and replaced.forced:
-        _rows([new]).update(forced_at=replaced.forced_at)
+        _rows([new]).update(**turns.forced_request(replaced, replaced.forced_at))
     # Sentry knows the new name as another monitor.
     database.rows(KeyValue).filter(task=old, kind=Kind.CHECK_IN.value).delete()
     database.rows(Run).filter(task=old).update(task=new, parent=parent or "")

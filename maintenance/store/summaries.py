@@ -1,10 +1,11 @@
 """Counts and sums a task's jobs in the database, grouped by their stored health."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from maintenance.rules.health import Health
 from maintenance.rules.options import Task
+from maintenance.rules.setbacks import Setback
 from maintenance.rules.state import State
 from maintenance.store import codec, jobs, verdicts
 from maintenance.store.jobs import Condition
@@ -13,13 +14,25 @@ TOTALS = ("runs", "failures", "processed", "items_failed")
 PRESENT = Condition("c.left_at IS NULL")
 
 
+class SortKey(NamedTuple):
+    """A job's place in the list of its task's jobs. The last three fields say which stored jobs have this place."""
+
+    left: bool
+    tier: int
+    rank: int
+    health: Health
+    paused: bool
+    setback: str
+
+
 class Group(NamedTuple):
     """Jobs of one task that are alike in everything that a report tells apart."""
 
     health: Health
     problems: tuple[Health, ...]
+    setback: Setback | None
     pass_open: bool
-    paused: bool  # by a pause of their own, whatever their task's is
+    paused: bool  # They have a pause of their own, whether or not their task is paused.
     left: bool
     in_line: bool
     current: bool  # If not, all that was stored with the verdict is out of date.
@@ -27,9 +40,11 @@ class Group(NamedTuple):
     quarantined: int = 0  # The number of these jobs' items that are quarantined.
 
     @property
-    def sort_key(self) -> tuple[bool, int, int]:
-        """Problems come first, then paused jobs with theirs, and jobs that have left come last."""
-        return self.left, (Health.PAUSED if self.paused else self.health).rank, self.health.rank
+    def sort_key(self) -> SortKey:
+        """Problems come first, then setbacks, and then paused jobs. Jobs that have left come last."""
+        problem = self.health.is_problem
+        tiers = [problem and not self.paused, problem, *(self.setback is each for each in Setback), self.paused, True]
+        return SortKey(self.left, tiers.index(True), self.health.rank, self.health, self.paused, self.setback or "")
 
 
 class Sums(NamedTuple):
@@ -50,13 +65,15 @@ def groups(task: Task, now: float) -> tuple[list[Group], Sums]:
     flags = [Condition("c.paused"), ~PRESENT, in_line(now), verdicts.is_current(task, now)]
     aggregates = [f"SUM(s.{name})" for name in ("items_quarantined", *TOTALS)]
     aggregates += ["SUM(s.last_duration)", "MAX(s.last_run)", "MAX(s.last_success)", "MAX(c.last_turn)"]
-    columns = ["s.health", "s.problems", "s.pass_open", *(each.sql for each in flags), "COUNT(*)", *aggregates]
+    columns = ["s.health", "s.problems", "s.setback", "s.pass_open", *(each.sql for each in flags), "COUNT(*)", *aggregates]
     selected = Condition(", ".join(columns), [param for each in flags for param in each.params])
     found, totals, seconds, times = [], dict.fromkeys(TOTALS, 0), 0.0, [0.0] * 3
-    for health, problems, *rest in jobs.select(selected, jobs.of_task(task.name), "GROUP BY 1, 2, 3, 4, 5, 6, 7"):
+    rows = jobs.select(selected, jobs.of_task(task.name), "GROUP BY 1, 2, 3, 4, 5, 6, 7, 8")
+    for health, problems, setback, *rest in rows:
         is_open, paused, left, waits, current = map(bool, rest[:5])
         size, quarantined, *sums, duration, last_run, last_success, last_turn = rest[5:]
-        alike = Group(Health(health), _problems(problems), is_open, paused, left, waits, current)
+        verdict = Health(health), _problems(problems), Setback(setback) if setback else None
+        alike = Group(*verdict, is_open, paused, left, waits, current)
         found.append(alike._replace(size=size, quarantined=int(quarantined)))
         totals = {name: totals[name] + int(more) for name, more in zip(TOTALS, sums, strict=True)}
         own = (None, None, last_turn) if left else (last_run, last_success, last_turn)
@@ -77,13 +94,22 @@ def latest(task: Task, sums: Sums) -> list[State]:
     return jobs.read_where(jobs.of_task(task.name) & PRESENT & last, "LIMIT 10") if sums.last_run else []
 
 
-def worst_first(task: Task, among: Condition, count: int) -> list[tuple[tuple[bool, int, int], str]]:
-    """The first jobs by Group.sort_key, each as that key and its name."""
-    rank = f"CASE s.health {' '.join(f'WHEN {each.value!r} THEN {each.rank}' for each in Health)} END"
-    shown = f"CASE WHEN c.paused THEN {Health.PAUSED.rank} ELSE {rank} END"
-    selected = Condition(f"c.left_at IS NOT NULL, {shown}, {rank}, s.name")
-    rows = jobs.select(selected, jobs.of_task(task.name) & among, f"ORDER BY 1, 2, 3, 4 LIMIT {count:d}")
-    return [((bool(left), first, second), name) for left, first, second, name in rows]
+def worst_first(task: Task, stored: Iterable[Group], among: Condition, count: int) -> list[tuple[SortKey, str]]:
+    """Return the first jobs of these groups, each as its sort key and its name.
+
+    The groups are read one place at a time, so that the database need not sort thousands of jobs for one page.
+    """
+    found: list[tuple[SortKey, str]] = []
+    for key in sorted({group.sort_key for group in stored}):
+        if len(found) >= count:
+            break
+        alike = Condition(
+            "s.health = %s AND c.paused = %s AND s.setback = %s", [key.health.value, key.paused, str(key.setback)]
+        )
+        where = jobs.of_task(task.name) & among & alike & (~PRESENT if key.left else PRESENT)
+        rows = jobs.select(Condition("s.name"), where, f"ORDER BY s.name LIMIT {count - len(found):d}")
+        found += [(key, name) for (name,) in rows]
+    return found
 
 
 def tallies(task: Task, *, only_with_counters: bool = False) -> Iterator[Any]:

@@ -13,6 +13,7 @@ from django.db.models.functions import Coalesce, Greatest, Least
 from maintenance.models import Control
 from maintenance.rules import missed_slots
 from maintenance.rules.job_id import JobId
+from maintenance.rules.state import State
 from maintenance.store import clock, database
 from maintenance.store.database import retry_on_conflict
 
@@ -83,8 +84,8 @@ def score(rows: QuerySet[Control], missed: Q) -> None:
 
 
 @retry_on_conflict
-def start_round(task: str, *, slot: float | None, nudge: bool, force: bool) -> None:
-    """Make each job due for the same reasons as its task: a cron slot, a nudge or a forced request."""
+def start_round(task: str, *, slot: float | None, nudge: bool, forced_like: State | None) -> None:
+    """Make each job due for the same reasons as its task: a cron slot, a nudge, or the forced request in its state."""
     now, changes = clock.now(), dict(IN_LINE)
     if slot:
         changes["round_slot"] = slot
@@ -92,9 +93,14 @@ def start_round(task: str, *, slot: float | None, nudge: bool, force: bool) -> N
         # A job that is still in line keeps the time, or a stream of rounds would hide that it is overdue.
         since = Case(When(ready_at__lte=now, nudges__gt=0, then=F("nudged_at")), default=Value(now))
         changes = {"nudged_at": since, "nudges": F("nudges") + 1, **changes}
-    if force:
-        changes["forced_at"] = now
+    if forced_like:
+        changes |= forced_request(forced_like, now)
     of(task).filter(left_at=None).update(**changes)
+
+
+def forced_request(state: State, at: float) -> dict[str, Any]:
+    """Return the columns that copy this state's forced request to another row."""
+    return {"forced_at": at, "forced_by": state.forced_by, "forced_past_throttle": state.forced_past_throttle}
 
 
 @retry_on_conflict

@@ -11,7 +11,7 @@ from typing import Any
 
 from maintenance import text
 from maintenance.models import TaskState
-from maintenance.rules import health
+from maintenance.rules import health, setbacks
 from maintenance.rules.health import HealthContext
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
@@ -27,6 +27,7 @@ def columns(job: Task, state: State) -> dict[str, Any]:
     return {
         "health": verdict.health.value,
         "problems": " ".join(verdict.problems),
+        "setback": str(setbacks.of(job, state) or ""),
         "pass_open": state.progress.open,
         "items_quarantined": state.quarantined,
         "judge_at": None if math.isinf(judge_at) else judge_at,

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 from operator import itemgetter
+from typing import Any
 
+from maintenance.rules import setbacks
 from maintenance.rules.health import Health, HealthContext
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
@@ -54,7 +56,8 @@ class JobCensus:
         """Return at least that many jobs with each problem, where there are so many."""
         found = [each for each in self.judged_now if each.problems and each.state.own_pause == paused]
         present = [each for each in self._stored if not each.left]
-        kinds = {each._replace(in_line=False, pass_open=False, size=0, quarantined=0) for each in present}
+        ignored: dict[str, Any] = {"setback": None, "in_line": False, "pass_open": False, "size": 0, "quarantined": 0}
+        kinds = {each._replace(**ignored) for each in present}
         for group in (each for each in kinds if each.problems and each.paused == paused):
             if group not in self._examples:
                 self._examples[group] = [*map(self.report, summaries.examples(self._task, group, self._trusted, count))]
@@ -72,7 +75,7 @@ class JobCensus:
     def __getitem__(self, part: slice) -> list[str]:
         running_first = sorted(self.judged_now, key=lambda each: (not each.state.running, each.task.name))
         keyed = [(self._group_of(each).sort_key, each.task.name) for each in running_first]
-        keyed += summaries.worst_first(self._task, self._trusted, part.indices(len(self))[1])
+        keyed += summaries.worst_first(self._task, self._stored, self._trusted, part.indices(len(self))[1])
         return [name for _key, name in sorted(keyed, key=itemgetter(0))][part]
 
     def matching(self, search: str) -> list[str]:
@@ -93,4 +96,5 @@ class JobCensus:
         state, problems = job.state, tuple(job.problems)
         in_line = state.ready_at is not None and state.ready_at <= self._now and not state.running
         flags = (state.progress.open, state.own_pause, bool(state.left_at), in_line)
-        return Group(job.verdict.health, problems, *flags, current=True, quarantined=state.quarantined)
+        setback = setbacks.of(job.task, state)
+        return Group(job.verdict.health, problems, setback, *flags, current=True, quarantined=state.quarantined)
