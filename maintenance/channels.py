@@ -10,6 +10,7 @@ from django.core import mail as django_mail
 
 from maintenance import conf, process, text
 from maintenance.models import Alert
+from maintenance.rules import labels
 from maintenance.watch import chat, http, mail_backends
 
 __all__ = ["log", "mail", "webhook"]
@@ -27,9 +28,11 @@ def mail(*alerts: Alert) -> None:
     """Mail to ADMINS."""
     if not settings.ADMINS:
         return
-    subject = f"Maintenance: {alerts[0]}" + (f", and {len(alerts) - 1} more" if len(alerts) > 1 else "")
+    titles = [labels.alert_title(alert.task, alert.kind) for alert in alerts]
+    subject = f"Maintenance: {titles[0]}" + (f", and {len(alerts) - 1} more" if len(alerts) > 1 else "")
     # Indented, so that a task's text cannot pose as another alert.
-    body = "\n\n".join(f"{alert}\n  " + alert.text.replace("\n", "\n  ") for alert in alerts)
+    texts = [alert.text.replace("\n", "\n  ") for alert in alerts]
+    body = "\n\n".join(f"{title}\n  {said}" for title, said in zip(titles, texts, strict=True))
     recipients = [admin if isinstance(admin, str) else admin[1] for admin in settings.ADMINS]
     subject = f"{settings.EMAIL_SUBJECT_PREFIX}{text.line(subject, 200)}"
     message = django_mail.EmailMessage(subject, body, settings.SERVER_EMAIL, recipients)

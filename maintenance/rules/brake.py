@@ -144,25 +144,25 @@ def explained(hold: Hold) -> list[str]:
     """Say what the pass would do, and why that needs approval."""
     said = []
     if hold.done and hold.by is not HeldBy.AT_MOST:
-        said.append(_("Its pass has grown, and was stopped after %(n)s items.") % {"n": f"{hold.done:,}"})
+        said.append(_("Its work grew while it ran, so it was stopped after %(n)s items.") % {"n": f"{hold.done:,}"})
     if hold.deletions:
         said += deletions.sentences(hold.deletions)
     elif hold.items is None:
         said.append(_("Its items could not be counted."))
     else:
-        said.append(_("Its pass has %(n)s items in all.") % {"n": f"{hold.items:,}"})
+        said.append(_("It has %(n)s items to handle in all.") % {"n": f"{hold.items:,}"})
     return [reason(hold), *said] if hold.by is HeldBy.AT_MOST else [*said, reason(hold)]
 
 
 def reason(hold: Hold) -> str:
     if hold.by is HeldBy.AT_MOST:
-        message = _("Expected at most %(limit)d, so its pass was stopped after %(done)d items, with more to come.")
+        message = _("It is expected to handle at most %(limit)d items, so it was stopped after %(done)d. More remain.")
         return message % {"limit": hold.at_most, "done": hold.done}
     if hold.by is HeldBy.FIRST_PASS:
-        return _("Its first pass always needs approval.")
+        return _("It always needs approval the first time.")
     start = ""
     if hold.by is HeldBy.ROUND:
-        start = _("With the task's other jobs, this round has come to %(n)s items.") % {"n": f"{hold.round_items:,}"}
+        start = _("Together with the task's other jobs, that comes to %(n)s items.") % {"n": f"{hold.round_items:,}"}
     return f"{start} {_comparison(hold)}".strip()
 
 
@@ -171,8 +171,9 @@ def _comparison(hold: Hold) -> str:
     if limit != "auto":
         shown = f"{limit:,}" if isinstance(limit, int) else f"{limit * 100:g}%"
         if hold.items is None:
-            return _("It may go beyond its confirm_over of %(limit)s.") % {"limit": shown}
-        return _("That is more than its confirm_over of %(limit)s.") % {"limit": shown}
+            return _("It may go beyond the %(limit)s that it is allowed without approval.") % {"limit": shown}
+        return _("That is more than the %(limit)s that it is allowed without approval.") % {"limit": shown}
     if not hold.largest:
-        return _("It has no earlier pass to show that so much is usual.")
-    return _("That is more than ten times the last year's largest, which was %(n)s.") % {"n": f"{hold.largest:,}"}
+        return _("That is a lot, and nothing in its history shows that so much is usual.")
+    message = _("That is more than ten times the most that it handled at once in the last year, which was %(n)s.")
+    return message % {"n": f"{hold.largest:,}"}

@@ -20,8 +20,8 @@ def step(verb: str, *arguments: str) -> str:
     return _("run %(command)s") % {"command": quoted(verb, *arguments)}
 
 
-def with_buttons(advice: str, name: str, buttons: Mapping[str, object]) -> str:
-    """Reword advice for the page of the named task or job. `buttons` has the label of each verb's button there."""
+def on_own_page(advice: str, name: str, buttons: Mapping[str, object]) -> str:
+    """Reword advice for a reader who has the named task or job in front of them, with these buttons for its verbs."""
     for verb, label in buttons.items():
         advice = advice.replace(step(verb, name), _("press “%(button)s”") % {"button": label})
-    return advice
+    return advice.replace(step("status", name), _("look below"))

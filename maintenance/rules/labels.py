@@ -1,7 +1,7 @@
 """The words in which people see the documented values. JSON, metrics and stored rows keep the values themselves."""
 
-from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import ngettext
 
 from maintenance.rules.result import Reason, Status
 
@@ -127,4 +127,4 @@ def ending(status: str, why: str, items_failed: int = 0) -> str:
 
 
 def alert_title(task: str, kind: str) -> str:
-    return f"{task or gettext('Whole site')}: {of(kind)}"
+    return f"{task}: {of(kind)}" if task else of(kind)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from django.utils.translation import gettext as _
 
+from maintenance.rules import commands
 from maintenance.rules.copies import Difference
 from maintenance.rules.options import Task
 
@@ -30,11 +31,26 @@ def relative(moment: float | None, now: float) -> str:
     return (_("%(span)s ago") if moment < now else _("in %(span)s")) % {"span": span(round(abs(now - moment)))}
 
 
+def every(seconds: float) -> str:
+    return _("about every %(span)s") % {"span": span(max(round(seconds), 1))}
+
+
+def sentence(text: str) -> str:
+    """End an error or a reason with a full stop, so that the next sentence does not run into it."""
+    return text if not text or text.endswith((".", "?", "!")) else f"{text}."
+
+
+def joined(*sentences: str) -> str:
+    return " ".join(filter(None, sentences))
+
+
+def share_of_requests(task: Task) -> str:
+    message = _("%(share)s%% of requests to certain pages") if task.paths else _("%(share)s%% of requests")
+    return message % {"share": f"{task.probability * 100:.3g}"}
+
+
 def triggers(task: Task) -> str:
-    parts = []
-    if task.probability:
-        share = {"share": f"{task.probability * 100:.3g}"}
-        parts.append((_("%(share)s%% of matching requests") if task.paths else _("%(share)s%% of requests")) % share)
+    parts = [share_of_requests(task)] if task.probability else []
     if task.at_least_every:
         named = {3600.0: _("at least hourly"), 86400.0: _("at least daily"), 604800.0: _("at least weekly")}
         parts.append(
@@ -48,7 +64,7 @@ def triggers(task: Task) -> str:
     parts = parts or [_("only when asked")]
     if task.workers > 1:
         return ", ".join([*parts, _("on up to %(n)d workers") % {"n": task.workers}])
-    return ", ".join([*parts, _("on a worker")] if task.heavy else parts)
+    return ", ".join([*parts, _("on a queue worker")] if task.heavy else parts)
 
 
 def why_copy(differences: Iterable[Difference]) -> str:
@@ -59,6 +75,6 @@ def why_copy(differences: Iterable[Difference]) -> str:
     }
     message = _(
         "This site looks like a copy of another, so no task runs by itself. Its data came from another database. "
-        "%(differences)s If it is meant to do the original's work, run `manage.py maintenance adopt`."
+        "%(differences)s On a test or staging site, leave it so. If it is meant to do the original's work, %(adopt)s."
     )
-    return message % {"differences": " ".join(sentences[each] for each in differences)}
+    return message % {"differences": " ".join(sentences[each] for each in differences), "adopt": commands.step("adopt")}

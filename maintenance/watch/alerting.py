@@ -2,7 +2,7 @@
 
 from django.utils.translation import gettext as _
 
-from maintenance.rules import incidents
+from maintenance.rules import incidents, labels
 from maintenance.rules.health import GRACE
 from maintenance.rules.incidents import Problem
 from maintenance.run.active import ActiveRun
@@ -52,5 +52,5 @@ def _with_this_trigger(report: Report) -> list[float]:
 
 
 def _recovery(problem: Problem) -> str:
-    details = {"problem": problem.kind, "subject": problem.task or problem.service or _("the site")}
-    return _("The problem %(problem)r of %(subject)s has cleared.") % details
+    details = {"problem": labels.of(problem.kind), "subject": problem.task or problem.service or _("the site")}
+    return _("The problem “%(problem)s” of %(subject)s has cleared.") % details

@@ -6,7 +6,7 @@ from django.db.models import Min
 from django.utils.translation import gettext as _
 
 from maintenance.models import ChannelFailure
-from maintenance.rules import words
+from maintenance.rules import commands, words
 from maintenance.rules.health import GRACE
 from maintenance.store import deliveries
 from maintenance.watch import delivery
@@ -42,10 +42,15 @@ class ChannelReport:
         return _("%(error)s. Next try: %(when)s.") % {"error": self.failure.error.rstrip("."), "when": when}
 
     def why(self, now: float) -> str:
-        message = _("%(name)s is failing: %(details)s Run `manage.py maintenance test-alert`.")
+        if self.name == delivery.PING:
+            message = _("The monitoring service at PING_URL cannot be reached: %(details)s")
+        else:
+            message = _("Alerts cannot be sent through %(name)s: %(details)s")
+        message += " " + _("Fix the cause, then %(test)s.")
         if self.has_refused:
-            message += " " + _("To give up on the alerts that it refuses, run `manage.py maintenance dismiss-alerts`.")
-        return message % {"name": self.name, "details": self.details(now)}
+            message += " " + _("To read the alerts that it rejects and stop resending them, %(dismiss)s.")
+        steps = {"test": commands.step("test-alert"), "dismiss": commands.step("dismiss-alerts")}
+        return message % {"name": self.name, "details": self.details(now), **steps}
 
 
 def read(now: float) -> list[ChannelReport]:

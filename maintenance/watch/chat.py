@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from maintenance import text
 from maintenance.models import Alert
+from maintenance.rules import labels
 
 SMALLEST_LIMIT = 2000  # Discord takes the shortest messages.
 
@@ -26,7 +27,7 @@ def line(alert: Alert, limit: int = 2000) -> str:
     """One alert, which even after escaping fits in a message of any service."""
 
     def cut_to(length: int) -> str:
-        return _escape(f"{alert}: {text.line(alert.text, length)}")
+        return _escape(f"{labels.alert_title(alert.task, alert.kind)}: {text.line(alert.text, length)}")
 
     return cut_to(_longest(lambda length: size(cut_to(length)), limit))
 

@@ -7,6 +7,8 @@ from django.utils.translation import gettext as _
 
 from maintenance import conf, queues
 from maintenance.models import Cluster
+from maintenance.rules import commands
+from maintenance.rules.diagnoses import Diagnosis
 from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.state import State
 from maintenance.store import clusters
@@ -29,19 +31,25 @@ class ClusterReport:
         )
 
     @property
-    def why_no_worker(self) -> str:
-        """The end of a sentence about a task that waits for this cluster, or "" if the cluster takes work."""
+    def why_no_worker(self) -> Diagnosis | None:
+        """What to say of a task that needs this cluster, or None if the cluster takes work."""
         if self.busy:
-            message = _("every worker of %(name)r is busy with other jobs. If that lasts, add workers.")
+            what = _("It needs a queue worker, and all the workers of %(name)r are busy with other work.")
+            advice = _("If that lasts, add workers.")
         elif self.live:
-            return ""
+            return None
         elif not self.configured:
-            return queues.get().why_unusable(self.name)
+            what, advice = _("It needs a queue worker, and none is set up."), queues.get().why_unusable(self.name)
         elif self.swept_at is None:
-            message = _("the cluster %(name)r has never swept. Run `manage.py maintenance sync` and start %(start)s.")
+            what, advice = _("It needs a queue worker, and no worker of %(name)r has been seen yet."), self.how_to_start
         else:
-            message = _("the cluster %(name)r has stopped. Start %(start)s.")
-        return message % {"name": self.name, "start": queues.get().start_command(self.name)}
+            what, advice = _("It needs a queue worker, and the workers of %(name)r have stopped."), self.how_to_start
+        return Diagnosis(what % {"name": self.name}, advice)
+
+    @property
+    def how_to_start(self) -> str:
+        advice = _("Start the workers with %(start)s. If they are running already, %(sync)s to restore their schedule.")
+        return advice % {"start": queues.get().start_command(self.name), "sync": commands.step("sync")}
 
 
 def needs_worker(task: Task) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from django.utils.translation import gettext as _
 
-from maintenance.rules import admission, health
+from maintenance.rules import admission, commands, health
 from maintenance.rules.health import Health
 from maintenance.rules.incidents import Finding, Incident, Problem, Status
 from maintenance.rules.state import State
@@ -41,8 +41,8 @@ class Findings:
     def _add_task(self, report: TaskReport, *, is_unverified: bool) -> None:
         present = {str(kind): why for kind, why in report.site_faults.items()}
         if is_unverified:
-            why = _("Its new code has not had a good run in 24 hours. See `manage.py maintenance verify`.")
-            present[unverified.UNVERIFIED] = why
+            why = _("Its code has changed, and has not had a successful run in 24 hours. To see why, %(verify)s.")
+            present[unverified.UNVERIFIED] = why % {"verify": commands.step("verify")}
         # A lesser problem is usually a symptom of the worst one, unless it is some other job's worst.
         causes = set(list(present)[:1])
         if isinstance(report, JobsReport):

@@ -50,7 +50,7 @@ class JobCensus:
         return sum(group.size for group in self.groups if not group.left and chosen(group))
 
     def report(self, state: State) -> TaskReport:
-        return TaskReport.of(self._task.as_job(state.id), state, replace(self.context, stale=""))
+        return TaskReport.of(self._task.as_job(state.id), state, replace(self.context, stale=None))
 
     def examples(self, count: int, *, paused: bool) -> list[TaskReport]:
         """Return at least that many jobs with each problem, where there are so many."""

@@ -9,10 +9,13 @@ from typing import Any
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from maintenance.rules import admission, expect, health, time_left
+from maintenance.rules import activity, admission, commands, diagnoses, expect, health, setbacks, time_left, words
+from maintenance.rules.activity import Activity
+from maintenance.rules.diagnoses import Diagnosis
 from maintenance.rules.health import Health, HealthContext
 from maintenance.rules.options import Task
 from maintenance.rules.progress import Progress
+from maintenance.rules.setbacks import Setback
 from maintenance.rules.state import State, Tallies
 from maintenance.rules.time_left import Outlook
 from maintenance.store import expiry, jobs, summaries
@@ -28,30 +31,59 @@ class JobsReport(TaskReport):
 
     census: JobCensus
     expired: expiry.Totals
-    problems_of_paused_jobs: Mapping[Health, str]
+    problems_of_paused_jobs: Mapping[Health, Diagnosis]
+    own: State  # The task's own row. Its runs only list the jobs and make them due.
 
     @property
-    def all_problems(self) -> Mapping[Health, str]:
-        return {**self.problems_of_paused_jobs, **self.problems}
+    def _all_diagnoses(self) -> Mapping[Health, Diagnosis]:
+        return {**self.problems_of_paused_jobs, **self.verdict.problems}
 
     @property
-    def activity(self) -> str:
+    def setback(self) -> Setback | None:
+        """The worst setback of the task itself and of its jobs, including those that are paused."""
+        found = {setbacks.of(self.task, self.own), *(group.setback for group in self.census.groups if not group.left)}
+        return next((setback for setback in Setback if setback in found), None)
+
+    def _explain_setback(self) -> Diagnosis | None:
+        if own := setbacks.of(self.task, self.own):
+            return diagnoses.of_setback(self.task, self.own, own).after(_cannot_list())
+        if not (setback := self.setback):
+            return None
+        if setback is Setback.LAST_RUN_FAILED:
+            what = _("The last run failed in %(n)d of its %(all)d jobs.")
+        else:
+            what = _("Items have failed in %(n)d of its %(all)d jobs.")
+        counts = {"n": self.census.count(lambda group: group.setback is setback), "all": self.census.present}
+        advice = _("To see which jobs, %(status)s.") % {"status": commands.step("status", self.task.name)}
+        return Diagnosis(what % counts, advice)
+
+    @property
+    def _has_begun(self) -> bool:
+        return bool(self.census.running or self.census.open)
+
+    def _describe(self) -> Activity:
+        census, is_on = self.census, not admission.is_off(self.task, self.state)
+        if self.task.once and not len(census) and is_on:
+            return Activity(_("It has found no jobs to do yet."), _("It keeps looking, and runs each job it finds."))
+        if self.done and is_on and not census.running:
+            found = activity.finished()._replace(next_run=_("It runs again only for a new job, or if started by hand."))
+        else:
+            found = super()._describe()
+        return found._replace(now=words.joined(found.now, self._count_jobs()))
+
+    def _count_jobs(self) -> str:
         census = self.census
         counts = {
             _("%(n)d running"): census.running,
-            _("%(n)d waiting"): census.waiting,
-            _("%(n)d with an open pass"): census.open,
+            _("%(n)d waiting to start"): census.waiting,
+            _("%(n)d partway through"): census.open,
             _("%(n)d paused"): census.present if self.state.paused else census.paused,
             _("%(n)d done"): census.done,
-            _("%(n)d that left before finishing"): census.left_halfway if self.task.once else 0,
+            _("%(n)d more no longer listed, and unfinished"): census.left_halfway if self.task.once else 0,
         }
-        parts = [ngettext("%(n)d job", "%(n)d jobs", census.present) % {"n": census.present}]
-        parts += [message % {"n": count} for message, count in counts.items() if count]
-        if self.done and not (census.running or admission.is_off(self.task, self.state)):
-            return f"{_('Done. Only a new subject or a forced run starts it again.')} {', '.join(parts)}."
-        if self.task.once and not len(census) and not admission.is_off(self.task, self.state):
-            return _("Not done, because for_each has not returned a subject yet.")
-        return f"{super().activity} {', '.join(parts)}."
+        total = ngettext("It has %(n)d job", "It has %(n)d jobs", census.present) % {"n": census.present}
+        parts = ", ".join(message % {"n": count} for message, count in counts.items() if count)
+        return f"{total}: {parts}." if parts else f"{total}."
 
     @property
     def unwell_jobs(self) -> int:
@@ -96,7 +128,7 @@ def of(task: Task, own: State, context: HealthContext) -> JobsReport:
     if Health.FAILING in own_problems:
         problems[Health.FAILING] = own_problems[Health.FAILING]
     verdict = health.verdict_of(problems, done=_is_done(task, own, census), has_run=state.runs > 0)
-    return JobsReport(task, state, verdict, census.context, census, expired, _explained(census, paused=True))
+    return JobsReport(task, state, verdict, census.context, census, expired, _explained(census, paused=True), own)
 
 
 def _is_done(task: Task, own: State, census: JobCensus) -> bool:
@@ -107,24 +139,29 @@ def _summed_tallies(task: Task, expired: expiry.Totals) -> Tallies:
     return Tallies.summed([expired.tallies, *summaries.tallies(task)])
 
 
-def _explained(census: JobCensus, *, paused: bool) -> dict[Health, str]:
+def _explained(census: JobCensus, *, paused: bool) -> dict[Health, Diagnosis]:
     """For each problem: how many of the jobs have it, the names of a few, and the first one's explanation."""
     counts = Counter[Health]()
     for group in census.groups:
         counts.update(dict.fromkeys(group.problems if group.paused == paused else (), group.size))
     examples, found = census.examples(_NAMED, paused=paused), {}
     for problem, count in counts.items():
-        if having := [each for each in examples if problem in each.problems]:
+        if having := [each for each in examples if problem in each.verdict.problems]:
             having.sort(key=lambda each: (each.verdict.health is not problem, each.task.name))
             names = [each.task.name for each in having[:_NAMED]]
             named = ", ".join(names) + (_(" and %(n)d more") % {"n": count - _NAMED} if count > _NAMED else "")
-            start = _("%(n)d of %(all)d jobs (%(names)s).") % {"n": count, "all": census.present, "names": named}
+            start = _("%(n)d of %(all)d jobs have this problem (%(names)s).")
+            start %= {"n": count, "all": census.present, "names": named}
             first = _("%(name)s, which is paused") % {"name": names[0]} if paused else names[0]
-            found[problem] = f"{start} " * (count > 1) + f"{first}: {having[0].problems[problem]}"
+            found[problem] = having[0].verdict.problems[problem].after(f"{start} " * (count > 1) + f"{first}:")
     return found
 
 
-def _own_problems(task: Task, own: State, context: HealthContext, expired: expiry.Totals) -> dict[Health, str]:
+def _cannot_list() -> str:
+    return _("It could not make the list of its jobs.")
+
+
+def _own_problems(task: Task, own: State, context: HealthContext, expired: expiry.Totals) -> dict[Health, Diagnosis]:
     """The task's own runs only call for_each and make the jobs due. A form's jobs meet its expectation together."""
     own = replace(own, jobs_at=None)
     if task.form and expect.window(task.expect):
@@ -135,7 +172,7 @@ def _own_problems(task: Task, own: State, context: HealthContext, expired: expir
     if task.once and own.finished_at and not own.forced:
         found.pop(Health.OVERDUE, None)  # It is due only to look for new subjects.
     if Health.FAILING in found:
-        found[Health.FAILING] = f"{_('Its subjects cannot be listed.')} {found[Health.FAILING]}"
+        found[Health.FAILING] = found[Health.FAILING].after(_cannot_list())
     return found
 
 
@@ -157,6 +194,7 @@ def _rolled_up(task: Task, own: State, census: JobCensus, expired: expiry.Totals
     taken: dict[str, Any] = {
         **{name: totals[name] for name in summaries.TOTALS},
         **{name: getattr(latest, name) for name in ("last_run", "last_duration", "last_status", "last_reason")},
+        "last_items_failed": latest.last_items_failed,
         **{name: getattr(holder, name) for name in ("owner", "lease_until", "beat_until")},
         **{name: getattr(longest_held, name) for name in ("throttled_since", "throttle_reason")},
     }
@@ -168,7 +206,7 @@ def _rolled_up(task: Task, own: State, census: JobCensus, expired: expiry.Totals
         overruns=max((each.overruns for each in present), default=0),
         jobs_at=own.jobs_at if has_work else None,
         progress=Progress(),
-        tallies=Tallies(versions=_versions(task, own, present)),
+        tallies=Tallies(versions=_versions(task, own, present), hours=own.tallies.hours, triggers=own.tallies.triggers),
         **taken,
     )
 

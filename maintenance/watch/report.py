@@ -60,8 +60,8 @@ def build(*, probe: bool = False, create: bool = False) -> Report:
     for name, task in declared.items():
         context = HealthContext(
             last_trigger_seen_at=last_trigger_seen_at,
-            no_worker=by_cluster[task.cluster].why_no_worker if needs_worker(task) else "",
-            stale=stale.get(name) or stale.get("", ""),
+            no_worker=by_cluster[task.cluster].why_no_worker if needs_worker(task) else None,
+            stale=stale.get(name) or stale.get(""),
             site_is_busy=site_is_busy,
             copy_noticed_at=copy.noticed_at if copy and name != WATCHDOG else None,
         )

@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 
 from maintenance import conf, queues, text
 from maintenance.declare import registry
-from maintenance.rules import words
+from maintenance.rules import commands, words
 from maintenance.rules.health import GRACE
 from maintenance.rules.job_id import JobId
 from maintenance.rules.options import WATCHDOG
@@ -40,7 +40,7 @@ def of_copy(copy: copies.Copy | None) -> Iterator[SiteProblem]:
 
 def of_redis(reachable: bool | None) -> Iterator[SiteProblem]:
     if reachable is False:
-        why = _("Redis is unreachable. Tasks go on under the database claim. Check the Redis server.")
+        why = _("Redis is unreachable. Tasks still run safely, using locks in the database. Check the Redis server.")
         yield SiteProblem(REDIS_DOWN, why)
 
 
@@ -51,25 +51,24 @@ def of_clusters(clusters: list[ClusterReport], now: float) -> Iterator[SiteProbl
     needed = {task.cluster for task in tasks}
     for cluster in clusters:
         if cluster.name in needed and cluster.configured and cluster.swept_at and not cluster.live:
-            why = _("The %(queue)s cluster %(name)r has stopped: its last sweep was %(when)s. Start %(start)s.")
-            details = {"name": cluster.name, "when": words.relative(cluster.swept_at, now)}
-            details |= {"queue": queues.get().label, "start": queues.get().start_command(cluster.name)}
-            yield SiteProblem(CLUSTER_DOWN, why % details, cluster.name)
+            why = _("The %(queue)s workers of %(name)r have stopped. They were last seen %(when)s.")
+            why %= {"queue": queues.get().label, "name": cluster.name, "when": words.relative(cluster.swept_at, now)}
+            yield SiteProblem(CLUSTER_DOWN, f"{why} {cluster.how_to_start}", cluster.name)
 
 
 def of_settings() -> Iterator[SiteProblem]:
     if error := conf.get().mode_error:
-        why = _("No request runs a task until this is corrected: %(error)s") % {"error": error}
+        why = _("Visits start no task until this setting is corrected: %(error)s") % {"error": error}
         yield SiteProblem(MISCONFIGURED, why)
     elif errors := [*conf.get().errors, *registry.errors()]:
-        why = _("A setting is being ignored: %(error)s Run `manage.py check`.") % {"error": errors[0]}
-        yield SiteProblem(MISCONFIGURED, why)
+        why = _("A setting is being ignored: %(error)s To list all such mistakes, run `python manage.py check`.")
+        yield SiteProblem(MISCONFIGURED, why % {"error": errors[0]})
 
 
 def of_waiting_alerts(now: float) -> Iterator[SiteProblem]:
     if outbox.undelivered().filter(raised__lt=now - GRACE).exists():
-        why = _("Alerts have waited over 10 minutes for delivery. Run `manage.py maintenance test-alert`.")
-        yield SiteProblem("undelivered", why)
+        why = _("Alerts have waited over 10 minutes for delivery. To see what holds them up, %(test)s.")
+        yield SiteProblem("undelivered", why % {"test": commands.step("test-alert")})
 
 
 def of_files(now: float, switched_off: Collection[str]) -> Iterator[SiteProblem]:
@@ -77,10 +76,10 @@ def of_files(now: float, switched_off: Collection[str]) -> Iterator[SiteProblem]
     stuck = [each for each in file_removals.stuck(now - GRACE) if JobId.parse(each.task).task not in switched_off]
     if stuck:
         why = _(
-            "Files of deleted rows have waited over 10 minutes to be removed, and are tried again by themselves. "
-            "Waiting: %(count)s. Error: %(error)s"
+            "Files of deleted rows have waited over 10 minutes to be removed from storage. Files waiting: %(count)s. "
+            "The error was: %(error)s Fix the cause, and they are removed automatically."
         )
-        details = {"count": sum(each.files for each in stuck), "error": stuck[0].error}
+        details = {"count": sum(each.files for each in stuck), "error": words.sentence(stuck[0].error)}
         yield SiteProblem("files_not_removed", why % details)
 
 

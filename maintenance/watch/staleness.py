@@ -7,6 +7,7 @@ from django.utils.translation import gettext as _
 from maintenance import conf, process
 from maintenance.declare import registry
 from maintenance.declare.decorator import code_of
+from maintenance.rules.diagnoses import Diagnosis
 from maintenance.rules.health import GRACE
 from maintenance.store import clock, key_values
 from maintenance.store.key_values import Kind, Known
@@ -44,16 +45,19 @@ def check_self() -> None:
         key_values.put(Kind.STALE, None, key=process.label())
 
 
-def by_task(reports: list[Known], now: float) -> dict[str, str]:
-    """A sentence for each task that runs old code. The key "" stands for all tasks."""
+def by_task(reports: list[Known], now: float) -> dict[str, Diagnosis]:
+    """A diagnosis for each task that runs old code. The key "" stands for all tasks."""
     found = {}
     for value, seen in reports:
         if not value or seen - value["since"] < GRACE or now - seen > GRACE:
             continue
+        host, _colon, pid = value["process"].rpartition(":")
+        where = {"process": _("Process %(pid)s on %(host)s") % {"pid": pid, "host": host}}
         if value["releases"]:
             old, new = value["releases"]
-            message = _("Process %(process)s runs release %(old)r, but %(new)r was synced last. Restart it.")
-            found[""] = message % {"process": value["process"], "old": old, "new": new}
+            what = _("%(process)s still runs release %(old)r, but the release that was deployed last is %(new)r.")
+            found[""] = Diagnosis(what % (where | {"old": old, "new": new}), _("Restart that process."))
         for name in value["tasks"]:
-            found[name] = _("Process %(process)s runs other code than its disk holds. Restart it.") % value
+            what = _("%(process)s still runs the code that it started with, although the task's file has changed.")
+            found[name] = Diagnosis(what % where, _("Restart that process."))
     return found
