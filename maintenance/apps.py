@@ -49,4 +49,4 @@ def _sync_after_migrate(**kwargs: Any) -> None:
         if database.is_migrated():
             operations.sync()
     except Error as error:
-        process.log.warning("Run `manage.py maintenance sync` once all is migrated: %s", text.describe(error))
+        process.log.warning("Run `python manage.py maintenance sync` once all is migrated: %s", text.describe(error))

@@ -73,8 +73,10 @@ if _redis_url := os.environ.get("REDIS_URL"):
 else:
     Q_CLUSTER["orm"] = "default"
 
-_pager = ["project.forum.channels.pager"] if os.environ.get("DEMO_PAGER") else []
-MAINTENANCE = {"ALERT_CHANNELS": ["maintenance.channels.log", *_pager], "PROBE_TOKEN": os.environ.get("PROBE_TOKEN")}
+MAINTENANCE = {
+    "ALERT_CHANNELS": ["maintenance.channels.log", "project.forum.channels.pager"],
+    "PROBE_TOKEN": os.environ.get("PROBE_TOKEN"),
+}
 # The workers of screen_posts wait for their service, not for SQLite.
 SILENCED_SYSTEM_CHECKS = ["maintenance.W030"]
 

@@ -164,7 +164,7 @@ class Loop:
             backs_off = progress.breaker.outage and progress.open and not drained
             return Ending(
                 Reason.TOO_MANY_ERRORS,
-                RunFailed(f"{what}. Last: {text.describe(run.last_error)}"),
+                RunFailed(f"{what}. The last error was: {text.describe(run.last_error)}"),
                 # If earlier runs of this pass did some items, it counts as served, or a new pass would repeat them.
                 served=self._served and done > 0,
                 progress=progress.backed_off() if backs_off else closed,

@@ -175,7 +175,7 @@ class Purging:
         for relation in sorted({*blocked.values()}):
             message = (
                 f"Some rows of {label} were not deleted, because {relation} protects them or their dependants. "
-                "The purge passes over them for as long as that is so."
+                "They are skipped for as long as that is so."
             )
             effects.notices.append(partial(outbox.notify, self._run.task.task_name, f"protected {relation}", message))
         return Handled(0)

@@ -30,7 +30,7 @@ _POLL = 0.1
 _GRACE = 5.0  # Seconds for a child to stop when it is asked to, or to exit once its run has ended.
 _SHORT_GRACE = 1.0  # Where another run may have started, or the worker that waits is about to be killed itself.
 _LOST = "It was killed, since another run took the lock over or it was unlocked."
-_CUT_OFF = "It was killed, since the database was out of reach for longer than the lease."
+_CUT_OFF = "It was killed, since the database was out of reach for so long that the task's lock expired."
 
 
 def main(pipe: int, slot: int | None) -> None:

@@ -15,6 +15,7 @@ from maintenance.declare import registry
 from maintenance.jobs import removed
 from maintenance.jobs.refusals import Held
 from maintenance.models import Control, TaskState
+from maintenance.rules import commands
 from maintenance.rules.job_id import JobId
 from maintenance.rules.options import Task
 from maintenance.rules.state import Renamed, State
@@ -170,8 +171,9 @@ def _reuses_name(task: Task, renamed: Renamed) -> bool:
     if clock.now() - renamed.at > _LONGEST_DEPLOY:
         message = (
             f"{task.name} does not run, because it was renamed to {renamed.to}, but a process still has the old name. "
-            f"Restart that process. If you have gone back to the old code, run `maintenance rename {renamed.to} "
-            f"{task.name}`. If this is a different task, run `maintenance forget {task.name}`."
+            "Restart that process. If you have gone back to the old code, "
+            f"{commands.step('rename', renamed.to, task.name)}. If this is a different task, "
+            f"{commands.step('forget', task.name)}."
         )
         outbox.notify(task.name, f"renamed at {renamed.at}", message)
     return False
@@ -180,6 +182,6 @@ def _reuses_name(task: Task, renamed: Renamed) -> bool:
 def _say_that_state_stayed(task: Task, former: str) -> None:
     message = (
         f"{task.name} did not take over the state of its former name {former}, because it has made progress under a "
-        f"later name. That state is kept. Look through it in the admin, and then run `maintenance forget {former}`."
+        f"later name. That state is kept. Look through it in the admin, and then {commands.step('forget', former)}."
     )
     outbox.add(task.name, "notice", message)

@@ -8,14 +8,14 @@ from maintenance import conf, operations, text
 from maintenance.declare import registry
 from maintenance.management.terminal import Exit, Terminal
 from maintenance.models import Alert
-from maintenance.rules import admission
+from maintenance.rules import admission, commands, labels
 from maintenance.rules.options import WATCHDOG
 from maintenance.store import clock, copies, deliveries, jobs
 from maintenance.watch import calls, channel_health, delivery, http, mail_backends
 
 
 def test_alert(terminal: Terminal, options: dict[str, Any]) -> Exit:
-    words = "This is a test alert from `manage.py maintenance test-alert`."
+    words = f"This is a test alert from {commands.quoted('test-alert')}. Nothing is wrong."
     alert = Alert(kind="notice", text=words, raised=clock.now())
     unused = {path: why for path in delivery.channels() if (why := delivery.why_unused(path))}
     answers = calls.send({path: [[alert]] for path in delivery.usable_channels()})
@@ -55,9 +55,8 @@ def dismiss_alerts(terminal: Terminal, options: dict[str, Any]) -> Exit:
     ]
     terminal.data(rows)
     for row in rows:
-        terminal.say(
-            f"Dismissed for {row['channel']}: {row['task'] or 'site'}, {row['kind']}: {text.line(row['text'], 2000)}"
-        )
+        title = labels.alert_title(row["task"], row["kind"])
+        terminal.say(f"Dismissed for {row['channel']}: {title}: {text.line(row['text'], 2000)}")
     if not rows:
         terminal.say("No channel has refused an alert. Those that wait for a channel that is down are kept.")
     for channel in channel_health.read(clock.now()):
@@ -84,6 +83,6 @@ def _send_backlog(terminal: Terminal, working: list[str]) -> None:
     if not admission.is_off(registry.get(WATCHDOG), jobs.read(WATCHDOG)):
         operations.run_now(WATCHDOG)
     if left := len({pk for backlog in backlogs for pk in backlog.values_list("pk", flat=True)}):
-        terminal.say(f"Earlier alerts that are still waiting: {left}. See `manage.py maintenance status`.")
+        terminal.say(f"Earlier alerts that are still waiting: {left}. To see why, {commands.step('status')}.")
     else:
         terminal.say("The alerts that were waiting for these channels have been sent.")

@@ -6,7 +6,7 @@ from typing import Any
 from maintenance import operations
 from maintenance.jobs import approving
 from maintenance.management.terminal import Exit, Terminal, chosen
-from maintenance.rules import admission, brake
+from maintenance.rules import admission, brake, commands
 from maintenance.rules.brake import HeldBy
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
@@ -26,7 +26,8 @@ def approve(terminal: Terminal, options: dict[str, Any]) -> Exit:
         elif all(admission.is_off(task, state) for state in approved):
             terminal.say(f"{task.name}: approved, but it is paused or disabled, so it does not run by itself")
         else:
-            terminal.say(f"{task.name}: approved, to go ahead with the next request, sweep or `maintenance run`")
+            run = commands.step("run", "--due", task.name)
+            terminal.say(f"{task.name}: approved. It goes ahead with its next run. To start that now, {run}.")
     terminal.data(rows)
     return Exit.FINE
 
@@ -42,8 +43,9 @@ def ask(terminal: Terminal, task: Task, held: list[str]) -> list[State]:
         approving.approve_these(task, can_ask)
         return can_ask
     if waiting:
-        other_way = "add --yes" if can_ask == waiting else f"end it with `maintenance cancel {task.name}`"
-        terminal.warn(f"{task.name} waits for approval. Run `maintenance approve {task.name}`, or {other_way}.")
+        cancel = f"To drop the rest of its work, {commands.step('cancel', task.name)}."
+        other_way = "Or repeat this command with --yes." if can_ask == waiting else cancel
+        terminal.warn(f"{task.name} waits for approval. To give it, {commands.step('approve', task.name)}. {other_way}")
     return []
 
 

@@ -15,7 +15,7 @@ from maintenance.store import jobs
 
 _SECONDS = 10.0  # How long each job is counted for, before an estimate has to do.
 _COUNTS = ("deletes", "updates", "files", "blocked", "blocked_by", "share", "samples", "one_transaction")
-_OBSTACLES: dict[Wait | None, str] = {Wait.DISABLED: "disabled", Wait.PAUSED: "paused", Wait.RUNNING: "locked"}
+_OBSTACLES: dict[Wait | None, str] = {Wait.DISABLED: "disabled", Wait.PAUSED: "paused", Wait.RUNNING: "already running"}
 
 
 def dry_run(
@@ -57,7 +57,7 @@ def _jobs(task: Task, mode: RunMode, params: parameters.CommandLine | None) -> l
 def _predict(task: Task, state: State, mode: RunMode, *, yes: bool) -> tuple[str, Preview, str]:
     """Return why the job would be skipped, its preview, and the error with which it would fail."""
     if state.left_at:
-        return "for_each no longer returns it", Preview(), ""
+        return "its task no longer lists this job", Preview(), ""
     obstacle = _OBSTACLES.get(admission.decide(task, state, mode).wait, "")
     try:
         if task.form and not task.is_batch:  # A batch's preview reads the parameters itself.

@@ -6,6 +6,7 @@ from maintenance import operations, queues, text
 from maintenance.declare import registry
 from maintenance.jobs import names, steering
 from maintenance.management.terminal import Exit, Terminal, chosen, usage
+from maintenance.rules import commands
 from maintenance.store import controls, jobs, ledger
 
 
@@ -32,14 +33,14 @@ def unlock(terminal: Terminal, options: dict[str, Any]) -> Exit:
         except operations.Held as error:  # the other tasks are still unlocked, and told of
             terminal.warn(str(error))
             code = Exit.LOCKED
-    _tell(terminal, changed, "unlocked", "no run held it")
+    _tell(terminal, changed, "unlocked", "was not locked")
     return code
 
 
 def rewind(terminal: Terminal, options: dict[str, Any]) -> Exit:
     changed = {task.name: operations.rewind(task) for task in chosen(options)}
-    unchanged = "no pass is open, so the next starts from the top"
-    return _tell(terminal, changed, "its pass restarts from the top", unchanged)
+    unchanged = "has no unfinished work, so its next run starts from the first item anyway"
+    return _tell(terminal, changed, "will start again from the first item", unchanged)
 
 
 def cancel(terminal: Terminal, options: dict[str, Any]) -> Exit:
@@ -51,12 +52,12 @@ def cancel(terminal: Terminal, options: dict[str, Any]) -> Exit:
             terminal.warn(str(error))
             code = Exit.LOCKED
         if not task.is_batch and jobs.read(task.name).running:
-            terminal.warn(
-                f"{task.name} is a function, so the run that has begun goes on. `pause` stops it at its next check-in."
-            )
+            pause = commands.step("pause", task.name)
+            terminal.warn(f"{task.name} is running, and cancel cannot stop this kind of task. To ask it to stop, {pause}.")
         if steering.keeps_its_place(task):
-            terminal.say(f"{task.name} is a backfill, so it is paused and keeps its place. `resume` lets it go on.")
-    _tell(terminal, changed, "cancelled", "no pass was open and no request stored")
+            resume = commands.step("resume", task.name)
+            terminal.say(f"{task.name} is a one-off task, so it is paused and keeps its place. To continue, {resume}.")
+    _tell(terminal, changed, "cancelled", "had no unfinished work and no requested run")
     return code
 
 
@@ -89,13 +90,13 @@ def retry(terminal: Terminal, options: dict[str, Any]) -> Exit:
             for key in keys
         }
         if missing := [key for key, ids in found.items() if not ids]:
-            raise usage(f"{name} has no failed item {missing[0]!r}. `maintenance status {name}` lists them.")
+            raise usage(f"{name} has no failed item {missing[0]!r}. To list them, {commands.step('status', name)}.")
         entries = entries.filter(pk__in=[pk for ids in found.values() for pk in ids])
     else:
         entries = entries.filter(retry_at__isnull=True)
     released = ledger.retry_now(entries)
     terminal.data([{"name": name, "released": released}])
-    terminal.say(f"{name}: {released} released, to be tried in its next run")
+    terminal.say(f"{name}: {released} failed item{'s' * (released != 1)} will be tried again in its next run")
     return Exit.FINE
 
 
@@ -103,8 +104,8 @@ def sync(terminal: Terminal, options: dict[str, Any]) -> Exit:
     clusters = operations.sync()
     terminal.data({"tasks": list(registry.tasks()), "clusters": clusters})
     if terminal.chatty:
-        sweepers = ", ".join(clusters) or f"none, as {queues.get().label} is not set up"
-        terminal.say(f"{len(registry.tasks())} tasks. Sweepers: {sweepers}.")
+        groups = ", ".join(clusters) or f"none, as {queues.get().label} is not set up"
+        terminal.say(f"{len(registry.tasks())} tasks. Groups of queue workers that run them: {groups}.")
     return Exit.FINE
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from maintenance import conf
 from maintenance.management.terminal import Exit, Terminal
-from maintenance.rules import health, words
+from maintenance.rules import health, labels, words
 from maintenance.rules.options import WATCHDOG
 from maintenance.rules.simulate import forecast
 from maintenance.store import jobs
@@ -22,7 +22,7 @@ def check(terminal: Terminal, options: dict[str, Any]) -> Exit:
         found += [{"name": name, "health": problem, "why": why} for problem, why in each.site_faults.items()][:1]
     terminal.data(found)
     for problem in found:
-        terminal.say(f"{problem['name'] or 'site'}: {problem['health']}. {problem['why']}")
+        terminal.say(f"{labels.alert_title(problem['name'], problem['health'])}. {problem['why']}")
     return Exit.FAILED if found else Exit.FINE
 
 
@@ -34,7 +34,7 @@ def verify(terminal: Terminal, options: dict[str, Any]) -> Exit:
     terminal.data(rows)
     terminal.table(("TASK", "VERDICT", "WHY"), [(row["name"], row["verdict"], row["why"]) for row in rows])
     if bare := [str(row["name"]) for row in rows if not row["has_expect"] and row["name"] != WATCHDOG]:
-        terminal.heading(f"These have no expect, so they pass even if they produce nothing: {', '.join(bare)}")
+        terminal.heading(f"These tasks set no expected result, so they pass even if they do nothing: {', '.join(bare)}")
     return Exit.FAILED if any(row["verdict"] == "failed" for row in rows) else Exit.FINE
 
 
@@ -77,7 +77,7 @@ def simulate(terminal: Terminal, options: dict[str, Any]) -> Exit:
     terminal.data(data)
     terminal.table(("TASK", "RUNS A DAY", "USUAL GAP", "99% GAP", "TIME RUNNING", "DURATION"), rows)
     if any(each.task.cluster not in live for each in snapshot.tasks.values()):
-        terminal.heading("With no live cluster, due work waits for a request, and heavy tasks do not run.")
+        terminal.heading("No queue worker is running, so due work waits for a visit, and heavy tasks do not run.")
     if conf.get().MODE == "off":
-        terminal.heading('MODE is "off", so no request runs a task.')
+        terminal.heading('Visits to the site start no tasks, because the setting MODE is "off".')
     return Exit.FINE

@@ -22,7 +22,7 @@ from maintenance.jobs.approving import approve_in_advance
 from maintenance.management import approving
 from maintenance.management.dry_run import dry_run
 from maintenance.management.terminal import Exit, Terminal, chosen, usage
-from maintenance.rules import admission, values, words
+from maintenance.rules import admission, commands, labels, values, words
 from maintenance.rules.admission import RunMode, Trigger, Wait
 from maintenance.rules.job_id import JobId
 from maintenance.rules.options import WATCHDOG, Task
@@ -39,7 +39,7 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
     named, only_due, dry, params = bool(options["names"]), options["due"], options["dry_run"], _params(options)
     budget = None if options["budget"] is None else values.seconds(options["budget"])  # call_command() skips argparse
     if options["queue"] and budget is not None and not dry:
-        raise usage("--budget does not apply with --queue: a worker's slices follow the cluster's timeout.")
+        raise usage("--budget does not apply with --queue: the queue's own timeout limits each run.")
     find = names.get if dry else names.find if only_due else partial(names.to_run, params=params)
     mode = RunMode.IF_DUE if only_due else RunMode.FORCED if named else RunMode.FORCED_UNLESS_PAUSED
     if options["queue"] and named and not dry:
@@ -66,7 +66,7 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
                 request = RunRequest(Trigger.COMMAND, mode, budget, repeats=options["yes"], approves=options["yes"])
                 _run_and_ask(terminal, task, request, results)
     except KeyboardInterrupt:
-        terminal.warn("Interrupted. The lock is free, and a batch will go on from where it stopped.")
+        terminal.warn("Interrupted. The lock is free, and work on a list of items will continue where it stopped.")
         return Exit.INTERRUPTED
     finally:
         terminal.data([{"name": name, **asdict(result)} for name, result in results.items()])
@@ -139,7 +139,7 @@ def _run_one(terminal: Terminal, task: Task, request: RunRequest, results: dict[
         # A reason may quote a figure that keeps changing, so a new reason alone is not enough for another warning.
         if why != last_reason and time.monotonic() - warned_at >= _SECONDS_BETWEEN_THROTTLE_WARNINGS:
             last_warnings[name] = why, time.monotonic()
-            terminal.warn(f"{name}: waiting for a throttle. {why}")
+            terminal.warn(f"{name}: waiting, because it is held back to limit load. {why}")
 
     try:
         with _progress(terminal, task) as advance:
@@ -161,14 +161,14 @@ def _run_one(terminal: Terminal, task: Task, request: RunRequest, results: dict[
 
 
 def _summarise(terminal: Terminal, name: str, result: Result, only_due: bool) -> None:
-    line = f"{name}: {result.status} ({result.reason})"
+    line = f"{name}: {labels.ending(result.status, result.reason, result.items_failed)}"
     if result.status is not Status.SKIPPED or result.processed:
-        line += f", {result.processed} processed" + (f", {result.items_failed} failed" if result.items_failed else "")
+        line += f", {result.processed} processed"
     if result.status is Status.FAILED:
         terminal.warn(f"{line}. {result.error}")
     elif result.reason is Reason.LOCKED and not only_due:
-        why = "Another run holds the lock, or the database was too busy to take it"
-        terminal.warn(f"{line}. {why}: see `maintenance status {name}`.")
+        why = "It is running elsewhere, or the database was too busy"
+        terminal.warn(f"{line}. {why}. To see which, {commands.step('status', name)}.")
     elif terminal.chatty:
         terminal.say(line)
 
@@ -193,10 +193,9 @@ def _queue(terminal: Terminal, asked: list[tuple[Task, RunMode]], *, named: bool
         queued = cluster.offer(registry.get(task.task_name), jobs.read(task.task_name))  # One message serves all jobs.
         rows.append({"name": task.name, "queued": queued})
         if not queued:
-            waits = f"the request is stored, and waits for the cluster {task.cluster!r}"
-            terminal.warn(
-                f"{task.name}: {waits}. If that is not running, start {queues.get().start_command(task.cluster)}."
-            )
+            waits = f"the request is stored, and waits for a worker of {task.cluster!r}"
+            start = queues.get().start_command(task.cluster)
+            terminal.warn(f"{task.name}: {waits}. If none is running, start the workers with {start}.")
         elif terminal.chatty:
             terminal.say(f"{task.name}: queued")
     terminal.data(rows)

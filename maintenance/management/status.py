@@ -5,7 +5,7 @@ from typing import Any
 
 from maintenance.jobs import names
 from maintenance.management.terminal import Exit, Terminal, iso, usage
-from maintenance.rules import words
+from maintenance.rules import labels, words
 from maintenance.rules.options import WATCHDOG
 from maintenance.rules.time_left import Outlook
 from maintenance.store import history, ledger
@@ -32,8 +32,7 @@ def status(terminal: Terminal, options: dict[str, Any]) -> Exit:
     terminal.data([_summary(each) for each in snapshot.tasks.values()])
     _table(terminal, "TASK", list(snapshot.tasks.values()))
     notes = [problem.why for problem in snapshot.site_problems]
-    notes += [f"{name}: {each.why}" for name, each in snapshot.tasks.items() if each.all_problems or each.no_worker]
-    notes += [f"{name}: {_how_far(each.outlook)}" for name, each in snapshot.tasks.items() if each.outlook]
+    notes += _notes(list(snapshot.tasks.values()))
     if list(snapshot.tasks) == [WATCHDOG]:
         notes.append("This site declares no task. Tasks go in the maintenance_tasks.py of an app in INSTALLED_APPS.")
     for line in ["", *notes] if notes else []:
@@ -46,20 +45,24 @@ def _table(terminal: Terminal, first: str, reports: list[TaskReport], indent: st
     rows = []
     for each in reports:
         state = each.state
-        result = "running" if state.running else state.last_status or "-"
+        result = "Running" if state.running else labels.ending(state.last_status, "", state.last_items_failed) or "-"
         last_run, last_success = (words.relative(at, state.now) for at in (state.last_run, state.last_success))
-        health = "left" if state.left_at else each.health
-        rows.append(
-            (each.task.name, health, last_run, result, last_success, state.runs, state.failures, state.processed)
-        )
+        totals = (state.runs, state.failures, state.processed)
+        rows.append((each.task.name, labels.of(each.shown), last_run, result, last_success, *totals))
     terminal.table(header, rows, indent)
+
+
+def _notes(reports: list[TaskReport]) -> list[str]:
+    """What the table cannot say: what is wrong and what to do about it, and how far unfinished work has got."""
+    notes = [f"{each.task.name}: {each.why}" for each in reports if each.troubles or (each.no_worker and not each.task.is_job)]
+    return notes + [f"{each.task.name}: {_how_far(each.outlook)}" for each in reports if each.outlook]
 
 
 def _how_far(outlook: Outlook | None, failed: int = 0) -> str:
     if outlook is None:
         return ""
     done, total, seconds = outlook
-    parts = [f"{done} done", f"{failed} failed" * bool(failed), f"of about {total}" * (total is not None)]
+    parts = [f"{done}{f' of about {total}' * (total is not None)} items done", f"{failed} failed" * bool(failed)]
     return ", ".join(filter(None, [*parts, "" if seconds is None else f"about {words.span(seconds)} left"]))
 
 
@@ -91,40 +94,45 @@ def _one_task(terminal: Terminal, each: TaskReport) -> dict[str, Any]:
         start = 0 if task.has_jobs else 1
         terminal.table(("JOB", *header)[start:], [row[start:] for row in rows], "  ")
 
-    terminal.say(f"{task.name}: {each.health}")
-    for sentence in filter(None, [*each.all_problems.values(), each.activity, each.advice]):
-        terminal.say(f"  {sentence}")
-    terminal.say()
-    lines = {
-        "Triggers": words.triggers(task),
-        "Last run": ago(state.last_run) + (f", {state.last_status} ({state.last_reason})" if state.runs else ""),
-        "Last success": ago(state.last_success),
-        "Last error": state.last_error,
-        "Totals": f"{state.runs} run{'s' * (state.runs != 1)}, {state.failures} failed, {state.processed} processed",
-        "Open pass": _how_far(each.outlook, counts.failed),
-        "Code": task.version,
+    terminal.say(f"{task.name}: {labels.of(each.shown)}")
+    ending = labels.ending(state.last_status, state.last_reason, state.last_items_failed)
+    answers = {
+        "Health": each.is_it_well,
+        "Now": [each.doing_now],
+        "Next run": [each.runs_next],
+        "What to do": each.what_to_do(),
     }
-    for label, value in lines.items():
-        if value:
-            terminal.say(f"  {label:<13} {value}")
+    facts = {
+        "Schedule": [words.triggers(task)],
+        "Last run": [ago(state.last_run) + (f": {ending}" if state.runs else "")],
+        "Last success": [ago(state.last_success)],
+        "Last error": [state.last_error],
+        "Totals": [f"{state.runs} run{'s' * (state.runs != 1)}, {state.failures} failed, {state.processed} processed"],
+        "Progress": [_how_far(each.outlook, counts.failed)],
+        "Code version": [f"{task.code} (a hash of the task's file)" + f", release {task.release}" * bool(task.release)],
+    }
+    for section in (answers, facts):
+        terminal.say()
+        for label, values in section.items():
+            for number, value in enumerate(filter(None, values)):
+                terminal.say(f"  {'' if number else label:<13} {value}")
     jobs = _jobs(terminal, each) if isinstance(each, JobsReport) else [_summary(each)]  # A plain task lists itself.
     if runs:
-        terminal.heading("Recent runs (idle ones are only counted)")
+        terminal.heading("Recent runs (those with nothing to do are not listed)")
         rows = []
         for run in runs:
-            result, took = f"{run.status} ({run.reason})", words.span(run.duration)
-            rows.append((run.task, ago(run.started), run.trigger, result, took, run.processed, run.error))
-        by_job(("STARTED", "TRIGGER", "RESULT", "TOOK", "PROCESSED", "ERROR"), rows)
+            started = (ago(run.started), labels.of(run.trigger), f"{run.host}:{run.pid}")
+            result = labels.ending(run.status, run.reason, run.items_failed)
+            rows.append((run.task, *started, result, words.span(run.duration), run.processed, run.error))
+        by_job(("STARTED", "STARTED BY", "HOST:PROCESS", "RESULT", "TOOK", "PROCESSED", "ERROR"), rows)
     if runs and runs[0].output:
         terminal.heading("Last output")
         for line in runs[0].output.splitlines()[-_LINES_SHOWN:]:
             terminal.say(f"  {line}")
     if items:
         terminal.heading(f"Failed items ({len(items)} of {entries.count()})")
-        listed = [
-            (it.task, it.key, it.attempts, ago(it.retry_at) if it.retry_at else "quarantined", it.error) for it in items
-        ]
-        by_job(("KEY", "ATTEMPTS", "RETRY", "ERROR"), listed)
+        listed = [(it.task, it.key, it.attempts, _next_try(it.retry_at, state.now), it.error) for it in items]
+        by_job(("KEY", "ATTEMPTS", "NEXT TRY", "ERROR"), listed)
     return _summary(each) | {
         "activity": each.activity,
         "advice": each.advice,
@@ -138,14 +146,19 @@ def _one_task(terminal: Terminal, each: TaskReport) -> dict[str, Any]:
     }
 
 
+def _next_try(retry_at: float | None, now: float) -> str:
+    if retry_at is None:
+        return "only when asked (quarantined)"
+    return words.relative(retry_at, now) if retry_at > now else "with the next run"
+
+
 def _jobs(terminal: Terminal, each: JobsReport) -> list[dict[str, Any]]:
     known = each.census
     worst = each.jobs(known[: _JOBS_IN_JSON if terminal.as_json else _JOBS_SHOWN])
     if worst:
         terminal.heading(f"Jobs, worst first ({len(worst)} of {len(known)})")
         _table(terminal, "JOB", worst, "  ")
-    notes = [f"  {job.task.name}: {job.why}" for job in worst if job.problems]
-    notes += [f"  {job.task.name}: {_how_far(job.outlook)}" for job in worst if job.outlook]
+    notes = [f"  {note}" for note in _notes(worst)]
     for line in ["", *notes] if notes else []:
         terminal.say(line)
     return [_summary(job) for job in worst]

@@ -19,6 +19,7 @@ class Hooks(NamedTuple):
     """What a queue may call in the layers above it."""
 
     clusters: Callable[[], Collection[str]]  # Returns the clusters that tasks name.
+    stamp_ready: Callable[[str], None]  # Records that a worker of the cluster has started, and is free.
     stamp_busy: Callable[[str], None]  # Records once that the cluster is alive.
     # Starts a thread that keeps recording that clusters are alive. The first argument returns the clusters that this
     # process serves, and the second returns whether the process is running a task.
@@ -37,7 +38,7 @@ class Queue(ABC):
 
     @abstractmethod
     def start_command(self, cluster: str) -> str:
-        """Return the command that starts the cluster, in backticks. Messages put it after the word "start"."""
+        """Return the command that starts the cluster, in backticks. Messages put it after "start the workers with"."""
 
     @abstractmethod
     def why_unusable(self, cluster: str) -> str:
@@ -69,6 +70,10 @@ class Queue(ABC):
     def slice_seconds(self, cluster: str) -> float:
         """How long a batch may keep a worker."""
         return LONGEST_SLICE
+
+    def is_stopping(self) -> bool:
+        """Whether this worker's cluster has been told to stop, and is waiting for its present task to return."""
+        return False
 
     def worker_count(self, cluster: str) -> int | None:
         """How many workers one start of the cluster has, if the settings say."""

@@ -1,7 +1,9 @@
 """The django-q2 queue. The library is imported only when it is used, because it reads its settings once, on import."""
 
+import inspect
 import multiprocessing
 import os
+import shlex
 from collections.abc import Collection, Iterator
 from datetime import timedelta
 from typing import Any
@@ -26,6 +28,7 @@ _BROKERS = ("broker_class", "iron_mq", "sqs", "orm", "mongo", "django_redis", "r
 
 class DjangoQ(Queue):
     label = "django-q2"
+    _stop_event: Any = None  # In a worker, the event that is set when its cluster is told to stop.
 
     def install(self, hooks: Hooks) -> None:
         if not apps.is_installed("django_q"):
@@ -39,6 +42,12 @@ class DjangoQ(Queue):
             if task["func"] == SWEEP and self.has_scheduler(cluster := task["args"][0]):
                 transaction.on_commit(lambda: hooks.stamp_busy(cluster), using=_schedules().db, robust=True)
 
+        def spawned(**kwargs: Any) -> None:
+            # The scheduler's first sweep is half a minute away, and until then the cluster would look stopped.
+            if multiprocessing.parent_process():
+                self._stop_event = _find_stop_event()
+                hooks.stamp_ready(self.this_worker()[0])
+
         def started(task: dict[str, Any], **kwargs: Any) -> None:
             cluster, parent = self.this_worker()[0], multiprocessing.parent_process()
             if parent and not task.get("sync") and not self.has_scheduler(cluster):
@@ -47,6 +56,7 @@ class DjangoQ(Queue):
                 hooks.keep_stamping(lambda: [cluster] if os.getppid() == parent.pid else [], lambda: bool(working))
 
         signals.pre_enqueue.connect(enqueuing, weak=False)
+        signals.post_spawn.connect(spawned, weak=False)
         signals.pre_execute.connect(started, weak=False)
         if finished := getattr(signals, "post_execute_in_worker", None):  # Older versions lack this signal.
             finished.connect(lambda **kwargs: working.clear(), weak=False)
@@ -55,18 +65,18 @@ class DjangoQ(Queue):
         return str(_q_cluster().get("cluster_name") or _q_cluster().get("name") or "default")
 
     def start_command(self, cluster: str) -> str:
-        name = "" if cluster == self.default_cluster() else f"Q_CLUSTER_NAME={cluster} "
-        return f"`{name}manage.py qcluster`"
+        name = "" if cluster == self.default_cluster() else f"Q_CLUSTER_NAME={shlex.quote(cluster)} "
+        return f"`{name}python manage.py qcluster`"
 
     def why_unusable(self, cluster: str) -> str:
         if not apps.is_installed("django_q"):
-            return _('django-q2 is not installed. Add "django_q" to INSTALLED_APPS and start `manage.py qcluster`.')
+            return _('Install django-q2, add "django_q" to INSTALLED_APPS, and run `python manage.py qcluster`.')
         if not _q_cluster():
-            return _("django-q2 is not configured. Set Q_CLUSTER and start `manage.py qcluster`.")
+            return _("django-q2 is not configured. Set Q_CLUSTER and run `python manage.py qcluster`.")
         if not _cluster_settings(cluster):
-            return _("Q_CLUSTER has sync=True, which is no cluster. Remove it and start `manage.py qcluster`.")
+            return _("Q_CLUSTER has sync=True, which uses no workers. Remove it and run `python manage.py qcluster`.")
         if not self.has_scheduler(cluster) and _broker(cluster) != _broker(self.default_cluster()):
-            message = _('the cluster %(name)r has its own broker and no scheduler. Give it "scheduler": True.')
+            message = _('The cluster %(name)r has its own broker and no scheduler. Give it "scheduler": True.')
             return message % {"name": cluster}
         return ""
 
@@ -91,6 +101,9 @@ class DjangoQ(Queue):
 
     def slice_seconds(self, cluster: str) -> float:
         return slice_within(_cluster_settings(cluster).get("timeout"), _cluster_settings(cluster).get("retry"))
+
+    def is_stopping(self) -> bool:
+        return bool(self._stop_event and self._stop_event.is_set())
 
     def worker_count(self, cluster: str) -> int | None:
         return (_cluster_settings(cluster).get("workers") or os.cpu_count()) if _cluster_settings(cluster) else None
@@ -136,7 +149,7 @@ class DjangoQ(Queue):
     def checks(self, tasks: Collection[Task], heavy: Collection[Task]) -> Iterator[CheckMessage]:
         given = _q_cluster()
         if heavy and not (given and apps.is_installed("django_q")):
-            hint = 'Add "django_q" to INSTALLED_APPS, set Q_CLUSTER and run `manage.py qcluster`.'
+            hint = 'Add "django_q" to INSTALLED_APPS, set Q_CLUSTER and run `python manage.py qcluster`.'
             yield Warning(
                 f"These tasks wait for django-q2, which is not set up: {', '.join(task.name for task in heavy)}.",
                 hint=hint,
@@ -146,7 +159,7 @@ class DjangoQ(Queue):
             return
         if given.get("sync") and not compat.under_test():
             message = "Q_CLUSTER has sync=True, which would run queued work in the caller, so nothing is queued."
-            yield Warning(message, hint="Remove sync, and run `manage.py qcluster`.", id="maintenance.W007")
+            yield Warning(message, hint="Remove sync, and run `python manage.py qcluster`.", id="maintenance.W007")
         known = [self.default_cluster(), *(given.get("ALT_CLUSTERS") or {})]
         for task in tasks:
             if task.cluster not in known:
@@ -176,6 +189,19 @@ def _timeout_checks(tasks: Collection[Task], heavy: Collection[Task]) -> Iterato
                 hint=f"Raise Q_CLUSTER['retry'] above {timeout:g}, or messages pile up behind a long run.",
                 id="maintenance.W008",
             )
+
+
+def _find_stop_event() -> Any:
+    """django-q2 does not tell a worker that its cluster is stopping.
+
+    A forked worker still has its parent's calls on its stack, and the event is found there. Without fork, it is not.
+    """
+    from django_q.cluster import Sentinel
+
+    frame = inspect.currentframe()
+    while frame and not isinstance(frame.f_locals.get("self"), Sentinel):
+        frame = frame.f_back
+    return frame and getattr(frame.f_locals["self"], "stop_event", None)
 
 
 def _send(path: str, argument: str, cluster: str, **options: int) -> None:

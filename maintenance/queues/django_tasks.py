@@ -57,7 +57,8 @@ class DjangoTasks(Queue):
     def start_command(self, cluster: str) -> str:
         if not apps.is_installed("django_tasks_db"):
             return _("a django.tasks worker for the queue `%(name)s`") % {"name": cluster}
-        return "`manage.py db_worker`" if cluster == "default" else f"`manage.py db_worker --queue-name {cluster}`"
+        queue = "" if cluster == "default" else f" --queue-name {cluster}"
+        return f"`python manage.py db_worker{queue}`"
 
     def why_unusable(self, cluster: str) -> str:
         if why := _why_not_set_up() or _why_no_workers():

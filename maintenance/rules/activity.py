@@ -77,7 +77,7 @@ def _by_hand_only() -> str:
 
 
 def _switched_off(task: Task, state: State) -> Activity | None:
-    wait = admission.decide(task, state, trigger=Trigger.REQUEST).wait
+    wait = admission.decide(task, state).wait if admission.is_off(task, state) else None
     if wait is Wait.DISABLED:
         why = _("It is switched off by enabled=False, in its code or in the setting MAINTENANCE['TASKS'].")
         return Activity(why, _("It runs only when someone starts it by hand."))

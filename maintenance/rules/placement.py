@@ -94,7 +94,7 @@ def move_notice(task: Task, placement: Placement) -> Notice | None:
     if not placement.moved_for or placement.needs_local_cache or placement.start_failed_at:
         return None
     if placement.moved_for == _CPU:
-        why = _("It used more than %(span)s of CPU time without checking in, which slows the site's pages.")
+        why = _("It used more than %(span)s of CPU time without a break, which slows the site's pages.")
         why %= {"span": span(task.budget)}
     else:
         why = _("Its web worker exited in the middle of a run, twice in a row.")

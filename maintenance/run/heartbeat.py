@@ -23,8 +23,8 @@ from maintenance.store.redis_lock import NoLock
 from maintenance.store.threads import Threads
 
 _LONGEST_WAIT = 5.0
-_NO_CONNECTION = "The database refused the connection that renews the lease, so the run was stopped."
-_CUT_OFF = "The database was out of reach for longer than the lease, so another run may have taken over."
+_NO_CONNECTION = "The database refused the extra connection that keeps the task's lock, so the run was stopped."
+_CUT_OFF = "The database was out of reach for so long that the task's lock expired. Another run may have taken over."
 
 # The runs of this process, by the thread that each is on.
 running: "process.PerProcess[dict[int, Heartbeat]]" = process.PerProcess(dict)

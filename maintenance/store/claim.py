@@ -172,7 +172,7 @@ def abandoned(state: State) -> str:
     """Return the error message for a run whose lease has lapsed."""
     assert state.owner
     where = f"{state.owner.host}:{state.owner.pid}"
-    return f"Its process ({where}) was killed or frozen, and its lease lapsed. It may have run longer than is shown."
+    return f"Its process ({where}) was killed or frozen, and stopped responding. It may have run longer than is shown."
 
 
 def with_committed_counts(outcome: Outcome, row: State) -> Outcome:

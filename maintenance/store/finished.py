@@ -13,6 +13,7 @@ from django.db.models.expressions import RawSQL
 
 from maintenance import text
 from maintenance.models import FailedItem, TaskState
+from maintenance.rules import commands
 from maintenance.store import database, turns
 
 
@@ -38,7 +39,7 @@ def unfinished(name: str, subjects: Collection[str] = ()) -> dict[str, str]:
     for each, finished_at, stored in rows:
         is_open = json.loads(stored or "{}").get("open")
         if each in gone and (is_open or each in failed):
-            left[each] = "had not finished when its subject left: if that is for good, `maintenance forget` it"
+            left[each] = f"is unfinished and no longer listed: if that is for good, {commands.step('forget', each)}"
         elif each in failed:
             left[each] = "has failed items: fix and retry them, or dismiss them in the admin"
         elif each not in gone and (is_open or not finished_at):

@@ -84,9 +84,9 @@ def report_long(task: str, transactions: Iterable[OpenTransaction]) -> None:
     for each in transactions:
         if each.has_written and each.age >= periods.LONG_TRANSACTION:
             effect = (
-                "run.until stays behind it, so the task sees no newer rows until it ends."
+                "Until it ends, the task sees no newer rows, so that it misses none of that transaction's."
                 if each.is_waited_for
-                else "run.until no longer waits for it. If it commits, its rows will be in no period."
+                else "The task no longer waits for it. If it commits, the task will miss the rows that it wrote."
             )
             message = f"A transaction of database session {each.session} has been open for {words.span(each.age)}."
             key = f"open transaction {each.session} {each.started} {each.is_waited_for}"

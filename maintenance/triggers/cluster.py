@@ -16,6 +16,7 @@ from maintenance.rules.job_id import JobId
 from maintenance.rules.options import WATCHDOG, Task
 from maintenance.rules.result import Reason, Status
 from maintenance.rules.state import State
+from maintenance.run.pace import SharedPace
 from maintenance.run.request import RunRequest
 from maintenance.store import clusters, controls, copies, database, jobs, shares
 from maintenance.store.clusters import Standing
@@ -23,6 +24,21 @@ from maintenance.watch import staleness
 from maintenance.watch.cluster_health import needs_worker
 
 _OUTAGE_POLL = 0.5
+_STOP_POLL = 0.5
+
+
+class _WorkerPace(SharedPace):
+    """Ends a batch's run early when the cluster is stopping. A process manager would not wait for a whole slice."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stopping, self._next_look = False, 0.0
+
+    def must_stop(self) -> bool:
+        # The queue is seldom asked, because its answer takes a lock that all of the cluster's processes share.
+        if not self._stopping and time.monotonic() >= self._next_look:
+            self._stopping, self._next_look = queues.get().is_stopping(), time.monotonic() + _STOP_POLL
+        return self._stopping
 
 
 def sweep(cluster: str) -> None:
@@ -57,7 +73,7 @@ def work(name: str) -> None:
         return
     staleness.check_self()
     interrupts = {timed_out: Reason.TIMEOUT}
-    request = RunRequest(Trigger.SCHEDULE, cluster=cluster, budget=seconds, interrupts=interrupts)
+    request = RunRequest(Trigger.SCHEDULE, cluster=cluster, budget=seconds, pace=_WorkerPace(), interrupts=interrupts)
     result, state = rounds.attempt(task, request)
     if result.status is not Status.SKIPPED:
         # Sweeps may have waited behind this run, and the cluster must not look stopped meanwhile.

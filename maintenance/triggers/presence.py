@@ -18,7 +18,18 @@ _started = process.PerProcess(threading.Lock)
 
 
 def install() -> None:
-    queues.get().install(Hooks(registry.clusters, stamps.stamp_busy, keep_stamping))
+    queues.get().install(Hooks(registry.clusters, _stamp_ready, stamps.stamp_busy, keep_stamping))
+
+
+def _stamp_ready(cluster: str) -> None:
+    """An error must not escape, because it would kill the worker before it has taken any work."""
+    try:
+        if cluster in registry.clusters():
+            stamps.stamp(cluster)
+    except Exception as error:
+        process.log.warning("This worker could not record that it is alive: %s", text.describe(error))
+    finally:
+        database.reset()
 
 
 def keep_stamping(clusters: Callable[[], Collection[str]], busy: Callable[[], bool]) -> None:

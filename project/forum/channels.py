@@ -1,8 +1,14 @@
-"""An alert channel that is broken on purpose, so that the demo's admin has one to show."""
+"""An alert channel that starts out broken, so that the demo has one to show and to mend."""
 
-from collections.abc import Sequence
 from typing import Any
 
+from django.conf import settings
 
-def pager(alerts: Sequence[Any]) -> None:
-    raise ConnectionError("the demo has no pager to send to")
+PAGES = settings.DATA_DIR / "pager.txt"  # The pager works while this file exists.
+
+
+def pager(alert: Any) -> None:
+    if not PAGES.exists():
+        raise ConnectionError("the demo's pager is off. To switch it on, run `python manage.py switch_on_pager`")
+    with PAGES.open("a", encoding="utf-8") as file:
+        file.write(f"{alert}: {alert.text}\n")

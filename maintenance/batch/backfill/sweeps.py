@@ -11,6 +11,7 @@ from typing import Any
 from uuid import uuid4
 
 from maintenance.batch.sources.queryset import QuerySetSource
+from maintenance.rules import commands
 from maintenance.rules.options import Limits
 from maintenance.rules.progress import Cursor, Progress, can_resume
 from maintenance.run.endings import RunFailed
@@ -46,9 +47,9 @@ class Sweeps:
         goes_on = stored.open and bool(old.record) and old.order.split()[0] == source.model
         if goes_on and not old.records_all and handled_rows.exist(self._name, old.record):
             raise Refused(
-                "The ordering of this backfill changed in the middle of its pass, so it cannot tell which rows it has "
+                "The ordering of this task's rows changed while it was partway through, so it cannot tell which it has "
                 f"handled. Restore the ordering ({old.order.partition(' ')[2]}). Or, if a row may be handled twice, "
-                "start again with `maintenance rewind`."
+                f"{commands.step('rewind', self._name)} to start again."
             )
         highest_key = old.highest_key if goes_on else source.highest_key()
         if highest_key is None or (cursor := source.begin(old)) is None:
@@ -88,9 +89,9 @@ class Sweeps:
         """Call this once a new look has been saved. A run that fails here leaves that look to the next run."""
         if self.cursor.record and self.cursor.sweep - 1 > MOST_LAST_LOOKS:
             raise RunFailed(
-                f"This backfill is not done: rows still match items() after {self.cursor.sweep - 1} sweeps, although "
-                "each row left it when it was handled. Something keeps making rows match. Deploy the code that writes "
-                "them correctly, and the backfill will finish by itself."
+                f"This one-off task cannot finish. It has gone through its rows {self.cursor.sweep - 1} times, and "
+                "something keeps writing more rows that need it. Deploy the code that writes them correctly, and the "
+                "task will finish by itself."
             )
 
     def _finds_a_row(self, look: Cursor) -> bool:

@@ -21,21 +21,21 @@ from maintenance.run.parameters import InvalidParams
 from maintenance.store import database
 
 VERBS: dict[str, tuple[Callable[[Terminal, dict[str, Any]], Exit], str]] = {
-    "run": (running.run, "Force runs here, or run what is due."),
+    "run": (running.run, "Run tasks here and now, or only those that are due."),
     "status": (status.status, "Show all tasks, or why one is or isn't running."),
     "check": (reporting.check, "Print nothing if all is healthy; else print the problems and exit 1."),
     "verify": (reporting.verify, "After a deploy: has each task had a good run with this code?"),
-    "approve": (approving.approve, "Let a pass that waits for approval go ahead."),
+    "approve": (approving.approve, "Let work that waits for approval go ahead."),
     "pause": (operating.pause, "Stop tasks from running by themselves."),
     "resume": (operating.resume, "Let paused tasks run again."),
-    "unlock": (operating.unlock, "Fence out the run that holds a task."),
-    "rewind": (operating.rewind, "Restart a batch's pass from the top."),
-    "cancel": (operating.cancel, "End an open pass, and withdraw a stored request."),
-    "retry": (operating.retry, "Release quarantined items."),
+    "unlock": (operating.unlock, "Take the lock from a run, so that another can start."),
+    "rewind": (operating.rewind, "Make unfinished work start again from the first item."),
+    "cancel": (operating.cancel, "Drop unfinished work, and withdraw a requested run."),
+    "retry": (operating.retry, "Try failed items again."),
     "forget": (operating.forget, "Delete the state of tasks whose code is gone."),
     "rename": (operating.rename, "Carry the state of a task or job over to its new name."),
     "adopt": (operating.adopt, "Make a copy of production the real site, so that its tasks run by themselves."),
-    "sync": (operating.sync, "Bring state rows and the queue's schedules in step with the code."),
+    "sync": (operating.sync, "Update the stored tasks and the queue's schedules from the code."),
     "test-alert": (alerts.test_alert, "Send one alert through every channel, and then any that were waiting."),
     "dismiss-alerts": (alerts.dismiss_alerts, "Print the alerts that a channel refuses, and stop retrying them."),
     "simulate": (reporting.simulate, "Show how often each task would run at a given traffic."),
@@ -67,9 +67,9 @@ class Command(BaseCommand):
         verbs["run"].add_argument("--due", action="store_true", help="Only what is due, for a system cron.")
         verbs["run"].add_argument("--budget", type=duration, metavar="TIME", help="Stop each batch after 90s, 5m...")
         verbs["run"].add_argument("--queue", action="store_true", help="Hand the runs to the queue's workers.")
-        verbs["run"].add_argument("--dry-run", action="store_true", help="Show what would run. Calls no handler.")
+        verbs["run"].add_argument("--dry-run", action="store_true", help="Show what would run, and change nothing.")
         verbs["run"].add_argument("--param", action="append", metavar="KEY=VALUE", help="A value for the task's form.")
-        verbs["run"].add_argument("--yes", action="store_true", help="Approve a large pass, or repeat a backfill.")
+        verbs["run"].add_argument("--yes", action="store_true", help="Approve large work, or repeat a one-off task.")
         verbs["status"].add_argument("name", nargs="?", metavar="NAME")
         for name in ("approve", "rewind", "cancel", "forget"):
             verbs[name].add_argument("names", nargs="+", metavar="NAME")
@@ -105,7 +105,7 @@ class Command(BaseCommand):
             cause = text.describe(error)
             if database.is_busy(error):
                 raise CommandError(f"The database is busy ({cause}). Try again.", returncode=Exit.LOCKED) from error
-            raise CommandError(f"{cause}. Is the database up, and has `manage.py migrate` run?") from error
+            raise CommandError(f"{cause}. Is the database up, and has `python manage.py migrate` run?") from error
         if code and compat.from_command_line(self):
             sys.exit(code)  # The verb has already printed why.
         if code:

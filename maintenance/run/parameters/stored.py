@@ -15,6 +15,7 @@ from django.db.models import Model, QuerySet
 from django.utils import timezone, translation
 from django.utils.datastructures import MultiValueDict
 
+from maintenance.rules import commands
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
 from maintenance.run.endings import RunFailed
@@ -78,7 +79,7 @@ def _read(task: Task, state: State) -> tuple[dict[str, Any], dict[str, Any] | No
         found = _decoded(task, stored["params"])
         return {name: _with_annotations(fields.get(name), value) for name, value in found.items()}, converted
     except InvalidParams as error:
-        advice = "Cancel this job, and start it again with other values."
+        advice = f"To cancel this job, {commands.step('cancel', task.name)}. Then start a new one with other values."
         raise RunFailed(f"The job's parameters are no longer valid, so it did nothing. {error} {advice}") from None
 
 
