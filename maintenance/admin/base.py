@@ -1,7 +1,7 @@
 """What all four admins share: nobody edits a row, and each page reads the database that state is written to."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import wraps
 from typing import Any, ClassVar, cast
@@ -12,7 +12,7 @@ from django.contrib.admin.utils import quote
 from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import PermissionDenied
 from django.db import connections, transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
 from django.template.response import TemplateResponse
 from django.urls import NoReverseMatch, URLPattern, path, reverse
@@ -22,7 +22,7 @@ from django.utils.html import format_html
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
-from maintenance.admin import display
+from maintenance.admin import display, subjects
 from maintenance.models import TaskState
 from maintenance.rules import words
 from maintenance.store import copies, database
@@ -34,7 +34,7 @@ _EXPIRED = "_not_done"
 
 
 def column(heading: Any, show: Callable[[Any], object]) -> Any:
-    """A computed field for a list or a page. A row with nothing to show gets the admin's dash."""
+    """Return a computed field for a list or a page. A row with nothing to show gets the admin's dash."""
     return admin.display(lambda self, row: show(row) or self.get_empty_value_display(), description=heading)
 
 
@@ -70,8 +70,19 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]  # not subscrip
 
     def prepare(self, request: HttpRequest, rows: Sequence[Any]) -> None:
         """Give rows what their columns need. Django tells a column nothing of who is looking."""
+        jobs = subjects.of(row.task for row in rows)
         for row in rows:
-            row.request = request
+            row.request, row.task_title = request, jobs[row.task].title if row.task in jobs else row.task
+
+    def get_search_results(self, request: HttpRequest, queryset: QuerySet[Any], search_term: str) -> Any:
+        """Also find a job by the name that the list shows for it, such as its tenant's."""
+        found, may_have_duplicates = super().get_search_results(request, queryset, search_term)
+        if search_term.strip() and (jobs := subjects.matching(search_term.strip())):
+            found |= queryset.filter(self.of_jobs(jobs))
+        return found, may_have_duplicates
+
+    def of_jobs(self, names: Collection[str]) -> Q:
+        return Q(task__in=names)
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> Any:
         return PreparedList
@@ -87,7 +98,7 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]  # not subscrip
         return super().get_queryset(request).using(database.alias())
 
     def get_urls(self) -> list[URLPattern]:
-        """Exempt from ATOMIC_REQUESTS: a request to a task must commit before a thread or worker looks for it."""
+        """The pages are exempt from ATOMIC_REQUESTS, because a request to run must commit before a worker looks."""
         patterns = [*self.own_urls(), *super().get_urls()]
         for pattern in patterns:
             pattern.callback = self._telling_of_sign_in(self._with_copy_banner(pattern.callback))
@@ -138,7 +149,8 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]  # not subscrip
 
     def tell(self, request: HttpRequest, level: int, message: object, then: str) -> HttpResponseRedirect:
         # The admin capitalises a message, which would misspell a name at its start.
-        self.message_user(request, re.sub(r"^[a-z]\S*[._/]\S*", r"“\g<0>”", str(message)), level)
+        quoted = re.sub(r"^[a-z]\S*[._/]\S*", r"“\g<0>”", str(message))
+        self.message_user(request, display.prose(quoted), level)
         return HttpResponseRedirect(then)
 
     def log(self, request: HttpRequest, names: Iterable[str], action: object, flag: int = CHANGE) -> None:
@@ -166,7 +178,7 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]  # not subscrip
     def ask(
         self, request: HttpRequest, verb: object, warning: object, back: str, button: str = "confirmed", **context: Any
     ) -> TemplateResponse:
-        """A page that sends the same POST again, with a field added that is named after `button`."""
+        """Return a page that asks, and then sends the same POST again with one more field, named after `button`."""
         own = {"csrfmiddlewaretoken", button, *context.keys() & {"shown"}}
         sent = [(key, value) for key, values in request.POST.lists() for value in values if key not in own]
         return self.render(
@@ -176,5 +188,5 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]  # not subscrip
     @admin.display(description=_("task"), ordering="task")
     def task_link(self, row: Any) -> str:
         if not (row.task and self.may(row.request, "view_taskstate")):
-            return row.task or self.get_empty_value_display()
-        return format_html('<a href="{}">{}</a>', self.url("maintenance_taskstate_change", row.task), row.task)
+            return row.task_title or self.get_empty_value_display()
+        return format_html('<a href="{}">{}</a>', self.url("maintenance_taskstate_change", row.task), row.task_title)

@@ -32,12 +32,12 @@ def last_day(state: State) -> dict[str, Any]:
 
 
 def by_hour(tallies: Tallies, now: float) -> dict[str, Any]:
-    """A chart each of runs, failures and duration, and a table of the same numbers."""
+    """Return charts of the runs, the failures and the duration, and a table of the same numbers."""
     hours = _hours(tallies, now, HOURS_KEPT)
     series: list[tuple[str, str, list[float], Any]] = [
         (_("Runs"), "runs", [hour.runs for hour in hours], str),
-        (_("Failures"), "failures", [hour.failures for hour in hours], str),
-        (_("Mean duration"), "duration", [hour.mean_duration for hour in hours], words.span),
+        (_("Failed runs"), "failures", [hour.failures for hour in hours], str),
+        (_("Average duration"), "duration", [hour.mean_duration for hour in hours], words.span),
     ]
     return {
         "hours": HOURS_KEPT,
@@ -63,7 +63,7 @@ def _hours(tallies: Tallies, now: float, count: int) -> list[Hour]:
 
 
 def _bars(values: Sequence[float], tallest: float, base: int, height: int) -> str:
-    """One path with a bar every 4 units. One failure among a thousand runs still gets a bar that shows."""
+    """Return one path with a bar every 4 units. One failure among a thousand runs still gets a bar that shows."""
     return "".join(
         f"M{index * 4} {base}h3v{-height * max(value / tallest, 3 / abs(height)):.1f}h-3z"
         for index, value in enumerate(values)

@@ -5,21 +5,20 @@ import re
 from dataclasses import fields, replace
 from typing import Any
 
-from django.db.models import QuerySet
 from django.template.defaultfilters import floatformat
 from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 
 from maintenance import conf
-from maintenance.admin import charts, display, filters, retries
+from maintenance.admin import charts, display
 from maintenance.declare import validate
-from maintenance.models import FailedItem, Run
 from maintenance.rules import activity, admission, words
 from maintenance.rules.expect import Expect
 from maintenance.rules.options import OPTIONS, WATCHDOG, Task
+from maintenance.rules.result import Reason, Status
 from maintenance.rules.state import State
 from maintenance.rules.time_left import Outlook
 from maintenance.rules.window import Window
-from maintenance.store import database, history, prune
 from maintenance.watch.channel_health import ChannelReport
 from maintenance.watch.job_reports import JobsReport
 from maintenance.watch.report import Report
@@ -27,19 +26,18 @@ from maintenance.watch.task_report import TaskReport
 
 _DURATIONS = ("cooldown", "at_least_every", "budget", "lease", "timeout", "retry_delay", "quarantine_after")
 _NONE_MEANS_NEVER = ("timeout", "max_attempts", "max_consecutive_errors")
-_SHOWN = 10
-_MOST_SLICES = 1000
 
 
 def row(state: State, each: TaskReport | None, parent: TaskReport | None = None) -> dict[str, Any]:
-    """For a task or a job, in a list or on its own page."""
+    """Return what is shown of a task or a job, in a list or on its own page."""
     found = {
         "state": state,
         "report": each,
         "label": state.key or state.name,
-        "badge": display.badge("removed" if not each else "left" if state.left_at else each.health),
+        "badge": display.badge(each.shown if each else "removed"),
         "last_run": display.relative(state.last_run),
-        "last_status": _("when was false") if state.last_reason == "condition" else display.label(state.last_status),
+        "last_status": _last_status(state),
+        "last_went_wrong": state.last_status == Status.FAILED or state.last_items_failed,
         "last_success": display.relative(state.last_success),
         "next_due": display.due(math.inf),
         "day": charts.last_day(state),
@@ -51,19 +49,46 @@ def row(state: State, each: TaskReport | None, parent: TaskReport | None = None)
         # The estimate knows only the waits that the pass has had so far.
         wait = next_due - state.now
         outlook = outlook._replace(seconds_left=None if math.isinf(wait) else max(outlook.seconds_left, wait))
+    trouble, gap = each.worst_problem or each.setback, each.usual_gap
+    why = each.all_problems[each.worst_problem] if each.worst_problem else each.is_it_well[0] if trouble else ""
     return found | {
-        "problem_badge": display.badge(each.worst_problem) if each.worst_problem and not each.unwell else "",
-        "why": display.prose(each.all_problems[each.worst_problem]) if each.worst_problem else "",
-        "activity": display.prose(each.activity),
+        "trouble": trouble,
+        # A pause is shown in place of the health, so what is wrong then needs a badge of its own.
+        "trouble_badge": display.badge(trouble) if trouble and trouble != each.shown else "",
+        "why": display.prose(why),
         "triggers": words.triggers(each.task),
         "silent": activity.is_silent(each.task, state),
-        "next_due": display.due(next_due),
+        "next_due": words.every(gap) if gap and state.now + gap < next_due else display.due(next_due),
         "jobs": each.census.present if isinstance(each, JobsReport) else None,
         "outlook": outlook,
         "settled": outlook and outlook.done + state.progress.counts.failed,
-        "workers": sum(worker.running for worker in state.workers),
         "progress": progress_words(outlook, state.progress.counts.failed),
     }
+
+
+def list_row(state: State, each: TaskReport | None, parent: TaskReport | None = None) -> dict[str, Any]:
+    return row(state, each, parent) | {"activity": display.prose(each.activity) if each else ""}
+
+
+def workers(each: TaskReport) -> list[dict[str, Any]]:
+    """Return the host and the progress of each worker that shares the task's pass."""
+    return [
+        {
+            "owner": worker.owner,
+            "since": display.relative(worker.owner.started),
+            "counts": worker.progress.counts,
+            "responds": worker.running and not activity.is_silent(each.task, worker),
+        }
+        for worker in each.state.workers
+        if worker.owner
+    ]
+
+
+def _last_status(state: State) -> str:
+    if state.last_items_failed and state.last_status != Status.FAILED:
+        message = ngettext("%(n)s item failed", "%(n)s items failed", state.last_items_failed)
+        return message % {"n": floatformat(state.last_items_failed, "0g")}
+    return display.label(Status.SKIPPED if state.last_reason == Reason.CONDITION else state.last_status)
 
 
 def _next_due(each: TaskReport, parent: TaskReport | None) -> float:
@@ -82,7 +107,7 @@ def progress_words(outlook: Outlook | None, failed: int = 0) -> str:
     if not outlook:
         return ""
     numbers = {"done": outlook.done, "total": outlook.total or 0, "failed": failed}
-    message = _("This pass: %(done)s of about %(total)s done.") if outlook.total else _("This pass: %(done)s done.")
+    message = _("%(done)s of about %(total)s items done.") if outlook.total else _("Items done so far: %(done)s.")
     message += f" {_('%(failed)s failed.')}" * bool(failed)
     said = message % {name: floatformat(number, "0g") for name, number in numbers.items()}
     if outlook.seconds_left is None:
@@ -91,22 +116,36 @@ def progress_words(outlook: Outlook | None, failed: int = 0) -> str:
 
 
 def services(report: Report) -> list[tuple[str, str, str]]:
-    """Redis, each cluster, the watchdog and each channel that fails: a name, a badge and a note."""
-    redis = {True: "up", False: "down", None: "unconfigured"}[report.redis]
-    found = [("Redis", redis, "" if report.redis else _("The database holds the locks"))]
+    """Return a name, a badge and a note for Redis, each cluster, the watchdog and each channel that fails."""
+    found = [("Redis", "up", "")]
+    if report.redis is None:
+        found = [("Redis", "unconfigured", _("That is fine: tasks do not need it."))]
+    elif not report.redis:
+        found = [("Redis", "down", _("Tasks go on running without it."))]
     for cluster in report.clusters:
         alive = "busy" if cluster.busy else "up"
         absent = "unconfigured" if not cluster.configured else "down" if cluster.swept_at else "unseen"
-        swept = _("Swept %(when)s") % {"when": words.relative(cluster.swept_at, report.now)} if cluster.swept_at else ""
-        found.append((_("Cluster %(name)s") % {"name": cluster.name}, alive if cluster.live else absent, swept))
-    watchdog = report.tasks[WATCHDOG]
-    ran = _("Ran %(when)s") % {"when": words.relative(watchdog.state.last_run, report.now)}
-    held_up = not watchdog.unwell and any(each.unwell for each in report.channels)
-    found.append((_("Watchdog"), "undelivered" if held_up else watchdog.health, ran if watchdog.state.runs else ""))
+        seen = _("Last seen %(when)s.") % {"when": words.relative(cluster.swept_at, report.now)}
+        name = _("Queue workers (%(name)s)") % {"name": cluster.name}
+        found.append((name, alive if cluster.live else absent, seen if cluster.swept_at else ""))
+    found.append((_("Alerts"), *_alerts(report)))
     if conf.get().MODE == "off":
-        found.append((_("Requests"), "off", _('MODE is "off", so they start no task')))
+        found.append((_("Runs from site traffic"), "off", _('The setting MODE is "off", so visits start no task.')))
     failing = channels([each for each in report.channels if each.failures], report.now)
     return [(name, display.badge(value), note) for name, value, note in found] + failing
+
+
+def _alerts(report: Report) -> tuple[str, str]:
+    """Say whether people would be told of a problem. That takes the watchdog, and channels that work."""
+    watchdog = report.tasks[WATCHDOG]
+    if admission.is_off(watchdog.task, watchdog.state):
+        return "off", _("No alerts are sent while %(name)s is paused or disabled.") % {"name": WATCHDOG}
+    if not watchdog.unwell and any(each.unwell for each in report.channels):
+        return "undelivered", _("A channel that sends alerts is failing, so you may not be told of problems.")
+    if not watchdog.state.runs:
+        return "waiting", _("Tasks have not been checked for problems yet.")
+    checked = words.relative(watchdog.state.last_run, report.now)
+    return watchdog.shown, _("Tasks were last checked for problems %(when)s.") % {"when": checked}
 
 
 def channels(reports: list[ChannelReport], now: float) -> list[tuple[str, str, str]]:
@@ -115,7 +154,7 @@ def channels(reports: list[ChannelReport], now: float) -> list[tuple[str, str, s
 
 
 def options(task: Task) -> list[tuple[str, str]]:
-    """The options in force, under the names by which they are declared."""
+    """Return the options in force, under the names by which they are declared."""
     given = {name: getattr(task, name) for name in OPTIONS}
     if task.is_batch:
         given |= vars(validate.limits(task.body, task.limits)) | validate.purge_options(task.body, task.limits)
@@ -124,48 +163,6 @@ def options(task: Task) -> list[tuple[str, str]]:
         for name, value in given.items()
         if value not in (None, ()) or name in _NONE_MEANS_NEVER
     ]
-
-
-def runs(name: str) -> dict[str, Any]:
-    own = history.runs().filter(filters.of_task(name, Run))
-    failed = own.filter(status="failed").order_by("-id")
-    causes: dict[tuple[str, str], dict[str, Any]] = {}
-    for run in failed.values("pk", "reason", "error", "started")[: prune.MOST_FAILURES]:
-        # Errors that differ only in their numbers, such as ids, hashes and counts, have one cause.
-        cause = run["reason"], re.sub(r"\w*\d[\w-]*", "0", run["error"])
-        if cause not in causes:
-            causes[cause] = {**run, "when": display.relative(run["started"]), "count": 0}
-        causes[cause]["count"] += 1
-    return {
-        "recent": [
-            (run, display.relative(run.started), display.badge(run.status), words.span(run.duration))
-            for run in own.exclude(filters.SLICE).order_by("-id")[:_SHOWN]
-        ],
-        "slices": own.filter(filters.SLICE).order_by().values("pk")[:_MOST_SLICES].count(),
-        "most_slices": _MOST_SLICES,
-        "causes": sorted(causes.values(), key=lambda cause: -cause["count"])[:_SHOWN],
-    }
-
-
-def items(name: str) -> dict[str, Any]:
-    latest = list(_entries(name).order_by("-last_failed")[:_SHOWN])
-    return {"count": _entries(name).count(), "latest": list(zip(latest, retries.next_tries(latest), strict=True))}
-
-
-def last_traceback(name: str, *, of_runs: bool, of_items: bool) -> dict[str, str] | None:
-    """A run's or an item's, whichever is newer."""
-    found: list[tuple[float, str]] = []
-    if of_runs:
-        failed = history.runs().filter(filters.of_task(name, Run), status="failed").exclude(traceback="")
-        found += failed.order_by("-id").values_list("started", "traceback")[:1]
-    if of_items:
-        found += _entries(name).order_by("-last_failed").values_list("last_failed", "traceback")[:1]
-    moment, text = max(found, default=(0.0, ""))
-    return {"when": display.relative(moment), "text": display.code(text)} if text else None
-
-
-def _entries(name: str) -> QuerySet[FailedItem]:
-    return database.rows(FailedItem).filter(filters.of_task(name, FailedItem))
 
 
 def _plain(value: Any) -> str:

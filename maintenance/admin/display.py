@@ -2,76 +2,50 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 from django.template.defaultfilters import date, floatformat
 from django.utils import timezone
 from django.utils.html import escape, format_html, format_html_join
 from django.utils.safestring import mark_safe
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import ngettext
 
-from maintenance.rules import words
+from maintenance.models import Run
+from maintenance.rules import labels, words
+from maintenance.rules.result import Status
 from maintenance.store import clock
 
-# Each value's label and tone. The stylesheet gives a tone a sign as well as a colour.
-_WORDS = {
-    "stuck": (_("Stuck"), "bad"),
-    "failing": (_("Failing"), "bad"),
-    "needs_approval": (_("Needs approval"), "warn"),
-    "overdue": (_("Overdue"), "warn"),
-    "no_output": (_("No output"), "warn"),
-    "quarantined": (_("Quarantined"), "warn"),
-    "behind": (_("Behind"), "warn"),
-    "stale_code": (_("Stale code"), "warn"),
-    "disabled": (_("Disabled"), "plain"),
-    "paused": (_("Paused"), "plain"),
-    "new": (_("Never run"), "plain"),
-    "done": (_("Done"), "good"),
-    "ok": (_("OK"), "good"),
-    "removed": (_("Code gone"), "plain"),
-    "left": (_("Left"), "plain"),
-    "off": (_("Off"), "warn"),
-    "succeeded": (_("Succeeded"), "good"),
-    "idle": (_("Idle"), "plain"),
-    "skipped": (_("Skipped"), "warn"),
-    "partial": (_("Partial"), "plain"),
-    "failed": (_("Failed"), "bad"),
-    "request": (_("Request"), "plain"),
-    "schedule": (_("Schedule"), "plain"),
-    "command": (_("Command"), "plain"),
-    "manual": (_("Manual"), "plain"),
-    "up": (_("Up"), "good"),
-    "busy": (_("Busy"), "plain"),
-    "down": (_("Down"), "bad"),
-    "unconfigured": (_("Not configured"), "plain"),
-    "unseen": (_("Never swept"), "warn"),
-    "redis_down": (_("Redis down"), "bad"),
-    "cluster_down": (_("Cluster down"), "bad"),
-    "channel_failing": (_("Channel failing"), "bad"),
-    "undelivered": (_("Not delivered"), "bad"),
-    "misconfigured": (_("Misconfigured"), "warn"),
-    "copy": (_("Copy of production"), "bad"),
-    "files_not_removed": (_("Files not removed"), "bad"),
-    "unverified": (_("Unverified"), "warn"),
-    "recovered": (_("Recovered"), "good"),
-    "changed": (_("Changed"), "plain"),
-    "notice": (_("Notice"), "plain"),
-    "waiting": (_("Waiting"), "warn"),
-    "sent": (_("Delivered"), "good"),
-    "logged": (_("Only logged"), "plain"),
-    "unsent": (_("Not sent"), "warn"),
-    "refused": (_("Refused"), "bad"),
-    "dismissed": (_("Dismissed"), "warn"),
-    "retrying": (_("To be retried"), "plain"),
+# The stylesheet gives each tone a sign as well as a colour. A value that is not listed has neither.
+_TONES = {
+    **dict.fromkeys(("ok", "done", "succeeded", "up", "recovered", "sent"), "good"),
+    **dict.fromkeys(("needs_approval", "overdue", "no_output", "quarantined", "behind", "stale_code"), "warn"),
+    **dict.fromkeys(("items_failed", "item_quarantined", "skipped", "off", "unseen", "misconfigured"), "warn"),
+    **dict.fromkeys(("unverified", "waiting", "logged", "dismissed"), "warn"),
+    **dict.fromkeys(("stuck", "failing", "last_run_failed", "failed", "down", "undelivered", "refused"), "bad"),
+    **dict.fromkeys(("redis_down", "cluster_down", "channel_failing", "database_read_only"), "bad"),
+    **dict.fromkeys(("copy", "files_not_removed", "unsent"), "bad"),
 }
 
 
 def label(value: str) -> str:
-    return str(_WORDS[value][0] if value in _WORDS else value)
+    return labels.of(value)
 
 
-def badge(value: str) -> str:
-    tone = _WORDS[value][1] if value in _WORDS else "plain"
-    return format_html('<span class="mt-badge mt-{}">{}</span>', tone, label(value))
+def badge(value: str, text: str = "") -> str:
+    return format_html('<span class="mt-badge mt-{}">{}</span>', _TONES.get(value, "plain"), text or label(value))
+
+
+def outcome(run: Run) -> str:
+    """Return the badge of a run. If items failed in it, the badge counts them, and is never green."""
+    if not run.items_failed:
+        return badge(run.status)
+    total = run.processed + run.items_failed
+    counted = ngettext("%(n)s of %(total)s item failed", "%(n)s of %(total)s items failed", total)
+    counted %= {"n": floatformat(run.items_failed, "0g"), "total": floatformat(total, "0g")}
+    if run.status == Status.FAILED:
+        return format_html('{} <span class="mt-quiet">{}</span>', badge(run.status), counted)
+    return badge("items_failed", counted)
 
 
 def local(moment: float, pattern: str = "Y-m-d H:i:s T") -> str:
@@ -80,7 +54,7 @@ def local(moment: float, pattern: str = "Y-m-d H:i:s T") -> str:
 
 
 def relative(moment: float | None) -> str:
-    """Such as "5 min ago", with the exact time as its tooltip."""
+    """Return a time such as "5 min ago", with the exact time as its tooltip."""
     said = words.relative(moment, clock.now())
     if moment is None:
         return said
@@ -94,13 +68,13 @@ def due(moment: float) -> str:
 
 
 def moment(at: float) -> str:
-    """The local time, with how long ago that was as its tooltip."""
+    """Return the local time, with how long ago that was as its tooltip."""
     stamp, ago = local(at, "Y-m-d\\TH:i:s"), words.relative(at, clock.now())
     return format_html('<time datetime="{}" title="{}"><span>{}</span> {}</time>', stamp, ago, *stamp.split("T"))
 
 
 def some(names: list[str]) -> str:
-    """The first few, and how many more there are. Quoted, since the admin capitalises a message."""
+    """List the first few names and count the rest. They are quoted, because the admin capitalises a message."""
     more = _(" and %(n)d more") % {"n": len(names) - 3} if len(names) > 3 else ""
     return ", ".join(f"“{name}”" for name in names[:3]) + more
 
@@ -110,17 +84,17 @@ def exact(moment: float | None) -> str:
 
 
 def prose(text: str) -> str:
-    """A sentence whose `commands` are set as code. The backticks stay, since they may be an error's own."""
+    """Set the `commands` in a sentence as code. The backticks stay, because they may be part of an error."""
     return mark_safe(re.sub(r"(`[^`]+`)", r"<code>\1</code>", escape(text)))
 
 
-def counts(pairs: list[tuple[str, int]]) -> str:
-    """A small table, with a name and a number in each row."""
-    cells = ((name, floatformat(count, "0g")) for name, count in pairs)
+def counts(pairs: Iterable[tuple[str, float]]) -> str:
+    """Return a small table, with a name and a number in each row."""
+    cells = ((name, floatformat(count, "-2g")) for name, count in pairs)
     rows = format_html_join("", '<tr><th scope="row">{}</th><td>{}</td></tr>', cells)
     return rows and format_html('<table class="mt-counts">{}</table>', rows)
 
 
 def code(text: str) -> str:
-    """A block that scrolls, and so must be reachable by keyboard."""
+    """Return a block of code. It scrolls, so the keyboard must be able to reach it."""
     return format_html('<pre class="mt-code" tabindex="0">{}</pre>', text)

@@ -1,5 +1,6 @@
 """List filters whose choices are known beforehand. Django's own would read the whole table to find them."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from datetime import datetime, time
 from typing import Any
@@ -15,7 +16,7 @@ from django.utils.dateparse import parse_date, parse_datetime
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from maintenance.admin import display
+from maintenance.admin import display, subjects
 from maintenance.declare import registry
 from maintenance.models import Run, TaskState
 from maintenance.rules.job_id import Kind
@@ -25,12 +26,14 @@ SLICE = Q(status="partial", reason__in=("budget", "throttled"), items_failed=0)
 _RECENT = 2000
 
 
-def by_condition(parameter: str, heading: Any, conditions: dict[str, Q]) -> type[SimpleListFilter]:
+def by_condition(parameter: str, heading: Any, conditions: dict[str, Q], **names: Any) -> type[SimpleListFilter]:
+    """Offer each condition under the usual label of its value, unless `names` gives another."""
+
     class Filter(SimpleListFilter):
         title, parameter_name = heading, parameter
 
         def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-            return [(value, display.label(value)) for value in conditions]
+            return [(value, names.get(value) or display.label(value)) for value in conditions]
 
         def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
             # An unknown value matches nothing, or "select all" would act on rows that nobody meant.
@@ -44,7 +47,7 @@ def by_value(field: str, heading: Any, values: Iterable[str]) -> type[SimpleList
 
 
 def by_recent(field: str, heading: Any) -> type[SimpleListFilter]:
-    """Offers the values that the latest runs have, and takes any other from the URL."""
+    """Offer the values that the latest runs have, and accept any other from the URL."""
 
     class Filter(SimpleListFilter):
         title, parameter_name = heading, field
@@ -66,23 +69,25 @@ class ByTask(SimpleListFilter):
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
         stored = database.rows(TaskState).filter(kind=Kind.TASK.value).values_list("name", flat=True)
-        return [(name, name) for name in sorted(filter(None, {*stored, *registry.tasks(), self.value()}))]
+        jobs = subjects.of([self.value() or ""])
+        names = sorted(filter(None, {*stored, *registry.tasks(), self.value()}))
+        return [(name, jobs[name].title if name in jobs else name) for name in names]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         return queryset.filter(of_task(name, queryset.model)) if (name := self.value()) else queryset
 
 
 def of_task(name: str, model: Any) -> Q:
-    """Picks the rows of a task and its jobs. A task with no jobs gets the simplest condition, which has an index."""
+    """Pick the rows of a task and its jobs. A task with no jobs gets the simplest condition, which has an index."""
     if not turns.of(name).exists():
         return Q(task=name)
     return Q(task=name) | Q(parent=name) if model is Run else turns.with_jobs(name)
 
 
 class Slices(SimpleListFilter):
-    """Leaves out the runs that only carried a pass on, unless they are asked for by status or trigger."""
+    """Leaves out the runs that only did one part of a long piece of work, unless another filter asks for them."""
 
-    title, parameter_name = _("slices of long passes"), "slices"
+    title, parameter_name = _("runs that left the rest for later"), "slices"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
         self.hides = not (self.value() or request.GET.get("status") or request.GET.get("trigger"))
@@ -99,7 +104,7 @@ class Slices(SimpleListFilter):
 
 
 class ByTime(ListFilter):
-    """From one time to another, in the current time zone."""
+    """Picks the runs that were under way at any moment of a period, which is given in the current time zone."""
 
     title, template = _("time"), "admin/maintenance/time_filter.html"
 
@@ -125,18 +130,31 @@ class ByTime(ListFilter):
         except (ValidationError, ValueError, OverflowError):
             self.error = gettext("Give each time as 2026-03-31 02:00.")
         else:
-            if end is None:
-                return queryset.filter(started__gte=start) if start else queryset
-            if start <= end:
-                return queryset.filter(started__range=(start, end))
+            if end is None or start <= end:
+                queryset = queryset if end is None else queryset.filter(started__lte=end)
+                return queryset.filter(history.ended_since(start)) if start else queryset
             self.error = gettext("The end is before the start.")
         messages.error(request, self.error)
         return queryset.none()
 
 
 def _moment(text: str, *, last: bool) -> float:
-    """An end takes in all of a bare date, and both of the hours that a change of the clocks repeats."""
-    day = parse_date(text)
+    """Read one end of a period. The period takes in all of a bare date, and both of the hours that autumn repeats."""
+    day, zone = parse_date(text), timezone.get_current_timezone()
     at = datetime.combine(day, time.max if last else time.min) if day else parse_datetime(text)
-    at = at or forms.DateTimeField().clean(text)  # as the viewer's language writes it
-    return (at if at.tzinfo else at.replace(tzinfo=timezone.get_current_timezone(), fold=last)).timestamp()
+    at = at or _TypedTime().clean(text)
+    if at.tzinfo:
+        return at.timestamp()
+    first, second = (at.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1))
+    if first <= second:
+        return second if last else first
+    # The clocks went forward past this time, so it stands for the moment at which they did.
+    seconds = range(int(second), int(first) + 1)
+    return seconds[bisect_left(seconds, at, key=lambda each: datetime.fromtimestamp(each, zone).replace(tzinfo=None))]
+
+
+class _TypedTime(forms.DateTimeField):
+    """Reads a time as the viewer's language writes it. Django's own field refuses one that a clock change affects."""
+
+    def to_python(self, value: Any) -> Any:
+        return forms.fields.BaseTemporalField.to_python(self, value)

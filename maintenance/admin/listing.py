@@ -14,13 +14,15 @@ from maintenance.declare import registry
 from maintenance.rules.health import Health
 from maintenance.rules.job_id import JobId, Kind
 from maintenance.rules.options import WATCHDOG
+from maintenance.rules.setbacks import Setback
 from maintenance.rules.state import State
 from maintenance.store import jobs
 from maintenance.watch import report
 from maintenance.watch.job_reports import JobsReport
 from maintenance.watch.task_report import TaskReport
 
-_ORDER = [*Health, "removed"]
+_PROBLEMS: list[str] = [*(each for each in Health if each.is_problem), *Setback]
+_ORDER = [*_PROBLEMS, Health.DISABLED, Health.PAUSED, "first_run", Health.NEW, Health.DONE, Health.OK, "removed"]
 
 
 class Entry(NamedTuple):
@@ -33,7 +35,7 @@ class Entry(NamedTuple):
         """The values by which it is sorted and filtered. A problem comes first, even while the task is paused."""
         if not self.report:
             return ["removed"]
-        return [*filter(None, [self.report.worst_problem]), self.report.health]
+        return [*filter(None, [self.report.worst_problem, self.report.setback]), self.report.shown]
 
 
 class Listing(NamedTuple):
@@ -51,7 +53,7 @@ class Listing(NamedTuple):
 
 
 def of(request: HttpRequest) -> Listing:
-    """Built once for each request, since the list, each filter and the page all need it."""
+    """Return the listing. It is built once for each request, because the list and each filter need it."""
     if "maintenance_listing" not in vars(request):
         try:
             built = report.build(create=True)  # A task that was declared just now needs a row to be listed.
@@ -72,7 +74,7 @@ class ByHealth(SimpleListFilter):
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         if not self.value():
             return queryset
-        wanted = {health for health in Health if health.is_problem} if self.value() == "unwell" else {self.value()}
+        wanted = {*_PROBLEMS} if self.value() == "unwell" else {self.value()}
         return queryset.filter(name__in=[name for name, it in of(request).entries.items() if wanted & {*it.healths}])
 
 

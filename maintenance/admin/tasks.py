@@ -1,13 +1,14 @@
 """The task list, and the page and action log of a task or a job."""
 
 import json
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from django.contrib.admin.utils import unquote
 from django.contrib.admin.views.main import PAGE_VAR, SEARCH_VAR
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.utils.decorators import method_decorator
@@ -16,7 +17,7 @@ from django.utils.translation import gettext as _
 from django.views.decorators.csrf import csrf_protect
 
 from maintenance import operations
-from maintenance.admin import charts, context, display, listing, log, previews
+from maintenance.admin import charts, context, display, listing, log, past, previews, subjects
 from maintenance.admin.actions import ACTIONS
 from maintenance.admin.bulk import BulkViews
 from maintenance.admin.copies import AdoptViews
@@ -24,13 +25,13 @@ from maintenance.admin.leftovers import LeftoverViews
 from maintenance.admin.operating import ActionViews
 from maintenance.declare import registry
 from maintenance.models import TaskState
-from maintenance.rules.health import Health
-from maintenance.rules.state import Tallies
+from maintenance.rules.job_id import JobId
+from maintenance.rules.state import State, Tallies
 from maintenance.watch.job_reports import JobsReport
 from maintenance.watch.task_report import TaskReport
 
 _JOBS_PER_PAGE = 25
-_MOST_JOBS_CHARTED = 200  # a task's charts decode the tallies of each of its jobs
+_MOST_JOBS_CHARTED = 200  # A task's charts decode the tallies of each of its jobs.
 
 
 class TaskAdmin(ActionViews, AdoptViews, BulkViews, LeftoverViews):
@@ -47,6 +48,12 @@ class TaskAdmin(ActionViews, AdoptViews, BulkViews, LeftoverViews):
         stored = super().get_queryset(request).filter(name=object_id).first()
         return stored or (TaskState(name=object_id) if object_id in registry.tasks() else None)
 
+    def prepare(self, request: HttpRequest, rows: Sequence[Any]) -> None:
+        """The list has a template of its own, which takes its rows from the report."""
+
+    def of_jobs(self, names: Collection[str]) -> Q:
+        return Q(name__in={JobId.parse(name).task for name in names})
+
     @method_decorator(csrf_protect)
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         self.require(request)
@@ -57,8 +64,12 @@ class TaskAdmin(ActionViews, AdoptViews, BulkViews, LeftoverViews):
             report, entries = listing.of(request)
             # A channel that fails is among the services, and a copy has its banner.
             problems = [each for each in report.site_problems if each.kind not in ("channel_failing", "copy")]
+            rows = [context.list_row(*entries[row.name]) for row in found.result_list]
+            for row in rows:  # A task that was found for the sake of its jobs leads straight to those jobs.
+                if not all(word in row["label"].casefold() for word in found.query.casefold().split()):
+                    row["job_search"] = row.get("jobs") and found.query.strip()
             page |= {
-                "rows": [context.row(*entries[row.name]) for row in found.result_list],
+                "rows": rows,
                 "services": context.services(report),
                 "site_problems": [display.prose(each.why) for each in problems],
                 "listed": json.dumps(list(found.queryset.values_list("name", flat=True))),
@@ -81,21 +92,19 @@ class TaskAdmin(ActionViews, AdoptViews, BulkViews, LeftoverViews):
         tallies = Tallies() if many else each.tallies if each else state.tallies
         page: dict[str, Any] = {
             "row": context.row(*entry),
-            "parent": state.task if state.id.is_job else "",
             "hourly": None if many else charts.by_hour(tallies, state.now),
             "by_trigger": [(display.label(trigger), runs) for trigger, runs in sorted(tallies.triggers.items())],
             "counters": sorted(tallies.counters.items()),
-            "runs": context.runs(name) if of_runs else None,
-            "failed": context.items(name) if of_items else None,
-            "traceback": context.last_traceback(name, of_runs=of_runs, of_items=of_items),
+            "runs": past.runs(name) if of_runs else None,
+            "failed": past.items(name) if of_items else None,
+            "traceback": past.last_traceback(name, of_runs=of_runs, of_items=of_items),
             "leftover": (not each or state.left_at) and self.may_tidy(request),
         }
+        if state.id.is_job:
+            page["job"] = self._subjects(request, [state])[name]
         if each:
             page["doc"], page["options"] = each.task.body.__doc__, context.options(each.task)
-            # The preview of a pass that waits says all that its problem would say.
-            problems = [why for problem, why in each.all_problems.items() if problem is not Health.NEEDS_APPROVAL]
-            page["problems"] = [*map(display.prose, problems)]
-            page["activity"] = display.prose(f"{each.activity} {each.advice}")
+            page["is_purge"], page["workers"] = previews.is_purge(each.task), context.workers(each)
             page["starts_from_form"] = each.task.form and not each.task.is_job and self.may(request, "run_task")
             page["preview"] = self._preview(request, each)
             page["buttons"] = [
@@ -103,12 +112,14 @@ class TaskAdmin(ActionViews, AdoptViews, BulkViews, LeftoverViews):
                 for verb, action in ACTIONS.items()
                 if self.may(request, action.permission) and action.offered(each)
             ]
+            page["answers"] = _answers(each, page)
         if isinstance(each, JobsReport):
             page["jobs"] = self._jobs(request, each)
-        return self.render(request, "task", title=name, original=name, **page)
+        title = page["job"]["subject"].title if state.id.is_job else name
+        return self.render(request, "task", title=title, original=title, **page)
 
     def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
-        """Newest first, with what was done to its jobs and its failed items."""
+        """List what people have done to the task, its jobs and its failed items, with the newest first."""
         if not (task := self.get_object(request, unquote(object_id))):
             raise Http404
         page = self._page(request, log.entries(task.name), 100)
@@ -135,10 +146,32 @@ class TaskAdmin(ActionViews, AdoptViews, BulkViews, LeftoverViews):
 
     def _jobs(self, request: HttpRequest, parent: JobsReport) -> dict[str, Any]:
         query, names = request.GET.get(SEARCH_VAR, "").strip(), parent.census
-        page = self._page(request, names.matching(query) if query else names, _JOBS_PER_PAGE)
-        rows = [context.row(each.state, each, parent) for each in parent.jobs(list(page["page"]))]
+        found = subjects.matching(query, parent.task.name) if query else set()
+        page = self._page(request, [name for name in names[:] if name in found] if query else names, _JOBS_PER_PAGE)
+        reports = parent.jobs(list(page["page"]))
+        named = self._subjects(request, [each.state for each in reports])
+        rows = [context.list_row(each.state, each, parent) | named[each.state.name] for each in reports]
         return page | {"query": query, "rows": rows, "verbs": self.bulk_verbs(request)}
+
+    def _subjects(self, request: HttpRequest, states: list[State]) -> dict[str, dict[str, Any]]:
+        return {
+            name: {"subject": subject, "label": subject.label, "subject_link": subjects.link(self, request, subject)}
+            for name, subject in subjects.described({state.name: state.subject for state in states}).items()
+        }
 
     def _page(self, request: HttpRequest, rows: Any, size: int) -> dict[str, Any]:
         page = Paginator(rows, size).get_page(request.GET.get(PAGE_VAR))
         return {"page": page, "numbers": list(page.paginator.get_elided_page_range(page.number, on_each_side=2))}
+
+
+def _answers(each: TaskReport, page: dict[str, Any]) -> dict[str, Any]:
+    """Answer the four questions at the top of the page. The advice names only buttons that this person is shown."""
+    buttons = {verb: str(label) for verb, label, _asks in page["buttons"]}
+    if page["preview"] and page["preview"].get("token"):
+        buttons["approve"] = str(ACTIONS["approve"].label)
+    return {
+        "well": [*map(display.prose, each.is_it_well)],
+        "now": display.prose(each.doing_now),
+        "next": display.prose(each.runs_next),
+        "advice": [*map(display.prose, each.what_to_do(buttons))],
+    }

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from django.core.exceptions import FieldError, ValidationError
+from django.db import router
 from django.db.models import Model, QuerySet
 
 from maintenance import compat
@@ -49,16 +50,24 @@ def _ask(task: Task, read: Callable[[Iterable[Any]], T]) -> T:
 
 def _stored_subjects(given: Iterable[Any]) -> dict[str, str]:
     if isinstance(given, QuerySet) and compat.yields_models(given):
-        return {str(pk): stored_key(str(pk)) for pk in given.values_list("pk", flat=True)}
+        table = _table(given.model, given.db)
+        return {str(pk): json.dumps({"key": str(pk), **table}) for pk in given.values_list("pk", flat=True)}
     found: dict[str, str] = {}
     for each in given:
         if each is None or isinstance(each, dict) or _has_no_text(each):
             raise RunFailed(
                 f"for_each gave a {type(each).__name__}, which has no key. Give instances, strings or integers."
             )
-        key = key_of(each)
-        found.setdefault(key, json.dumps({"key": key, "value": each}) if type(each) in (str, int) else stored_key(key))
+        details = {"value": each} if type(each) in (str, int) else {}
+        if isinstance(each, Model):
+            details = _table(each._meta.model, router.db_for_write(each._meta.model, instance=each))
+        found.setdefault(key := key_of(each), json.dumps({"key": key, **details}))
     return found
+
+
+def _table(model: type[Model], alias: str) -> dict[str, Any]:
+    """Say where a subject's row is, so that the admin can show its name without calling for_each."""
+    return {"model": model._meta.label, "database": alias}
 
 
 def _has_no_text(value: Any) -> bool:

@@ -78,10 +78,6 @@ class JobCensus:
         keyed += summaries.worst_first(self._task, self._stored, self._trusted, part.indices(len(self))[1])
         return [name for _key, name in sorted(keyed, key=itemgetter(0))][part]
 
-    def matching(self, search: str) -> list[str]:
-        """The search is made here, because each database folds case in its own way."""
-        return [name for name in self[:] if search.casefold() in name.casefold()]
-
     def _read(self, where: jobs.Condition) -> list[State]:
         return jobs.read_where(jobs.of_task(self._task.name) & where)
 

@@ -80,6 +80,11 @@ def listed(response):
     return [html.unescape(name) for name in re.findall(r'class="mt-name">\s*<a[^>]*>([^<]*)', main(response))]
 
 
+def badges(response):
+    """The tone and the text of each badge in a list's rows."""
+    return re.findall(r'class="mt-badge mt-(\w+)">([^<]*)', main(response).partition('id="result_list"')[2])
+
+
 def hold(name=NAME):
     tables.create_state(name)
     holder = {"trigger": "request", "started": now() - 300, "host": "web-1", "pid": 412}

@@ -91,6 +91,15 @@ class Operator:
     def follow(self, name, exact=True):
         self.page.locator("#content").get_by_role("link", name=name, exact=exact).first.click()
 
+    def open_filters(self):
+        if self.screen == "phone":
+            self.page.locator(".mt-filter-toggle summary").click()
+
+    def filter_by(self, name):
+        self.open_filters()
+        with self.page.expect_navigation():
+            self.follow(name)
+
     def sees(self, text):
         expect(self.page.locator("main")).to_contain_text(text)
 
@@ -107,10 +116,10 @@ def find_and_pause_many(me):
     me.page.goto(url("taskstate_changelist"))
     expect(me.rows().first).to_contain_text("Failing")
     me.look("tasks")
-    me.follow("Any problem")
+    me.filter_by("Any problem")
     expect(me.rows()).to_have_count(4)
     me.page.goto(url("taskstate_changelist"))
-    me.follow("warehouse")
+    me.filter_by("warehouse")
     me.search("invoices_1")
     expect(me.rows()).to_have_count(5)
     for verb, said in (("resume", "not paused"), ("pause", "was paused"), ("resume", "was resumed")):
@@ -136,7 +145,7 @@ def cancel_a_pass(me):
     me.sees("Cancel")
     me.look("log")
     me.page.goto(url("taskstate_change", f"shop.{LONG}_split"))
-    me.sees("Workers on it: 2 of 3")
+    expect(me.page.locator(".mt-workers tbody tr")).to_have_count(2)
     me.look("split")
 
 
@@ -170,12 +179,13 @@ def start_from_a_form(me):
 def read_the_night(me):
     me.page.goto(url("run_changelist"))
     me.look("runs")
+    me.open_filters()
     me.page.get_by_label("From", exact=True).fill("2025-03-01T02:00")
     me.page.get_by_label("To", exact=True).fill("2025-03-01T04:00")
     me.press("Filter")
     expect(me.rows()).to_have_count(2)
-    me.follow("Failed")
-    me.follow("web-2.eu-west.internal")
+    me.filter_by("Failed, or had failed items")
+    me.filter_by("web-2.eu-west.internal")
     expect(me.rows()).to_have_count(1)
     me.look("night")
     me.page.goto(url("faileditem_changelist"))

@@ -1,6 +1,7 @@
 """What is stored for a form's job, and how a run reads it.
 
-The JSON has "params" (each cleaned value, encoded), "fields" (those that the form had) and "key" (the job's whole key).
+The JSON has "params" (each cleaned value, encoded), "fields" (those that the form had), "key" (the job's whole key)
+and "labelled" (the values as the admin shows them).
 Release 0.2 stored the text that was typed as "params", with a "language" and a "zone", and had no "fields".
 """
 
@@ -19,7 +20,7 @@ from maintenance.rules import commands
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
 from maintenance.run.endings import RunFailed
-from maintenance.run.parameters import binding, codec, texts
+from maintenance.run.parameters import binding, codec, readable, texts
 from maintenance.run.parameters.errors import BadValue, InvalidParams, refusal
 from maintenance.store import jobs, parameters, subjects
 
@@ -93,7 +94,8 @@ def _to_store(task: Task, form: forms.BaseForm) -> dict[str, Any]:
     params = json.loads(encoded)
     # Reading the values back now refuses, at the start, whatever a run could not read.
     key = texts.job_key(form.fields, _decoded(task, params))
-    return {"params": params, "fields": sorted({*form.fields, *binding.empty_form(task).fields}), "key": key}
+    fields = sorted({*form.fields, *binding.empty_form(task).fields})
+    return {"params": params, "fields": fields, "key": key, "labelled": readable.labelled(form)}
 
 
 def _decoded(task: Task, params: Mapping[str, Any]) -> dict[str, Any]:
