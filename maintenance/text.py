@@ -1,6 +1,7 @@
 """Makes text from tasks, items and exceptions safe to store, log and print."""
 
 import hashlib
+import json
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -12,6 +13,7 @@ from maintenance import conf
 # Controls, surrogates, and the characters that break or reorder lines. Tab and newline may stay.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
 _UNSAFE_IN_A_LINE = re.compile(rf"[\t\n]|{_UNSAFE.pattern}")
+_JSON_ESCAPES = re.compile(r"((?:\\u[0-9a-f]{4})+)|\\.")
 
 
 def block(value: object, limit: int = 8000) -> str:
@@ -21,6 +23,17 @@ def block(value: object, limit: int = 8000) -> str:
 
 def line(value: object, limit: int = 1000) -> str:
     return _clean(str(value), limit, _UNSAFE_IN_A_LINE)
+
+
+def readable_json(stored: str) -> str:
+    """Turn the escapes in ASCII JSON, or in a part of it, back into letters. The result is a line that is safe to show."""
+    decoded = _JSON_ESCAPES.sub(lambda match: json.loads(f'"{match[1]}"') if match[1] else match[0], stored)
+    return line(decoded)
+
+
+def readable_key(key: str) -> str:
+    """A failed item's key is stored as ASCII JSON if it is a list or a dict, and otherwise as it is."""
+    return readable_json(key) if key.removeprefix("(repeated) ").startswith(("[", "{")) else key
 
 
 def describe(error: BaseException) -> str:

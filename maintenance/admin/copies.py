@@ -28,10 +28,12 @@ class AdoptViews(ReadOnlyAdmin):
         if "confirmed" not in request.POST and copies.current():
             warning = _(
                 "Every task that is due starts at once, on this data and with this site's settings. That can send "
-                "mail to real people, charge them or delete their files. Requests and alerts that came with the data "
-                "go ahead too. If the original site is still running, both sites will do the same work."
+                "mail to real people, charge them or delete their files. Runs that had been requested, and alerts "
+                "that were still unsent when the data was copied, go ahead too. "
+                "If the original site is still running, both sites will do the same work."
             )
-            return self.ask(request, _ADOPT, warning, back, title=_("Adopt this copy as the real site?"))
+            title = _("Adopt this copy as the real site?")
+            return self.ask(request, _ADOPT, warning, back, title=title, yes=_("Yes, make it the real site"))
         try:
             adopted = "confirmed" in request.POST and operations.adopt()
         except OperationalError:

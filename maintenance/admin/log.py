@@ -6,6 +6,7 @@ from typing import Any
 from django.contrib.admin.models import LogEntry
 from django.db.models import Q, QuerySet
 
+from maintenance import text
 from maintenance.models import FailedItem, TaskState
 from maintenance.rules.job_id import JobId
 
@@ -26,5 +27,6 @@ def rows(name: str, page: Iterable[LogEntry], *, with_keys: bool) -> list[dict[s
     for entry in page:
         is_item = bool(entry.content_type and entry.content_type.model == FailedItem._meta.model_name)
         about = entry.object_repr[len(name) :].removeprefix("/").removeprefix(": ")
+        about = text.readable_key(about) if is_item else about
         found.append({"entry": entry, "is_item": is_item, "about": about if with_keys or not is_item else ""})
     return found

@@ -20,7 +20,7 @@ from maintenance.batch.preview import Preview, preview
 from maintenance.batch.sources.orphans import OrphanFiles
 from maintenance.declare.batch import Purge
 from maintenance.jobs import names
-from maintenance.rules import brake, deletions
+from maintenance.rules import brake, commands, deletions
 from maintenance.rules.deletions import Deletions
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
@@ -67,7 +67,7 @@ def counted(user: Any, task: Task, seconds: float, params: parameters.Given | No
         notes.append(_("It has no jobs, so it would delete nothing."))
     elif count.jobs is None or len(found) < count.jobs:
         late = _("Only %(n)d of its %(all)d jobs could be counted in time.") % {"n": len(found), "all": count.jobs or 0}
-        advice = _("`manage.py maintenance run %(name)s --dry-run` takes longer.") % {"name": task.name}
+        advice = _("For a count with more time, %(step)s.") % {"step": commands.step("run", task.name, "--dry-run")}
         notes.append(f"{late if found else _('It could not be counted in time.')} {advice}")
     return _section(task, listed, notes)
 
@@ -76,7 +76,7 @@ def of_each(user: Any, tasks: Sequence[Task]) -> list[dict[str, Any]]:
     """Count several purges, which share the time of one."""
     end, found = time.monotonic() + BEFORE_A_RUN, []
     for index, task in enumerate(tasks):
-        found.append(counted(user, task, (end - time.monotonic()) / (len(tasks) - index)) | {"heading": task.name})
+        found.append(counted(user, task, (end - time.monotonic()) / (len(tasks) - index)) | {"name": task.name})
     return found
 
 

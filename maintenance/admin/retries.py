@@ -10,7 +10,7 @@ from maintenance import operations
 from maintenance.admin import display
 from maintenance.declare import registry
 from maintenance.models import FailedItem
-from maintenance.rules import activity, admission
+from maintenance.rules import activity, admission, commands
 from maintenance.rules.admission import Wait
 from maintenance.rules.health import HealthContext
 from maintenance.rules.job_id import JobId
@@ -21,17 +21,17 @@ from maintenance.store import clock, copies, jobs
 
 
 def next_tries(items: Collection[FailedItem]) -> list[str]:
-    """For each item, in one query."""
+    """Say when each item is tried next. The number of queries does not depend on the number of items."""
     states, found = jobs.read_named({item.task for item in items}), []
     copy = copies.current() if items else None
     for item in items:
         task, state = registry.find(item.task), states.get(item.task) or _unseen(item.task)
         if item.retry_at is None:
-            found.append(display.badge("quarantined"))
+            found.append(display.badge("item_quarantined"))
         elif not task or state.left_at:
-            found.append(_("never: its code is gone") if not task else _("never: its subject has left"))
+            found.append(_("never: its task was removed") if not task else _("never: its job is no longer listed"))
         elif copy:
-            found.append(_("once this copy is adopted, or in a forced run"))
+            found.append(_("when someone runs its task, because this site is a copy"))
         elif math.isinf(at := admission.decide(task, replace(state, retry_at=item.retry_at)).at):
             found.append(_("once its task is resumed") if task.enabled else _("once its task is enabled"))
         else:
@@ -40,7 +40,7 @@ def next_tries(items: Collection[FailedItem]) -> list[str]:
 
 
 def wake(names: Iterable[str]) -> dict[str, list[str]]:
-    """Start the tasks whose items are now due. Returns, by the reason, those that will not run soon."""
+    """Start the tasks whose items are now due. Return those that will not run soon, grouped by the reason."""
     held: dict[str, list[str]] = {}
     picked_up: dict[str, bool] = {}
     copy = copies.current()
@@ -48,8 +48,8 @@ def wake(names: Iterable[str]) -> dict[str, list[str]]:
         task, state = registry.find(name), jobs.read_named([name]).get(name) or _unseen(name)
         if not task:
             why = _(
-                "No installed app declares this task, so nothing will retry them. "
-                "If the task has a new name, add this one to its former_names. Otherwise dismiss them."
+                "This task is no longer in the site's code, so nothing will retry them. If it was only renamed, "
+                "add its old name to `former_names` in its code. Otherwise dismiss the items."
             )
         elif copy:
             why = activity.held_on_copy()
@@ -58,10 +58,15 @@ def wake(names: Iterable[str]) -> dict[str, list[str]]:
         else:
             if task.task_name not in picked_up:
                 picked_up[task.task_name] = operations.wake(task)
-            why = "" if picked_up[task.task_name] else _("No live cluster or web process is there to run it.")
+            why = "" if picked_up[task.task_name] else _nothing_runs(name)
         if why:
             held.setdefault(why, []).append(name)
     return held
+
+
+def _nothing_runs(name: str) -> str:
+    message = _("No queue worker is running, and this web server will not run it. You can %(step)s.")
+    return message % {"step": commands.step("run", "--due", JobId.parse(name).task)}
 
 
 def _is_held(task: Task, state: State) -> bool:

@@ -21,8 +21,6 @@ from maintenance.admin import charts, context, display, listing, log, past, prev
 from maintenance.admin.actions import ACTIONS
 from maintenance.admin.bulk import BulkViews
 from maintenance.admin.copies import AdoptViews
-from maintenance.admin.leftovers import LeftoverViews
-from maintenance.admin.operating import ActionViews
 from maintenance.declare import registry
 from maintenance.models import TaskState
 from maintenance.rules.job_id import JobId
@@ -34,7 +32,7 @@ _JOBS_PER_PAGE = 25
 _MOST_JOBS_CHARTED = 200  # A task's charts decode the tallies of each of its jobs.
 
 
-class TaskAdmin(ActionViews, AdoptViews, BulkViews, LeftoverViews):
+class TaskAdmin(AdoptViews, BulkViews):
     list_filter = (listing.ByHealth, listing.ByApp)
     search_fields = ("name",)
     list_per_page = 100

@@ -33,7 +33,7 @@ def approve(task: Task, token: str | None = None) -> list[State]:
     copies.announce()
     waiting = waiting_for_approval(task)
     if waiting and token is not None and not _is_as_shown(waiting, token):
-        raise Refused(f"What {task.name} would do has changed since it was shown, so nothing was approved. Look again.")
+        raise Refused(f"What {task.name} would do has changed since it was shown, so nothing was approved.")
     approve_these(task, waiting)
     return waiting
 

@@ -13,7 +13,7 @@ from maintenance.declare.batch import Batch
 from maintenance.jobs import names as job_names
 from maintenance.jobs.refusals import Held, Refused
 from maintenance.models import FailedItem, Run, TaskState
-from maintenance.rules import admission, values
+from maintenance.rules import admission, commands, values
 from maintenance.rules.job_id import JobId
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
@@ -36,10 +36,10 @@ class Stored(NamedTuple):
             (self.jobs, ngettext("%(n)d job", "%(n)d jobs", self.jobs)),
             (self.runs, ngettext("%(n)d recorded run", "%(n)d recorded runs", self.runs)),
             (self.failed_items, ngettext("%(n)d failed item", "%(n)d failed items", self.failed_items)),
-            (self.cursors, ngettext("%(n)d cursor", "%(n)d cursors", self.cursors)),
-            (self.finished, _("the record that it has finished, which RequireFinished reads")),
+            (self.cursors, ngettext("%(n)d saved position", "%(n)d saved positions", self.cursors)),
+            (self.finished, _("the record that it has finished, which a migration may depend on")),
         ]
-        return ", ".join([_("its totals"), *(message % {"n": count} for count, message in parts if count)])
+        return ", ".join([_("its statistics"), *(message % {"n": count} for count, message in parts if count)])
 
 
 class Renaming(NamedTuple):
@@ -112,7 +112,7 @@ def _renaming(old: str, new: str, *, lock: bool) -> tuple[Renaming, list[State],
     if has_progress(target.name):
         raise Refused(
             f"{new} has made progress of its own, which a rename would overwrite. "
-            f"To go on from that, `maintenance forget {old}`."
+            f"To keep that progress and delete the old task's records, {commands.step('forget', old)}."
         )
     return Renaming(_stored(old, states), sum(each.runs for each in replaced)), states, replaced
 
@@ -130,7 +130,7 @@ def _job_to_rename_to(new: str) -> JobId:
     if not job.for_each:
         raise Refused(f"A job of {job.task_name} is named by its values, so it cannot be renamed. Start a new one.")
     if job.id not in job_names.present_jobs(job):
-        raise Refused(f"for_each does not return the subject of {new}. Give the subject its new key first.")
+        raise Refused(f"The task does not list a job named {new}. Give its object the new key first.")
     return job.id
 
 
@@ -140,16 +140,16 @@ def _removable_states(name: str, *, lock: bool = False, case_changed: bool = Fal
     if states and states[0].renamed:  # Nothing runs under a former name, even where some code still declares it.
         return states
     if task and not job.is_job:
-        raise Refused(f"{name} is still declared, so its state is in use. Remove its code first, or pause it.")
+        raise Refused(f"{name} is still in the site's code, so its records are in use. Remove its code, or pause it.")
     if task and task.has_jobs and states and not states[0].left_at:
         (_refuse_if_work_is_left if task.form else _refuse_unless_left)(task, states[0])
     if not states:
         gone = [each for each, state in jobs.read_tasks().items() if each not in registry.tasks() and not state.renamed]
-        hint = values.suggest(name, gone) if gone else "Every stored task is still declared."
+        hint = values.suggest(name, gone) if gone else "Every stored task is still in the site's code."
         raise Refused(f"Nothing is stored under the name {name!r}. {hint}")
     # On MySQL, a task whose name has only changed its case is still using the row.
     if not (task or case_changed) and any(each.name == states[0].name for each in _rows_in_use(name)):
-        raise Refused(f"{name} is still declared, in another case, so its state is in use.")
+        raise Refused(f"{name} is still in the site's code, with different capitals, so its records are in use.")
     _refuse_if_running(states)
     return states
 
@@ -168,9 +168,10 @@ def _refuse_unless_left(task: Task, state: State) -> None:
     except job_names.CannotList as error:
         raise Refused(f"{job} may still be in use. {error}") from error
     if state.id in present:
-        raise Refused(f"for_each still returns the subject of {job}, so its state is in use. To stop it, pause it.")
+        raise Refused(f"Its task still lists {job}, so its records are in use. To stop it, pause it.")
     if not present:
-        raise Refused(f"for_each returns nothing, which may be a fault. If {job} has really left, run it once first.")
+        advice = f"If {job} is really gone, {commands.step('run', job)} first."
+        raise Refused(f"Its task lists no jobs at all, which may be a fault. {advice}")
 
 
 def _rows_in_use(name: str) -> QuerySet[TaskState]:

@@ -12,7 +12,8 @@ from maintenance.store import claim, controls, database, jobs, redis_lock, share
 
 _TRIES = 10  # Each try waits for a locked row for a second at most.
 _UNLOCKED = "It was unlocked by a person. Nothing more of this run was saved."
-_RUNNING = "is running. Pause it, and rewind once the run has stopped."
+_RUNNING = "is running. Pause it, and rewind it once the run has stopped."
+_BUSY = "another process is in the middle of writing its record"
 
 
 def unlock(task: Task, fence: int | None = None) -> bool:
@@ -35,9 +36,10 @@ def unlock(task: Task, fence: int | None = None) -> bool:
 def rewind(task: Task) -> bool:
     """Restart each open pass from the top. Return whether there was one."""
     if not task.is_batch:
-        raise Refused(f"{task.name} is a function, so it has no pass to rewind.")
+        raise Refused(f"{task.name} is a plain function and keeps no progress, so there is nothing to rewind.")
     if issubclass(task.body, Feed):
-        raise Refused(f"{task.name} is a feed, whose cursor never rewinds. To read it all again, give it a new name.")
+        advice = "To read it all again, give the task a new name in its code."
+        raise Refused(f"{task.name} reads a feed, and a feed cannot be rewound. {advice}")
     states = [runner.reap(job, state) for job, state in _states(task)]
     chosen = [state for state in states if not task.has_jobs or state.progress.open or state.running]
     # This is checked before our transaction, which on SQLite would first wait for the run's transaction.
@@ -103,7 +105,7 @@ def _cancel(task: Task, pass_started: float | None = None) -> bool:
             found = _write_cancel(task, pass_started)
             shares.refuse_commits(jobs.read(task.name))
             return found
-    raise Held(f"{task.name} was not cancelled: an open transaction holds its row. Try again, or pause it first.")
+    raise Held(f"{task.name} was not cancelled, because {_BUSY}. Try again, or pause it first.")
 
 
 @database.retry_on_conflict
@@ -113,7 +115,7 @@ def _write_cancel(task: Task, pass_started: float | None) -> bool:
         jobs.update(task.name, {}, {}, short_wait=True, idle_seconds=task.lease)
         state = jobs.read(task.name)
         if pass_started is not None and not (state.progress.open and state.progress.started == pass_started):
-            raise Refused(f"That pass of {task.name} has ended, so nothing was cancelled.")
+            raise Refused(f"That work of {task.name} has ended already, so nothing was cancelled.")
         if not (state.owner and (task.has_jobs or not task.is_batch)):
             changes = _changes_to_cancel(task, state)
             return bool(changes) and jobs.update(task.name, changes, {})
@@ -133,4 +135,4 @@ def _unlock(task: Task, fence: int | None) -> bool:
             if all(unlocked):  # Otherwise the run ended by itself just now, and another may have started.
                 redis_lock.break_lock(task.name)
                 return bool(unlocked)
-    raise Held(f"{task.name} was not unlocked: an open transaction holds its row. Try again, or stop its process.")
+    raise Held(f"{task.name} was not unlocked, because {_BUSY}. Try again, or stop that process.")

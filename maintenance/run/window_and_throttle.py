@@ -18,6 +18,10 @@ class WindowAndThrottle:
     def __init__(self, context: RunContext) -> None:
         self._context, self._run = context, context._active
         task, self._closes_at, self._ask_at = self._run.task, math.inf, 0.0
+        state = self._run.state_at_start
+        # A person may have pressed "Run anyway". That holds for the stored request, and for no later run.
+        overridden = self._run.claim.owner.stored_force and state.forced_past_throttle
+        self._throttles = () if overridden else task.throttle or ()
         if task.window and not self._run.request.mode.forced:
             self._closes_at = window.next_close(task.window, task.timezone, self._run.claim.owner.started)
 
@@ -29,8 +33,8 @@ class WindowAndThrottle:
         run = self._run
         if self._closes_at < math.inf and clock.now() >= self._closes_at:
             return Reason.WINDOW
-        if run.task.throttle and not run.throttle_reason and time.monotonic() >= self._ask_at:
-            run.throttle_reason = text.line(next(filter(None, map(self._ask, run.task.throttle)), ""), 300)
+        if self._throttles and not run.throttle_reason and time.monotonic() >= self._ask_at:
+            run.throttle_reason = text.line(next(filter(None, map(self._ask, self._throttles)), ""), 300)
             self._ask_at = time.monotonic() + _ASK_EVERY
         return Reason.THROTTLED if run.throttle_reason else None
 

@@ -25,7 +25,11 @@ class Totals(NamedTuple):
 
 
 def totals(task: str) -> Totals:
-    stored = json.loads(_control(task).values_list("expired_totals", flat=True).first() or "{}")
+    return decode(_control(task).values_list("expired_totals", flat=True).first())
+
+
+def decode(column: str | None) -> Totals:
+    stored = json.loads(column or "{}")
     return Totals(stored.get("counts", {}), Tallies(**stored.get("tallies", {})))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from django.db.models import Case, F, Max, Q, QuerySet, When
+from django.utils.translation import ngettext
 
 from maintenance import text
 from maintenance.models import FailedItem, Run, TaskState
@@ -15,8 +16,8 @@ from maintenance.store import charsets, clock, controls, database, outbox, turns
 
 PAGE = 500
 _KEYS_NAMED = 10
-_POSTPONED = "Another transaction held or changed its rows, so it gave way. Nothing is charged."
-_OWED = "It has succeeded, and is still to be handled for the periods that passed while it was failing."
+_POSTPONED = "Something else was using its rows, so it was left for later. This does not count as a failed attempt."
+_OWED = "It has succeeded, but must still be handled for the later runs that it missed while it was failing."
 _POSTPONED_FOR, _LONGEST_POSTPONEMENT = 5.0, 120.0
 
 
@@ -105,8 +106,14 @@ def drop(name: str, ids: list[int], unfinished: dict[int, str]) -> None:
         chosen.exclude(model="").delete()
     if count := len(unfinished):
         named = ", ".join(list(unfinished.values())[:_KEYS_NAMED]) + (", ..." if count > _KEYS_NAMED else "")
-        message = f"{count} failed item{'s' * (count > 1)} left items() before a retry succeeded"
-        outbox.add(name, "notice", f"{message}, and will not be tried again: {named}.")
+        message = ngettext(
+            "%(n)d failed item will not be tried again, because it was deleted or "
+            "the task no longer selects it: %(keys)s.",
+            "%(n)d failed items will not be tried again, because they were deleted or "
+            "the task no longer selects them: %(keys)s.",
+            count,
+        )
+        outbox.add(name, "notice", message % {"n": count, "keys": named})
 
 
 def record(

@@ -6,7 +6,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from maintenance import signals, text
-from maintenance.models import Alert, FailedItem, Run
+from maintenance.models import Alert, Run
 from maintenance.store import charsets, clock, database, key_values, turns
 from maintenance.store.key_values import Kind
 
@@ -21,9 +21,6 @@ def add(task: str, kind: str, message: str) -> int:
     if kind in ("failing", "stuck"):
         failed = database.rows(Run).filter(turns.with_jobs(task), status="failed")
         alert.run_id = failed.order_by("-pk").values_list("pk", flat=True).first()
-    elif kind == "quarantined":
-        held = database.rows(FailedItem).filter(turns.with_jobs(task), retry_at=None)
-        alert.item_id = held.order_by("-last_failed").values_list("pk", flat=True).first()
     charsets.save(alert, "text")
     transaction.on_commit(partial(signals.alert_raised.send_robust, Alert, alert=alert), using=database.alias())
     return alert.pk

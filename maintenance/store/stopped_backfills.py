@@ -9,7 +9,7 @@ from maintenance.store.key_values import Kind
 
 def stop(name: str) -> bool:
     """Return whether anything changed."""
-    was_paused = jobs.read(name).own_pause and not _is_stopped(name)
+    was_paused = jobs.read(name).own_pause and not is_stopped(name)
     changed = controls.set_paused(name, True)
     if not was_paused:
         key_values.put(Kind.CANCELLED, jobs.read(name).pause_changed_at, task=name)
@@ -17,11 +17,11 @@ def stop(name: str) -> bool:
 
 
 def restart(name: str) -> None:
-    if _is_stopped(name):
+    if is_stopped(name):
         controls.set_paused(name, False)
 
 
-def _is_stopped(name: str) -> bool:
-    """A later pause or resume has a later time, and so takes the place of the cancel."""
+def is_stopped(name: str) -> bool:
+    """Whether the pause came from a cancel. A later pause or resume has a later time, and so replaces the cancel."""
     cancelled = key_values.get(Kind.CANCELLED, task=name)
     return cancelled is not None and cancelled.value == jobs.read(name).paused_at

@@ -152,7 +152,7 @@ def test_a_retry_that_cannot_run_says_why_and_so_does_the_list(boss):
     assert "will not run yet. Paused." in words(page) and "once its task is resumed" in words(page)
     FailedItem.objects.update(task="shop.gone")
     page = act(boss, "retry", follow=True)
-    assert "nothing will retry them" in words(page) and "never: its code is gone" in words(page)
+    assert "nothing will retry them" in words(page) and "never: its task was removed" in words(page)
     assert 'class="success"' not in main(page)
 
 

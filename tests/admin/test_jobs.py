@@ -135,7 +135,7 @@ def tidy(client, verb, name="shop.old", **sent):
 
 def test_forget_says_what_would_be_lost_and_deletes_no_more_than_that(boss, renamed):
     question = tidy(boss, "forget")
-    assert "2 recorded runs, 1 failed item, 1 cursor" in words(question)
+    assert "2 recorded runs, 1 failed item, 1 saved position" in words(question)
     FailedItem.objects.create(task="shop.old", digest="late", key="late", first_failed=1, last_failed=1)
     question = confirm(boss, question)
     assert "nothing was done" in words(question) and FailedItem.objects.count() == 2
@@ -153,7 +153,7 @@ def test_a_task_with_a_former_name_is_listed_once_with_its_state(boss, renamed):
 def test_tidying_refuses_a_declared_task_and_an_unknown_name(boss, renamed):
     run_now(NAME), command("sync")
     before = everything_stored()
-    assert "still declared" in words(tidy(boss, "forget", NAME))
+    assert "still in the site's code" in words(tidy(boss, "forget", NAME))
     tidy(boss, "rename", new=NAME, confirmed="yes")
     assert "Nothing is stored" in words(tidy(boss, "forget", "shop.never"))
     assert everything_stored() == before

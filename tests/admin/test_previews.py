@@ -139,8 +139,8 @@ def test_running_several_tasks_asks_once_if_any_is_a_purge(boss):
     task(name="shop.plain")(lambda: None)
     chosen = ["shop.parts", "shop.plain", NAME]
     question = boss.post(url("taskstate_changelist"), {"action": "run", "_selected_action": chosen})
-    assert "shop.parts It would delete 40 rows" in words(question)
-    assert f"{NAME} It would delete 4 rows" in words(question) and not requested()
+    assert "What shop.parts would delete now It would delete 40 rows" in words(question)
+    assert f"What {NAME} would delete now It would delete 4 rows" in words(question) and not requested()
     confirm(boss, question)
     assert requested() == chosen
 
@@ -168,7 +168,7 @@ def test_a_held_purge_is_not_green_and_goes_ahead_once_it_is_approved(database):
     assert words(others.get(own_page())).count("300 shop.Part") == 1 and "approve/" not in main(others.get(own_page()))
     assert act(others, "approve", NAME).status_code == 403
 
-    assert "The pass was approved." in words(approve(approver, approver.get(own_page())))
+    assert "It was approved." in words(approve(approver, approver.get(own_page())))
     assert [(entry.object_id, entry.change_message) for entry in LogEntry.objects.all()] == [(NAME, "Approve")]
     assert run_now(NAME).processed == 150 and Item.objects.count() == 50
     assert "Nothing is waiting" in words(act(approver, "approve", NAME, follow=True)) and LogEntry.objects.count() == 1
@@ -185,7 +185,7 @@ def test_an_approval_covers_only_what_was_on_the_page(boss):
     assert status(NAME)["health"] == "needs_approval" and not LogEntry.objects.exists()
     question = act(boss, "approve", NAME, confirmed=False)
     assert "It would delete 200 rows" in words(question)
-    assert "The pass was approved." in words(confirm(boss, question))
+    assert "It was approved." in words(confirm(boss, question))
 
 
 @pytest.mark.slow
@@ -195,6 +195,6 @@ def test_one_approval_covers_every_job_that_waits(boss):
     run_now(NAME)
     page = boss.get(own_page())
     assert "would delete 6 shop.Item. One approval covers all 2 jobs" in words(page)
-    assert "The passes of 2 jobs were approved." in words(approve(boss, page))
+    assert "2 jobs were approved." in words(approve(boss, page))
     run_now(NAME)
     assert not Item.objects.exists()

@@ -85,7 +85,7 @@ def test_an_alert_leads_to_the_run_or_item_that_it_is_about(boss, troubled):
     about = {
         "failing": url("run_change", Run.objects.get(task="sync/a").pk),
         "notice": url("run_change", Run.objects.get(task="teller").pk),
-        "quarantined": url("faileditem_change", FailedItem.objects.get().pk),
+        "quarantined": f"{url('faileditem_changelist')}?task={NAME}&state=quarantined",
     }
     run_now("sync"), run_now("teller")
     links = {kind: url("alert_about", Alert.objects.get(kind=kind).pk) for kind in about}
@@ -95,7 +95,7 @@ def test_an_alert_leads_to_the_run_or_item_that_it_is_about(boss, troubled):
     for client in (staff("view_alert"), staff("view_run", "view_faileditem")):
         assert {client.get(link).status_code for link in links.values()} == {403}
     FailedItem.objects.all().delete()
-    assert "has since succeeded, or been dismissed" in words(boss.get(links["quarantined"], follow=True))
+    assert "has no failed items now" in words(boss.get(links["quarantined"], follow=True))
 
 
 def test_an_empty_admins_setting_shows_as_not_configured_and_not_as_sent(boss, settings):

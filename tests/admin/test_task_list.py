@@ -42,7 +42,7 @@ def test_bulk_actions_log_each_task_and_say_which_were_left_out(boss, four):
     chosen = ["shop.carts", "mail.send", "shop.gone"]
     hold("mail.send")
     said = words(boss.post(LIST, {"action": "run", "_selected_action": chosen}, follow=True))
-    assert "“mail.send”: Left out: already running" in said and "“shop.gone”: Left out" in said
+    assert "“mail.send”: Left out, because it is already running" in said and "“shop.gone”: Left out" in said
     assert [each.name for each in Control.objects.exclude(forced_at=0)] == ["shop.carts"]
     boss.post(LIST, {"action": "pause", "_selected_action": chosen})
     assert paused() == ["mail.send", "shop.carts"]

@@ -37,7 +37,7 @@ def approve_in_a_browser(address, password, previews):
             expect(page.locator(".mt-preview")).to_contain_text(preview)
             assert page.evaluate("document.documentElement.scrollWidth") == 375
             page.get_by_role("button", name="Approve").click()
-            expect(page.get_by_text("The pass was approved.")).to_be_visible()
+            expect(page.get_by_text("It was approved.")).to_be_visible()
 
 
 @pytest.mark.slow

@@ -215,7 +215,7 @@ def test_forget_says_what_is_lost_and_deletes_only_that():
     task(name="job2")(lambda: 1)
     run_now("job2")
     assert [command("forget", *names).code for names in (["job", "job2"], ["JOB2"], ["jb"])] == [2, 2, 2]
-    assert "2 jobs, 2 recorded runs, 1 failed item, 2 cursors" in command("forget", "job", "--dry-run").out
+    assert "2 jobs, 2 recorded runs, 1 failed item, 2 saved positions" in command("forget", "job", "--dry-run").out
     assert (FailedItem.objects.count(), command("forget", "job").code, FailedItem.objects.count()) == (1, 0, 0)
     assert {*Control.objects.values_list("name", flat=True), *Run.objects.values_list("task", flat=True)} == {"job2"}
 
@@ -251,7 +251,7 @@ def test_renaming_before_the_code_has_changed_says_to_change_it():
 
 @pytest.mark.parametrize(
     ("now_returns", "refusal"),
-    [(lambda: [1], ""), (lambda: [1, 2], "still returns"), (list, "returns nothing"), (lambda: 1 / 0, "ZeroDivision")],
+    [(lambda: [1], ""), (lambda: [1, 2], "still lists"), (list, "lists no jobs"), (lambda: 1 / 0, "ZeroDivision")],
 )
 def test_forget_asks_for_each_whether_a_subject_has_left(now_returns, refusal):
     listing = [lambda: [1, 2]]

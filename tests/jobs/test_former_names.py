@@ -277,8 +277,8 @@ def test_the_verb_renames_a_job():
     make_items(3)
     with release("sync", for_each=lambda: keys):
         run_now("sync/a")
-        assert "does not return" in command("rename", "sync/a", "sync/b").err
-        assert "still returns" in command("rename", "sync/a", "sync/c").err
+        assert "does not list" in command("rename", "sync/a", "sync/b").err
+        assert "still lists" in command("rename", "sync/a", "sync/c").err
         keys[0] = "b"
         assert "a job to a job" in command("rename", "sync/a", "sync").err
         assert command("rename", "sync/a", "sync/b").code == 0
