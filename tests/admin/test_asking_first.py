@@ -99,7 +99,7 @@ def test_the_command_that_is_advised_serves_the_request(boss):
     assert [run.started_by for run in Run.objects.order_by("pk")] == ["", "user-0"]
 
 
-@pytest.mark.parametrize("options", [{}, {"for_each": lambda: "ab"}, {"workers": 2, "heavy": True}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"for_each": lambda: "ab"}, {"workers": 2, "heavy": True}], ids=" ".join)
 def test_a_throttled_task_waits_unless_it_is_run_anyway_and_only_that_once(boss, picked_up, options):
     handled = []
 
