@@ -26,7 +26,7 @@ def line(value: object, limit: int = 1000) -> str:
 
 
 def readable_json(stored: str) -> str:
-    """Turn the escapes in ASCII JSON, or in a part of it, back into letters. The result is a line that is safe to show."""
+    """Turn the escapes in ASCII JSON, or in a part of it, back into letters. The result is one safe line."""
     decoded = _JSON_ESCAPES.sub(lambda match: json.loads(f'"{match[1]}"') if match[1] else match[0], stored)
     return line(decoded)
 

@@ -90,7 +90,11 @@ class AlertAdmin(ReadOnlyAdmin):
         channels = channel_health.read(clock.now())
         services = context.channels(channels, clock.now())
         services += [(path, display.badge("unconfigured"), why) for path, why in _unused_channels().items()]
-        page = {"title": capfirst(self.opts.verbose_name_plural), "services": services, **self._hold_ups(request, channels)}
+        page = {
+            "title": capfirst(self.opts.verbose_name_plural),
+            "services": services,
+            **self._hold_ups(request, channels),
+        }
         return super().changelist_view(request, page)
 
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
@@ -108,7 +112,9 @@ class AlertAdmin(ReadOnlyAdmin):
         found: dict[str, Any] = {"failing": [display.prose(each.why(clock.now())) for each in channels if each.unwell]}
         state = jobs.read_named([WATCHDOG]).get(WATCHDOG)
         if not registry.get(WATCHDOG).enabled:
-            found["watchdog"] = _("No alerts are sent, because the task that sends them is switched off in the settings.")
+            found["watchdog"] = _(
+                "No alerts are sent, because the task that sends them is switched off in the settings."
+            )
         elif state and state.paused:
             found["watchdog"] = _("No alerts are sent, because someone has paused the task that sends them.")
         if self.may(request, "view_taskstate"):

@@ -40,8 +40,7 @@ _DISMISS_ROWS = _(
     "again the next time that it goes through all of its items, if it still selects it."
 )
 _DISMISS_FEED_ITEMS = ngettext_lazy(
-    "%d item came from an outside feed, and this list has the only copy. "
-    "It would be lost for good, and never handled.",
+    "%d item came from an outside feed, and this list has the only copy. It would be lost for good, and never handled.",
     "%d items came from an outside feed, and this list has the only copy. "
     "They would be lost for good, and never handled.",
 )
@@ -73,7 +72,9 @@ class FailedItemAdmin(ReadOnlyAdmin):
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         """A feed's item has contents and no object. Any other item's payload only repeats its key."""
         hidden = "payload_text" if obj.model else "object_link"
-        return [(name, {"fields": [each for each in part["fields"] if each != hidden]}) for name, part in self.fieldsets]
+        return [
+            (name, {"fields": [each for each in part["fields"] if each != hidden]}) for name, part in self.fieldsets
+        ]
 
     def get_search_results(self, request: HttpRequest, queryset: QuerySet[Any], search_term: str) -> Any:
         """Feed items are stored as ASCII JSON, so a word in another alphabet is also looked for in its escaped form."""
@@ -87,14 +88,14 @@ class FailedItemAdmin(ReadOnlyAdmin):
             queryset = queryset.filter(pk__in=found.values("pk"))
         return queryset, False
 
-    def response_action(self, request: HttpRequest, queryset: QuerySet[Any]) -> HttpResponse | None:
+    def response_action(self, request: HttpRequest, queryset: QuerySet[Any], *args: Any, **kwargs: Any) -> Any:
         """For any action, "Select all" means the items that had failed when the list was loaded."""
         if _selects_all(request):
             listed = shown.listed(queryset, request.POST.get("newest", ""))
             if (newer := queryset.count() - listed.count()) > 0:
                 self.message_user(request, _KEPT % newer, messages.WARNING)
             queryset = listed
-        return super().response_action(request, queryset)
+        return super().response_action(request, queryset, *args, **kwargs)
 
     def prepare(self, request: HttpRequest, rows: Sequence[Any]) -> None:
         super().prepare(request, rows)

@@ -83,4 +83,6 @@ class LeftoverViews(ReadOnlyAdmin):
             "If a task was only renamed, do not forget it: add its old name to `former_names` in the task's code."
         )
         yes = ngettext("Yes, forget it", "Yes, forget them", len(lost))
-        return self.ask(request, _FORGET, display.prose(warning), back, title=title, groups=groups, shown=shown, yes=yes)
+        return self.ask(
+            request, _FORGET, display.prose(warning), back, title=title, groups=groups, shown=shown, yes=yes
+        )

@@ -68,7 +68,9 @@ def concerns(each: TaskReport) -> dict[Concern, str]:
         and state.last_reason == Reason.CONDITION
         and _("Last time it did nothing, because the task's own condition said not to run. This run skips that check."),
         Concern.APPROVAL: Health.NEEDS_APPROVAL in each.problems
-        and _("It is waiting for approval, and a run does not give that. To let it go ahead, use “Approve” on its page."),
+        and _(
+            "It is waiting for approval, and a run does not give that. To let it go ahead, use “Approve” on its page."
+        ),
         Concern.THROTTLED: is_throttled(each) and _throttled(each),
     }
     return {concern: str(sentences) for concern, sentences in found.items() if sentences}
@@ -77,7 +79,9 @@ def concerns(each: TaskReport) -> dict[Concern, str]:
 def warnings(each: TaskReport) -> list[str]:
     found = concerns(each)
     if Concern.THROTTLED in found:
-        found[Concern.THROTTLED] += " " + _("The run would wait until the throttle allows it, unless you run it anyway.")
+        found[Concern.THROTTLED] += " " + _(
+            "The run would wait until the throttle allows it, unless you run it anyway."
+        )
     return list(found.values())
 
 
@@ -169,4 +173,7 @@ def _nothing_picks_it_up(task: Task) -> str:
         "server will not run it. Start %(start)s, or run %(command)s."
     )
     # With --due, the command serves the stored request, and so does exactly what was asked for here.
-    return message % {"command": commands.quoted("run", "--due", task.name), "start": queues.get().start_command(task.cluster)}
+    return message % {
+        "command": commands.quoted("run", "--due", task.name),
+        "start": queues.get().start_command(task.cluster),
+    }

@@ -53,7 +53,9 @@ def cancel(terminal: Terminal, options: dict[str, Any]) -> Exit:
             code = Exit.LOCKED
         if not task.is_batch and jobs.read(task.name).running:
             pause = commands.step("pause", task.name)
-            terminal.warn(f"{task.name} is running, and cancel cannot stop this kind of task. To ask it to stop, {pause}.")
+            terminal.warn(
+                f"{task.name} is running, and cancel cannot stop this kind of task. To ask it to stop, {pause}."
+            )
         if steering.keeps_its_place(task):
             resume = commands.step("resume", task.name)
             terminal.say(f"{task.name} is a one-off task, so it is paused and keeps its place. To continue, {resume}.")

@@ -54,7 +54,11 @@ def _table(terminal: Terminal, first: str, reports: list[TaskReport], indent: st
 
 def _notes(reports: list[TaskReport]) -> list[str]:
     """What the table cannot say: what is wrong and what to do about it, and how far unfinished work has got."""
-    notes = [f"{each.task.name}: {each.why}" for each in reports if each.troubles or (each.no_worker and not each.task.is_job)]
+    notes = [
+        f"{each.task.name}: {each.why}"
+        for each in reports
+        if each.troubles or (each.no_worker and not each.task.is_job)
+    ]
     return notes + [f"{each.task.name}: {_how_far(each.outlook)}" for each in reports if each.outlook]
 
 

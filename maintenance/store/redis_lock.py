@@ -97,7 +97,9 @@ class _Server:
     def _record_outcome(self, error: Exception | None) -> None:
         with self._guard:
             if error and not self._pause:
-                log.warning("Redis is unreachable (%s). Tasks still run, using locks in the database.", text.describe(error))
+                log.warning(
+                    "Redis is unreachable (%s). Tasks still run, using locks in the database.", text.describe(error)
+                )
             elif self._pause and not error:
                 log.warning("Redis is reachable again.")
             self._pause = min(max(1.0, self._pause * 2), _LONGEST_PAUSE) if error else 0.0

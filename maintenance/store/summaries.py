@@ -65,7 +65,15 @@ def groups(task: Task, now: float) -> tuple[list[Group], Sums]:
     flags = [Condition("c.paused"), ~PRESENT, in_line(now), verdicts.is_current(task, now)]
     aggregates = [f"SUM(s.{name})" for name in ("items_quarantined", *TOTALS)]
     aggregates += ["SUM(s.last_duration)", "MAX(s.last_run)", "MAX(s.last_success)", "MAX(c.last_turn)"]
-    columns = ["s.health", "s.problems", "s.setback", "s.pass_open", *(each.sql for each in flags), "COUNT(*)", *aggregates]
+    columns = [
+        "s.health",
+        "s.problems",
+        "s.setback",
+        "s.pass_open",
+        *(each.sql for each in flags),
+        "COUNT(*)",
+        *aggregates,
+    ]
     selected = Condition(", ".join(columns), [param for each in flags for param in each.params])
     found, totals, seconds, times = [], dict.fromkeys(TOTALS, 0), 0.0, [0.0] * 3
     rows = jobs.select(selected, jobs.of_task(task.name), "GROUP BY 1, 2, 3, 4, 5, 6, 7, 8")

@@ -35,13 +35,19 @@ def test_a_feed_item_in_another_alphabet_is_readable_and_can_be_found(boss):
         assert "Зимняя распродажа 🎄" in words(page) and "\\u04" not in page.text
         assert "\u202e" not in page.text and "<b>" not in main(page)
     assert '["Зимняя", 1]' in words(question) and "lost for good" in words(question)
-    for query, count in {"РАСПРОДАЖА": 1, "зимняя news": 1, '"Зимняя распродажа"': 1, "🎄": 1, "зимняя Other": 0}.items():
+    for query, count in {
+        "РАСПРОДАЖА": 1,
+        "зимняя news": 1,
+        '"Зимняя распродажа"': 1,
+        "🎄": 1,
+        "зимняя Other": 0,
+    }.items():
         assert boss.get(listing, {"q": query}).context["cl"].result_count == count, query
 
 
 @pytest.mark.parametrize(
     ("stored", "shown"),
-    [(r'["\u0417"]', '["З"]'), (r'["\\u0417"]', r'["\\u0417"]'), (r"C:\u0417", r"C:\u0417"), (r'["\u04', r'["\u04')],
+    [(r'["\u0416"]', '["Ж"]'), (r'["\\u0417"]', r'["\\u0417"]'), (r"C:\u0417", r"C:\u0417"), (r'["\u04', r'["\u04')],
 )
 def test_only_real_escapes_in_a_key_are_decoded(stored, shown):
     assert text.readable_key(stored) == shown

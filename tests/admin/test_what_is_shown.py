@@ -52,7 +52,7 @@ def test_one_failure_is_on_top_and_in_the_filters_while_health_is_still_ok(boss)
 @on_all_databases
 def test_a_job_that_failed_once_is_on_top_until_it_succeeds(boss):
     broken = {"c", "d"}
-    task(name="sync", for_each=lambda: "a b c d".split(), at_least_every="1h")(
+    task(name="sync", for_each=lambda: ["a", "b", "c", "d"], at_least_every="1h")(
         lambda run: fail() if run.subject in broken else 1
     )
     run_now("sync"), command("pause", "sync/a"), command("pause", "sync/d")

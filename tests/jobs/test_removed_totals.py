@@ -8,7 +8,8 @@ from tests.support import internals
 from tests.support.marks import on_all_databases
 from tests.support.shortcuts import fail, statements
 
-FIELDS = "runs failures processed items_failed quarantined last_run last_success last_status last_error".split()
+FIELDS = ["runs", "failures", "processed", "items_failed", "quarantined"]
+FIELDS += ["last_run", "last_success", "last_status", "last_error"]
 
 
 @on_all_databases

@@ -1,10 +1,10 @@
 """A form's values as people read them. They are stored with the job, so that a list of jobs need fetch no rows."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date, datetime, time
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 from django import forms
 from django.db.models import Model
@@ -34,7 +34,8 @@ def _text(field: forms.Field | None, value: Any) -> str:
             return str(value)
     choices = {}
     if isinstance(field, forms.ChoiceField) and not isinstance(field, forms.ModelChoiceField):
-        choices = {str(key): str(label) for key, label in flatten_choices(field.choices) if key != ""}
+        pairs: Iterable[tuple[Any, Any]] = flatten_choices(cast(Any, field.choices))
+        choices = {str(key): str(label) for key, label in pairs if key != ""}
     many = list(value) if texts.is_many(value) else [value]
     listed = ", ".join(_one(field, each, choices) for each in islice(many, _MOST_LISTED))
     more = len(many) - _MOST_LISTED
