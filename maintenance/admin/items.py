@@ -54,7 +54,7 @@ class FailedItemAdmin(ReadOnlyAdmin):
     change_form_template = "admin/maintenance/item.html"
     list_display = ("brief_key", "task_link", "next_retry", "attempts", "object_link", "brief_error")
     show_full_result_count = False
-    list_filter = (filters.by_condition("state", _("state"), _STATES), filters.ByTask)
+    list_filter = (filters.by_condition("state", _("state"), _STATES, quarantined=_("Quarantined")), filters.ByTask)
     search_fields = ("task", "key", "error", "payload")
     search_help_text = _("Searches the task, the item and the error.")
     fieldsets = (

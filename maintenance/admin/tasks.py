@@ -23,6 +23,7 @@ from maintenance.admin.bulk import BulkViews
 from maintenance.admin.copies import AdoptViews
 from maintenance.declare import registry
 from maintenance.models import TaskState
+from maintenance.rules.health import Health
 from maintenance.rules.job_id import JobId
 from maintenance.rules.state import State, Tallies
 from maintenance.watch.job_reports import JobsReport
@@ -167,8 +168,12 @@ def _answers(each: TaskReport, page: dict[str, Any]) -> dict[str, Any]:
     buttons = {verb: str(label) for verb, label, _asks in page["buttons"]}
     if page["preview"] and page["preview"].get("token"):
         buttons["approve"] = str(ACTIONS["approve"].label)
+    well = each.is_it_well
+    if page["preview"] and page["preview"].get("counted") and (held := each.verdict.problems.get(Health.NEEDS_APPROVAL)):
+        # The preview on the same page has the numbers.
+        well = [_("It needs approval for the work that is shown below.") if it == held.what else it for it in well]
     return {
-        "well": [*map(display.prose, each.is_it_well)],
+        "well": [*map(display.prose, well)],
         "now": display.prose(each.doing_now),
         "next": display.prose(each.runs_next),
         "advice": [*map(display.prose, each.what_to_do(buttons))],

@@ -3,6 +3,8 @@
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
+from maintenance import text
+
 
 class Run(models.Model):
     task = models.CharField(_("task"), max_length=150)  # The name of the task or the job.
@@ -93,4 +95,4 @@ class FailedItem(models.Model):
         )
 
     def __str__(self) -> str:
-        return f"{self.task}: {self.key}"
+        return f"{self.task}: {text.readable_key(self.key)}"

@@ -112,7 +112,7 @@ class TaskReport:
             when = words.relative(self.state.last_success, self.state.now)
             return [_("No problem is known. It last succeeded %(when)s.") % {"when": when}]
         if self.state.runs or self._has_begun:
-            return [_("No problem is known, but it has not finished its work yet.")]
+            return [_("No problem is known, but it has not completed its work yet.")]
         return [_("No problem is known, but there is no run to judge by yet.")]
 
     @property

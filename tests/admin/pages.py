@@ -64,7 +64,7 @@ def act(client, verb, name=NAME, *, confirmed=True, site="admin", **how):
     if verb in ("retry", "dismiss"):
         data |= {"action": verb, "_selected_action": first(FailedItem).pk}
         return client.post(url("faileditem_changelist", site=site), data, **how)
-    return client.post(url("taskstate_do", name, verb, site=site), data, **how)
+    return client.post(reverse(f"{site}:maintenance_taskstate_do", args=[quote(name), verb]), data, **how)
 
 
 def confirm(client, question, **more):

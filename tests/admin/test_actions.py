@@ -149,7 +149,7 @@ def test_an_action_after_the_sign_in_has_expired_says_that_nothing_was_done(boss
 def test_a_retry_that_cannot_run_says_why_and_so_does_the_list(boss):
     act(boss, "pause")
     page = act(boss, "retry", follow=True)
-    assert "will not run yet. Paused." in words(page) and "once its task is resumed" in words(page)
+    assert "will not run yet. Someone paused it" in words(page) and "once its task is resumed" in words(page)
     FailedItem.objects.update(task="shop.gone")
     page = act(boss, "retry", follow=True)
     assert "nothing will retry them" in words(page) and "never: its task was removed" in words(page)

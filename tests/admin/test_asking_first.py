@@ -54,8 +54,8 @@ def buttons(client, name):
         ({"enabled": False}, [], "job", "switched off"),
         ({"window": "sun 00:00-00:01"}, ["sync"], "job", "only at these times: sun 00:00-00:01"),
         ({}, ["pause job"], "job", "Someone paused it"),
-        ({"for_each": lambda: "ab"}, ["run job", "pause job/a"], "job", "1 of its jobs is paused"),
-        ({"for_each": lambda: "ab"}, ["run job", "pause job"], "job/a", "paused the task that this job belongs to"),
+        ({"for_each": lambda: ["a", "b"]}, ["run job", "pause job/a"], "job", "1 of its jobs is paused"),
+        ({"for_each": lambda: ["a", "b"]}, ["run job", "pause job"], "job/a", "paused the task that this job belongs to"),
     ],
 )
 def test_run_now_asks_singly_and_in_bulk(boss, options, before, name, warning):
@@ -75,8 +75,8 @@ def test_run_now_asks_singly_and_in_bulk(boss, options, before, name, warning):
 def test_an_ordinary_run_does_not_ask_and_records_who_started_it(boss, picked_up):
     task(name="job")(lambda: 1)
     assert "starts in the background" in words(ask(boss, "run"))
-    trigger("job")
-    in_bulk(boss, "run", "job"), trigger("job")
+    trigger("job", "schedule")
+    in_bulk(boss, "run", "job"), trigger("job", "schedule")
     assert list(Run.objects.values_list("started_by", flat=True)) == ["user-0"] * 2
 
 
@@ -99,7 +99,7 @@ def test_the_command_that_is_advised_serves_the_request(boss):
     assert [run.started_by for run in Run.objects.order_by("pk")] == ["", "user-0"]
 
 
-@pytest.mark.parametrize("options", [{}, {"for_each": lambda: "ab"}, {"workers": 2, "heavy": True}], ids=" ".join)
+@pytest.mark.parametrize("options", [{}, {"for_each": lambda: ["a", "b"]}, {"workers": 2, "heavy": True}], ids=" ".join)
 def test_a_throttled_task_waits_unless_it_is_run_anyway_and_only_that_once(boss, picked_up, options):
     handled = []
 

@@ -30,15 +30,15 @@ def test_the_task_list_puts_problems_first_and_tasks_without_code_last(boss, tro
     listed = re.findall(r'/change/">([^<]+)</a>.*?mt-badge[^>]*>([^<]+)', main(response), re.S)
     assert listed == [
         ("z.failing", "Failing"),
-        (NAME, "Quarantined"),
+        (NAME, "Items quarantined"),
         ("b.new", "Never run"),
         ("maintenance.watchdog", "Never run"),
         ("a.fine", "OK"),
-        ("a.gone", "Code gone"),
+        ("a.gone", "Removed from the code"),
     ]
     assert "3% of requests, at least hourly" in words(response)
-    assert "The last run failed: ValueError: boom" in words(response)
-    assert "No installed app declares this task" in task_page(boss, "a.gone")
+    assert "The error in its last run was: ValueError: boom" in words(response)
+    assert "The site's code no longer has this task" in task_page(boss, "a.gone")
 
 
 def test_the_small_chart_covers_the_last_day_and_says_so_in_words(boss):
@@ -55,11 +55,11 @@ def test_the_task_list_shows_each_cluster_and_the_watchdog(boss):
     def said():
         return words(boss.get(url("taskstate_changelist")))
 
-    assert re.search("Redis Not configured .* Cluster test Never swept Watchdog Never run", said())
+    assert re.search(r"Redis Not configured .* Queue workers \(test\) Not seen yet Alerts Waiting", said())
     tables.stamp_cluster("test"), run_now("maintenance.watchdog")
-    assert re.search("Cluster test Up .* Watchdog OK", said())
+    assert re.search(r"Queue workers \(test\) Up .* Alerts OK", said())
     later(300)
-    assert re.search("Cluster test Down Swept 5 min ago .* has stopped", said())
+    assert re.search(r"Queue workers \(test\) Down Last seen 5 min ago.* have stopped", said())
 
 
 def test_the_task_list_makes_the_same_queries_for_5_tasks_or_500_and_none_on_history(boss):
@@ -83,10 +83,10 @@ def test_a_task_page_says_what_it_is_and_how_it_is_doing(boss, troubled):
     said = task_page(boss)
     for expected in (
         "Mends each item.",
-        "Running on web-1 (process 412) for 5 min.",
-        "1 item is quarantined",
-        "This pass: 4 of about 10 done. About",
-        "Runs by trigger Manual 2",
+        "Running on web-1 (process 412), for 5 min so far.",
+        "1 item failed and was set aside",
+        "4 of about 10 items done. About",
+        "What started its runs Run now 2",
         "max_attempts 1",
         "7 ValueError: item 7 is broken Quarantined",
         "Traceback (most recent call last)",
@@ -101,10 +101,10 @@ def test_a_task_page_says_why_it_is_not_running(boss):
     task(name="heavy", heavy=True)(fail)
     task(name="quiet", probability=0.1, paths=["^/shop/"], timeout=None, expect=Expect(at_least=2, check=fail))(fail)
     run_now("resting"), run_now("backing")
-    assert "Resting after its last run" in task_page(boss, "resting")
-    assert "Backing off after 1 failure" in task_page(boss, "backing")
-    assert "It needs a cluster" in task_page(boss, "heavy")
-    assert re.search(r"Waiting for traffic.*\^/shop/.*timeout None.*at_least=2, check=fail", task_page(boss, "quiet"))
+    assert "It is taking its usual break between runs" in task_page(boss, "resting")
+    assert "It is waiting after a failure" in task_page(boss, "backing")
+    assert "It needs a queue worker" in task_page(boss, "heavy")
+    assert re.search(r"Runs on about 10% of requests to certain pages.*\^/shop/.*timeout None.*at_least=2, check=fail", task_page(boss, "quiet"))
 
 
 def test_the_true_reason_with_mode_off_a_false_condition_and_a_killed_holder(boss, settings):
@@ -112,19 +112,19 @@ def test_the_true_reason_with_mode_off_a_false_condition_and_a_killed_holder(bos
     task(name="unwanted", probability=0.1, when=lambda: False)(fail)
     task(name="killed", lease=600)(fail)
     trigger("unwanted", won=True), hold("killed"), later(10)
-    assert re.search("`when` was false 1. s ago.* Last success never", task_page(boss, "unwanted"))
-    assert re.search("may have been killed: its last heartbeat was 5 min ago.*in 5 min", task_page(boss, "killed"))
+    assert re.search("checked its condition for running 1. s ago. That was not met.* Last success never", task_page(boss, "unwanted"))
+    assert re.search("may have been killed. The last sign of life was 5 min ago.*in 5 min", task_page(boss, "killed"))
     settings.MAINTENANCE = {"MODE": "off"}
     said = words(boss.get(url("taskstate_changelist")))
-    assert 'MODE is "off", so no request starts it' in said and "no heartbeat" in said
-    assert "Waiting for traffic" not in said
+    assert 'start no tasks, because the setting MODE is "off"' in said and "not responding" in said
+    assert "Runs on about" not in said
 
 
 def test_the_time_left_takes_in_the_wait_and_is_unknown_while_paused(boss, troubled):
     TaskState.objects.update(cooldown_until=now() + 1800)
-    assert "4 of about 10 done. About 30 min left." in task_page(boss)
+    assert "4 of about 10 items done. About 30 min left." in task_page(boss)
     command("pause", NAME)
-    assert "4 of about 10 done. Run now" in task_page(boss)
+    assert "4 of about 10 items done. When does it run next?" in task_page(boss)
 
 
 def test_backticks_in_an_error_are_kept(boss):
@@ -145,7 +145,7 @@ def test_failures_that_differ_only_in_ids_have_one_cause(boss):
 
     run_now("job"), run_now("job"), run_now("job")
     assert re.search(
-        "Latest KeyError: 'order 9f3a' exception 2 .* OSError: disk full exception 1", task_page(boss, "job")
+        "Latest KeyError: 'order 9f3a' 2 .* OSError: disk full 1", task_page(boss, "job")
     )
 
 
@@ -156,7 +156,7 @@ def test_the_lists_filter_and_search(boss, troubled):
     tables.add_alert("", "redis_down", "Redis is unreachable.")
     Alert.objects.filter(task="").update(delivered=1)
     for model, query, expected in [
-        ("run", "status=failed", ["job"]),
+        ("run", "status=failed", ["job", NAME]),
         ("run", f"task={NAME}&trigger=manual", [NAME, NAME]),
         ("run", "trigger=request", []),
         ("run", "q=boom", ["job"]),

@@ -60,7 +60,7 @@ def test_the_page_shows_what_the_run_then_deletes(boss):
         "With dependants, that is 12 rows: 8 shop.Part, 4 shop.Item."
     ) in words(boss.get(own_page()))
     run_now(NAME)
-    assert "shop.Part 8 shop.Item 4 Protected rows: 0" in words(boss.get(url("run_change", first(Run).pk)))
+    assert "Deleted rows: shop.Part 8 shop.Item 4 Outcome" in words(boss.get(url("run_change", first(Run).pk)))
     assert "It would delete nothing." in words(boss.get(own_page()))
 
 

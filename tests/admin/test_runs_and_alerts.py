@@ -61,7 +61,7 @@ def test_slices_do_not_bury_a_failure(boss):
     run_now(NAME), add_runs(200, status="partial", reason="budget")
     assert found(boss, "status") == found(boss, "status", task=NAME) == ["failed"]
     assert found(boss, "status", slices="shown") == found(boss, "status", status="partial") == ["partial"] * 50
-    assert re.search(r"Recent runs .* Failed .* left out here \(200\)", words(boss.get(url("taskstate_change", NAME))))
+    assert re.search(r"Recent runs .* Failed .* not shown here \(200\)", words(boss.get(url("taskstate_change", NAME))))
 
 
 def test_a_failing_channel_is_named_with_its_answer_and_its_next_try(boss, settings):

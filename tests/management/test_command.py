@@ -104,7 +104,7 @@ def test_a_terminal_gets_a_progress_bar_and_a_summary():
     make_items(7, bad={3})
     declare()
     shown = command("run", "job", out=Tty()).out
-    assert "0/7" in shown and shown.endswith("job: succeeded (drained), 6 processed, 1 failed\n")
+    assert "0/7" in shown and shown.endswith("job: Finished, but 1 item failed, 6 processed\n")
 
 
 def test_status_has_the_contracts_fields_and_lists_failed_items():
@@ -116,7 +116,8 @@ def test_status_has_the_contracts_fields_and_lists_failed_items():
     assert (status("job")["health"], status("job")["last_run"]) == ("new", None)
     run_now("job")
     shown = command("status", "job").out
-    assert "Failed items (1 of 1)" in shown and "ValueError: bad item 2" in shown and "succeeded (drained)" in shown
+    assert "Failed items (1 of 1)" in shown and "ValueError: bad item 2" in shown
+    assert "Finished, but 1 item failed" in shown
 
 
 def test_verify_judges_only_runs_of_this_code(settings):
@@ -131,7 +132,7 @@ def test_verify_judges_only_runs_of_this_code(settings):
     assert (verdicts(), command("verify").code) == (["pending"] * 3, 0)
     command("run", "--all")
     assert (verdicts(), command("verify").code) == (["failed", "passed", "failed"], 1)
-    assert command("verify").out.endswith("produce nothing: job\n")
+    assert command("verify").out.endswith("do nothing: job\n")
     settings.MAINTENANCE = {"RELEASE": "next"}
     assert verdicts() == ["pending"] * 3
 

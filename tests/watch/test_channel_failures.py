@@ -36,7 +36,7 @@ def test_a_channel_that_refuses_everything_still_fails_after_a_dismissal(webhook
     settings.MAINTENANCE |= {"PING_URL": second_receiver.url}
     webhook.judge = lambda body: 500
     watch()
-    assert "webhook is failing" in command("dismiss-alerts").out
+    assert "cannot be sent through maintenance.channels.webhook" in command("dismiss-alerts").out
     live_through(120)
     assert "Next try: with the next alert" in command("check").out and not second_receiver.gets
     webhook.judge = lambda body: 200

@@ -53,7 +53,7 @@ def test_a_channel_that_is_down_loses_nothing_and_does_not_repeat_the_others(mai
     mailbox.start()
     live_through(600)
     (digest,) = mailbox.mails
-    assert [word for word in digest.get_content().split() if word not in ("job:", "notice")] == [
+    assert [word for word in digest.get_content().split() if word not in ("job:", "Notice")] == [
         "first",
         "second",
         "third",

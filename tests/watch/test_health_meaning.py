@@ -31,7 +31,9 @@ def test_a_failure_that_nothing_will_retry_is_failing_at_once():
     task(name="job")(fail)
     run_now("job"), watch()
     said = status("job")
-    assert (said["health"], said["activity"]) == ("failing", "Nothing will retry it. It runs only when asked.")
+    assert said["health"] == "failing" and said["activity"] == (
+        "It will not be tried again automatically. It runs only when a person or the site's own code starts it."
+    )
     nudge("job"), live_through(60)  # That it is about to run again mends nothing.
     assert (status("job")["health"], alerts()) == ("failing", [("job", "failing")])
 
@@ -144,7 +146,7 @@ def test_time_spent_paused_or_down_is_neither_lateness_nor_working_time(why):
     run_now("job")
     if why == "paused":
         command("pause", "job"), later(900), command("resume", "job")
-        assert status("job")["activity"] == "Due. The next request or sweep runs it."
+        assert status("job")["activity"] == "It is due, and starts with the next visit to the site or on a queue worker."
     else:
         later(900)
     assert status("job")["progress"]["seconds_left"] < 60
@@ -156,13 +158,14 @@ def test_a_job_that_waits_in_a_moving_line_says_so():
     task(name="job", for_each=lambda: range(3))(lambda: 1)
     nudge("job"), trigger("job", budget=1e-9), later(200), trigger("job", budget=1e-9), later(5)
     waiting = [job["why"] for job in status("job")["jobs"] if not job["runs"]]
-    assert waiting == ["Due, and waiting for its turn among the task's jobs."]
+    assert waiting == ["It is due, and starts when its turn comes among the task's jobs."]
 
 
 def test_a_paused_task_keeps_its_problem_in_lists_and_filters(client):
     task(name="job")(fail)
     run_now("job"), command("pause", "job")
-    assert "job: Paused. Resume it to let it run. The last run failed" in command("status").out
+    said = command("status").out
+    assert "job: Someone paused it" in said and "The error in its last run was: ValueError: boom" in said
     client.force_login(User.objects.create_superuser("boss"))
     for value in ("unwell", "failing", "paused"):
         assert "/taskstate/job/change/" in client.get(f"/admin/maintenance/taskstate/?health={value}").text
@@ -172,9 +175,9 @@ def test_retry_ends_the_back_off_of_a_split_pass():
     make_items(60, bad=range(1, 61))
     declare(options={"workers": 3})
     assert (run_now("job").status, bool(tables.state("job").split)) == ("failed", True)
-    assert "Backing off" in status("job")["activity"]
+    assert "waiting after a failure" in status("job")["activity"]
     command("retry", "job", FailedItem.objects.first().key)
-    assert "Backing off" not in status("job")["activity"]
+    assert "waiting after a failure" not in status("job")["activity"]
 
 
 def test_requests_carry_on_a_light_batch_whose_message_no_worker_takes():

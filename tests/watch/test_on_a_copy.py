@@ -14,7 +14,7 @@ from tests.support.marks import on_all_databases, on_two_databases
 from tests.support.shortcuts import alerts, command, ending, later, live_through, make_items, status, trigger, watch
 from tests.support.traffic import later_for_all, settle, visit
 
-HELD = "Held, because this site is a copy"
+HELD = "This site is a copy of production, where tasks run only when someone starts them by hand"
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def test_inherited_requests_wait_and_those_made_on_the_copy_are_served_once(copi
     assert served() == ["b"]
     assert HELD in status("job")["why"]
     command("run", "job", "--queue")
-    assert "A run was requested" in status("job")["why"]
+    assert "Someone has asked for a run" in status("job")["why"]
     assert served() == ["job"]
     act(boss, "run", "each")
     assert (served(), served()) == (["a", "b"], [])

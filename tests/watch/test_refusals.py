@@ -99,7 +99,7 @@ def test_a_failing_channel_is_shown_at_once_and_told_once_through_the_others(rec
     raise_alerts("news")
     watch()
     for said in (command("status"), command("check")):
-        assert f"channels.webhook is failing: DeliveryError: the server answered {status}. Next try: in" in said.out
+        assert f"channels.webhook: DeliveryError: the server answered {status}. Next try: in" in said.out
     assert client.get("/probes/health/", headers=BEARER).json()["site"] == ["channel_failing"]
     metrics = client.get("/probes/metrics/", headers=BEARER).text
     assert 'channel_up{channel="maintenance.channels.webhook"} 0' in metrics and 'page"} 1.0' in metrics

@@ -82,7 +82,7 @@ def test_a_task_that_stopped_running_is_overdue_but_a_quiet_night_is_not():
     task(name="dice", probability=0.01)(lambda: None)
     watch()
     later(8 * HOUR)
-    assert "no traffic" in status("job")["why"]
+    assert "no visit or queue worker has come" in status("job")["why"]
     assert [each["name"] for each in command("check", "--json").json] == ["job", "maintenance.watchdog"]
     watch()
     assert alerts() == []
