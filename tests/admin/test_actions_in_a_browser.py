@@ -148,7 +148,7 @@ def select_all_retries_only_what_was_listed(me):
     outside(lambda: fail(range(261)))
     me.page.goto(f"{ITEM_LIST}?task=shop.feed")
     me.page.locator("#action-toggle").check()
-    me.page.get_by_role("link", name="Select all 261").click()
+    me.page.get_by_role("button", name="Select all 261").click()
     outside(lambda: fail(range(261, 300)))
     me.act_on("retry")
     me.sees("261 items will be retried", "39 items are left out")

@@ -93,7 +93,7 @@ def test_a_split_pass_shows_its_workers_and_none_of_them_as_a_job(boss, site):
         site.journal.wait("joined", count)
     for page in (url("taskstate_changelist"), url("taskstate_change", "job")):
         said = words(boss.get(page))
-        assert "Workers on it: 2 of 3." in said and "#" not in said
+        assert "Running on 2 workers, which share the items" in said and "#" not in said
     assert "job/" not in main(boss.get(url("run_changelist")))
     assert boss.get(url("taskstate_change", "job/#0")).status_code == 404
 

@@ -243,7 +243,7 @@ def test_rows_that_keep_coming_back_fail_the_run_until_that_stops(mode):
     backfill(handle, mode, items=unfilled)
     result = run_now("job")
     assert (result.status, is_done()) == ("failed", False)
-    assert "Something keeps making rows match" in result.error and len(calls) <= 2 * (MOST_LAST_LOOKS + 1)
+    assert "something keeps writing more rows" in result.error and len(calls) <= 2 * (MOST_LAST_LOOKS + 1)
     undoing.clear()
     finish()
     assert (done(), is_done()) == (once_each(2), True)

@@ -56,7 +56,7 @@ def test_a_function_that_reports_failures_keeps_its_work_and_runs_again(atomic):
 def test_it_is_not_done_before_for_each_has_returned_a_subject():
     by_subject(subjects := [])
     live_through(600, 60, "job")
-    assert not is_done() and "has not returned a subject" in status("job")["activity"]
+    assert not is_done() and "has found no jobs to do yet" in status("job")["activity"]
     run_now("job")
     assert not is_done()
     subjects += [1, 2]

@@ -98,9 +98,9 @@ def test_a_job_whose_item_is_due_again_is_waiting_and_then_overdue():
     run_now("job")
     assert status("job")["activity"].endswith(" 2 jobs.")
     later(FailedItem.objects.get().retry_at - FailedItem.objects.get().last_failed + 1)
-    assert status("job")["activity"].endswith(" 2 jobs, 1 waiting.") and "job:" not in command("check").out
+    assert status("job")["activity"].endswith(" 2 jobs: 1 waiting to start.") and "job:" not in command("check").out
     later(700)
-    assert "job: overdue. job/1: " in command("check").out
+    assert "job: Overdue. job/1: " in command("check").out
 
 
 @on_all_databases
@@ -131,7 +131,7 @@ def test_a_line_that_moves_is_not_overdue_and_one_that_stands_is():
         trigger("job", budget=1e-9)
         assert "job:" not in command("check").out
     later(700)
-    assert "job: overdue. 16 of 20 jobs" in command("check").out
+    assert "job: Overdue. 16 of 20 jobs" in command("check").out
 
 
 @on_all_databases

@@ -145,7 +145,7 @@ def test_a_forced_run_is_stored_so_redelivery_cannot_repeat_it():
     task(name="job", when=lambda: False, cooldown=0)(lambda: None)
     command("pause", "job")
     said = command("run", "job", "--queue")
-    assert (said.code, messages()) == (0, []) and "waits for the cluster" in said.err
+    assert (said.code, messages()) == (0, []) and "waits for a worker of 'test'" in said.err
     sweep("test")
     work_off(copies=3)
     assert endings("job") == ["succeeded/finished"]
@@ -208,7 +208,7 @@ def test_an_old_worker_leaves_a_new_name_standing_and_the_old_name_raises_no_ale
 
 @pytest.mark.parametrize(
     ("missing", "why"),
-    [("cluster", "never swept"), ("app", "not installed"), ("setting", "not configured"), ("async", "sync=True")],
+    [("cluster", "been seen yet"), ("app", "Install django-q2"), ("setting", "not configured"), ("async", "sync=True")],
 )
 def test_without_a_cluster_light_work_stays_on_requests_and_heavy_work_says_why(client, settings, missing, why):
     if missing == "app":
@@ -305,7 +305,7 @@ def test_while_other_jobs_fill_the_workers_the_cluster_is_busy_and_the_watchdog_
     assert "cluster_down" in site_problems()
     scheduler()
     visit(client)
-    assert "cluster_down" not in site_problems() and "busy with other jobs" in status("job")["why"]
+    assert "cluster_down" not in site_problems() and "busy with other work" in status("job")["why"]
     assert [each["args"] for each in messages()] == [("test",), ("job",)]
     assert status("maintenance.watchdog")["runs"] == 1
     later(181)

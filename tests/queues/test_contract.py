@@ -136,7 +136,7 @@ def test_busy_workers_are_not_called_stopped_and_work_waits_for_them(site):
         wait_for(lambda: site.sql(fresh, time.time() - 100), 150, "a sign of life")
         assert "cluster_down" not in problems(site)
         assert queue(site, "behind")
-        assert "busy with other jobs" in site.succeed("maintenance", "status", "behind", "--json")
+        assert "busy with other work" in site.succeed("maintenance", "status", "behind", "--json")
         assert not site.journal.read("behind")
     finally:
         site.journal.write("released")

@@ -16,5 +16,5 @@ def test_the_command_names_a_busy_database(database):
     with closing(sqlite3.connect(connection.settings_dict["NAME"], isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         answer = command("run", "job")
-    assert "skipped (locked)" in answer.err and "database was too busy" in answer.err
+    assert "Skipped (another run holds the lock)" in answer.err and "database was too busy" in answer.err
     assert calls == [1]

@@ -17,7 +17,7 @@ pytestmark = [on_all_databases, pytest.mark.usefixtures("database")]
 def test_cooldown_holds_back_wins_but_not_forced_runs():
     task(name="job", probability=0.5, cooldown=60)(lambda: 1)
     assert [ending(trigger("job", won=True)) for _ in range(2)] == ["succeeded/finished", "skipped/not_due"]
-    assert "Resting" in status("job")["why"]
+    assert "usual break between runs" in status("job")["why"]
     assert run_now("job").status == "succeeded"
     later(61)
     assert trigger("job", won=True).status == "succeeded"
@@ -30,7 +30,7 @@ def test_back_off_holds_until_it_ends_or_the_release_changes(settings):
     assert [trigger("job").status for _ in range(2)] == ["failed", "skipped"]
     later(13)
     assert trigger("job").status == "skipped"
-    assert "Backing off after 2 failures" in status("job")["why"]
+    assert "waiting after a failure" in status("job")["why"] and "Its last 2 runs failed" in status("job")["why"]
     settings.MAINTENANCE = {"RELEASE": "fixed"}
     assert trigger("job").status == "failed"
     settings.MAINTENANCE = {}

@@ -135,7 +135,7 @@ def test_a_process_that_runs_old_code_is_named_until_it_is_gone(site, settings, 
         later(61)
         work("job")  # a worker compares its code with the disk, although nothing is due
         watch()
-    assert ("job", "stale_code") in alerts() and "Restart it" in status("job")["why"]
+    assert ("job", "stale_code") in alerts() and "Restart that process" in status("job")["why"]
     live_through(660)
     assert alerts().count(("job", "recovered")) == 1
 

@@ -323,4 +323,4 @@ def test_a_task_that_has_no_thread_says_that_it_waits_for_its_turn(client, relea
     wait_for(lambda: client.get("/") and status("a")["running"])
     nudge("b")
     later_for_all(6)
-    wait_for(lambda: client.get("/") and "waiting for its turn" in command("status", "b").out)
+    wait_for(lambda: client.get("/") and "starts when its turn comes" in command("status", "b").out)

@@ -13,7 +13,9 @@ def once(evidence):
     for alert in raised:
         if alert["kind"] != "notice":
             opens = alert["kind"] != "recovered"
-            incident = (alert["task"], alert["kind"] if opens else re.search(r"'(\w+)'", alert["text"])[1])
+            # A recovery names its problem only by the label that people see.
+            problem = alert["label"] if opens else re.search("“(.+?)”", alert["text"])[1]
+            incident = (alert["task"], problem)
             if is_open[incident] == opens:
                 violations.append(f"{incident} was {'opened' if opens else 'closed'} again by alert {alert['id']}")
             is_open[incident] = opens

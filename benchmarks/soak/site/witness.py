@@ -6,6 +6,7 @@ import uuid
 from contextvars import ContextVar
 
 from benchmarks.soak import journal, terms
+from maintenance.rules import labels
 
 _run = ContextVar("run", default="")
 
@@ -36,7 +37,7 @@ def ended(result, **kwargs):
 
 
 def alert(alert):
-    journal.write("alert", id=alert.pk, task=alert.task, kind=alert.kind, text=alert.text)
+    journal.write("alert", id=alert.pk, task=alert.task, kind=alert.kind, label=labels.of(alert.kind), text=alert.text)
 
 
 class Timed(logging.Formatter):
