@@ -59,7 +59,7 @@ def test_status_shows_progress_and_the_time_left():
     run_task("job", interrupt_after=1)
     later(100)
     assert status("job")["progress"] == {"done": 2, "total": 6, "seconds_left": pytest.approx(200, abs=20)}
-    assert "job/2: 1 done, of about 3, about 3 min left" in command("status", "job").out
+    assert "job/2: 1 of about 3 items done, about 3 min left" in command("status", "job").out
     assert command("rewind", "job").code == 0
     assert command("run", "job/1", "--json").json[0]["processed"] == 3
 

@@ -71,7 +71,7 @@ def run_again():
 
 
 def start_in_admin(data):
-    response = staff(is_superuser=True).post(url("taskstate_start", "job"), data)
+    response = staff(is_superuser=True).post(url("taskstate_start", "job"), {**data, "_confirmed": "yes"})
     assert response.status_code == 302, words(response)
     trigger("job")
 

@@ -31,7 +31,7 @@ def test_many_failing_jobs_make_one_alert_that_names_a_few_and_one_recovery():
     watch()
     said = status("job")
     assert [said[key] for key in ("health", "runs", "failures", "processed")] == ["failing", 14, 12, 4]
-    assert Alert.objects.get().text.startswith("12 of 14 jobs (job/")
+    assert Alert.objects.get().text.startswith("12 of 14 jobs have this problem (job/")
     assert "and 9 more" in Alert.objects.get().text
     bad -= set(range(11))
     run_now("job")
@@ -96,9 +96,10 @@ def test_a_job_whose_item_is_due_again_is_waiting_and_then_overdue():
         options={"for_each": lambda: [0, 1]},
     )
     run_now("job")
-    assert status("job")["activity"].endswith(" 2 jobs.")
+    assert status("job")["activity"].startswith("It has 2 jobs. ")
     later(FailedItem.objects.get().retry_at - FailedItem.objects.get().last_failed + 1)
-    assert status("job")["activity"].endswith(" 2 jobs: 1 waiting to start.") and "job:" not in command("check").out
+    assert status("job")["activity"].startswith("It has 2 jobs: 1 waiting to start. ")
+    assert "job:" not in command("check").out
     later(700)
     assert "job: Overdue. job/1: " in command("check").out
 
@@ -118,7 +119,7 @@ def test_each_task_sums_its_own_jobs_and_shows_its_own_latest_run():
     assert [status("job")[key] for key in keys] == ["failing", 30, 25, "succeeded"]
     assert [status("other")[key] for key in keys] == ["failing", 3, 2, "failed"]
     said = status("job")
-    assert said["why"].startswith("11 of 14 jobs") and said["activity"].endswith(" 14 jobs, 1 paused.")
+    assert said["why"].startswith("11 of 14 jobs") and said["activity"].startswith("It has 14 jobs: 1 paused. ")
     assert [job["name"] for job in said["jobs"][-4:]] == ["job/1", "job/13", "job/14", "job/0"]
 
 

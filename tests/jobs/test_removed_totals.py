@@ -18,7 +18,7 @@ def test_the_totals_are_those_that_the_live_task_showed(database):
         return {name: getattr(state, name) for name in FIELDS}
 
     with internals.temporary_tasks():
-        task(name="each", for_each=lambda: "abc")(lambda run: fail() if run.subject == "c" else 2)
+        task(name="each", for_each=lambda: ["a", "b", "c"])(lambda run: fail() if run.subject == "c" else 2)
         task(name="plain")(lambda: 5)
         run_now("each"), run_now("each/c"), run_now("plain")
         Control.objects.filter(name="each").update(expired_totals='{"counts": {"runs": 10}}')

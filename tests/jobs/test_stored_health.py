@@ -157,7 +157,7 @@ def test_a_jobs_own_pause_outlasts_its_tasks():
 def test_a_paused_jobs_problem_is_still_mentioned():
     task(name="job", for_each=lambda: [0, 1])(lambda run: 1 // run.subject)
     run_now("job"), command("pause", "job/0")
-    assert "job/0, which is paused: The last run failed" in status("job")["why"]
+    assert "job/0, which is paused: The error in its last run" in status("job")["why"]
     assert command("check").out == ""
 
 

@@ -124,7 +124,7 @@ def test_a_thousand_wins_queue_one_message_and_nothing_runs_on_the_web(client, s
         visit(client, 100)
         later_for_all(6)
     assert (len(messages()), endings("job")) == (1, [])
-    assert "Queued" in status("job")["why"]
+    assert "It is in the queue" in status("job")["why"]
     work_off(copies=2)
     sweep_and_work()
     assert endings("job") == ["succeeded/finished"]
