@@ -157,7 +157,7 @@ def _rewind_warnings(each: TaskReport) -> list[str]:
         "It would forget how far it has got, and start again from the first item. Items that it has already done "
         "would be done a second time, if the task still selects them."
     )
-    return [*filter(None, [context.progress_words(each.outlook), warning])]
+    return [*filter(None, [context.done_so_far(each), warning])]
 
 
 def _cancel(task: Task, answer: Answer) -> Message:
@@ -178,7 +178,7 @@ def _can_cancel(each: TaskReport) -> object:
 
 
 def _cancel_warnings(each: TaskReport) -> list[str]:
-    found = [context.progress_words(each.outlook)]
+    found = [context.done_so_far(each)]
     if steering.keeps_its_place(each.task):
         found.append(_("It would be paused, and keep its place. It is not done until it is resumed and has finished."))
     else:

@@ -9,7 +9,7 @@ from django.db.models.functions import Left
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
 from django.utils.html import format_html, format_html_join
-from django.utils.text import Truncator, capfirst
+from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
 from maintenance import text
@@ -91,7 +91,6 @@ class AlertAdmin(ReadOnlyAdmin):
         services = context.channels(channels, clock.now())
         services += [(path, display.badge("unconfigured"), why) for path, why in _unused_channels().items()]
         page = {
-            "title": capfirst(self.opts.verbose_name_plural),
             "services": services,
             **self._hold_ups(request, channels),
         }

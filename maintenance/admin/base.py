@@ -19,7 +19,7 @@ from django.urls import NoReverseMatch, URLPattern, path, reverse
 from django.utils import translation
 from django.utils.encoding import escape_uri_path
 from django.utils.html import format_html
-from django.utils.text import Truncator
+from django.utils.text import Truncator, capfirst
 from django.utils.translation import gettext_lazy as _
 
 from maintenance.admin import display, subjects
@@ -83,6 +83,10 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]  # not subscrip
 
     def of_jobs(self, names: Collection[str]) -> Q:
         return Q(task__in=names)
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        title = capfirst(self.opts.verbose_name_plural)
+        return super().changelist_view(request, {"title": title, **(extra_context or {})})
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> Any:
         return PreparedList

@@ -45,12 +45,12 @@ def row(state: State, each: TaskReport | None, parent: TaskReport | None = None)
     if not each:
         return found
     outlook, next_due = each.outlook, _next_due(each, parent)
-    if outlook and outlook.seconds_left is not None and not state.running:
-        # The estimate knows only the waits that the pass has had so far.
-        wait = next_due - state.now
-        outlook = outlook._replace(seconds_left=None if math.isinf(wait) else max(outlook.seconds_left, wait))
+    if outlook and not state.running:
+        outlook = outlook.after_wait(next_due - state.now)
     trouble, gap = each.worst_problem or each.setback, each.usual_gap
     why = each.all_problems[each.worst_problem] if each.worst_problem else each.is_it_well[0] if trouble else ""
+    if trouble and isinstance(each, JobsReport) and not found["last_went_wrong"]:
+        found["last_status"] = ""  # One job's success would read as the success of the whole task.
     return found | {
         "trouble": trouble,
         # A pause is shown in place of the health, so what is wrong then needs a badge of its own.
@@ -101,6 +101,10 @@ def _next_due(each: TaskReport, parent: TaskReport | None) -> float:
         return at
     next_round = admission.decide(replace(parent.task, opens_round=True), parent.state).at
     return min(at, max(next_round, state.backoff_until))
+
+
+def done_so_far(each: TaskReport) -> str:
+    return progress_words(each.outlook and each.outlook._replace(seconds_left=None))
 
 
 def progress_words(outlook: Outlook | None, failed: int = 0) -> str:

@@ -21,7 +21,7 @@ _TONES = {
     **dict.fromkeys(("ok", "done", "succeeded", "up", "recovered", "sent"), "good"),
     **dict.fromkeys(("needs_approval", "overdue", "no_output", "quarantined", "behind", "stale_code"), "warn"),
     **dict.fromkeys(("items_failed", "item_quarantined", "skipped", "off", "unseen", "misconfigured"), "warn"),
-    **dict.fromkeys(("unverified", "waiting", "logged", "dismissed"), "warn"),
+    **dict.fromkeys(("not_responding", "unverified", "waiting", "logged", "dismissed"), "warn"),
     **dict.fromkeys(("stuck", "failing", "last_run_failed", "failed", "down", "undelivered", "refused"), "bad"),
     **dict.fromkeys(("redis_down", "cluster_down", "channel_failing", "database_read_only"), "bad"),
     **dict.fromkeys(("copy", "files_not_removed", "unsent"), "bad"),

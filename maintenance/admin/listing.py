@@ -21,7 +21,7 @@ from maintenance.watch import report
 from maintenance.watch.job_reports import JobsReport
 from maintenance.watch.task_report import TaskReport
 
-_PROBLEMS: list[str] = [*(each for each in Health if each.is_problem), *Setback]
+_PROBLEMS: list[str] = [*(each for each in Health if each.is_problem), *Setback, "not_responding"]
 _ORDER = [*_PROBLEMS, Health.DISABLED, Health.PAUSED, "first_run", Health.NEW, Health.DONE, Health.OK, "removed"]
 
 

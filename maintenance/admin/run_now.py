@@ -170,7 +170,7 @@ def _throttled(each: TaskReport) -> str:
 def _nothing_picks_it_up(task: Task) -> str:
     message = _(
         "The run was requested, but nothing is there to pick it up: no queue worker is running, and this web "
-        "server will not run it. Start %(start)s, or run %(command)s."
+        "server will not run it. Start the workers with %(start)s, or run %(command)s."
     )
     # With --due, the command serves the stored request, and so does exactly what was asked for here.
     return message % {

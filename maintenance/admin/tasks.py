@@ -12,7 +12,6 @@ from django.db.models import Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.utils.decorators import method_decorator
-from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.views.decorators.csrf import csrf_protect
 
@@ -23,6 +22,7 @@ from maintenance.admin.bulk import BulkViews
 from maintenance.admin.copies import AdoptViews
 from maintenance.declare import registry
 from maintenance.models import TaskState
+from maintenance.rules import commands
 from maintenance.rules.health import Health
 from maintenance.rules.job_id import JobId
 from maintenance.rules.state import State, Tallies
@@ -58,7 +58,7 @@ class TaskAdmin(AdoptViews, BulkViews):
         self.require(request)
         if request.method == "POST":
             return self.bulk_view(request)
-        response = super().changelist_view(request, {"title": capfirst(self.opts.verbose_name_plural)})
+        response = super().changelist_view(request)
         if isinstance(response, TemplateResponse) and (page := response.context_data) and (found := page.get("cl")):
             report, entries = listing.of(request)
             # A channel that fails is among the services, and a copy has its banner.
@@ -111,7 +111,7 @@ class TaskAdmin(AdoptViews, BulkViews):
                 for verb, action in ACTIONS.items()
                 if self.may(request, action.permission) and action.offered(each)
             ]
-            page["answers"] = _answers(each, page)
+            page["answers"] = _answers(each, page, may_retry=of_items and self.may(request, "retry_faileditem"))
         if isinstance(each, JobsReport):
             page["jobs"] = self._jobs(request, each)
         title = page["job"]["subject"].title if state.id.is_job else name
@@ -163,18 +163,25 @@ class TaskAdmin(AdoptViews, BulkViews):
         return {"page": page, "numbers": list(page.paginator.get_elided_page_range(page.number, on_each_side=2))}
 
 
-def _answers(each: TaskReport, page: dict[str, Any]) -> dict[str, Any]:
+def _answers(each: TaskReport, page: dict[str, Any], *, may_retry: bool) -> dict[str, Any]:
     """Answer the four questions at the top of the page. The advice names only buttons that this person is shown."""
     buttons = {verb: str(label) for verb, label, _asks in page["buttons"]}
     if page["preview"] and page["preview"].get("token"):
         buttons["approve"] = str(ACTIONS["approve"].label)
-    well = each.is_it_well
-    if page["preview"] and page["preview"].get("counted") and (held := each.verdict.problems.get(Health.NEEDS_APPROVAL)):
+    well, advice = each.is_it_well, each.what_to_do(buttons)
+    if may_retry:
+        in_the_list = _("open “Failed items”, select the items and choose “Retry selected items”")
+        advice = [it.replace(commands.step("retry", each.task.name), in_the_list) for it in advice]
+    if (
+        page["preview"]
+        and page["preview"].get("counted")
+        and (held := each.verdict.problems.get(Health.NEEDS_APPROVAL))
+    ):
         # The preview on the same page has the numbers.
         well = [_("It needs approval for the work that is shown below.") if it == held.what else it for it in well]
     return {
         "well": [*map(display.prose, well)],
         "now": display.prose(each.doing_now),
         "next": display.prose(each.runs_next),
-        "advice": [*map(display.prose, each.what_to_do(buttons))],
+        "advice": [*map(display.prose, advice)],
     }

@@ -5,9 +5,8 @@ from typing import Any
 
 from maintenance.jobs import names
 from maintenance.management.terminal import Exit, Terminal, iso, usage
-from maintenance.rules import labels, words
+from maintenance.rules import admission, labels, words
 from maintenance.rules.options import WATCHDOG
-from maintenance.rules.time_left import Outlook
 from maintenance.store import history, ledger
 from maintenance.watch import report
 from maintenance.watch.job_reports import JobsReport
@@ -59,12 +58,14 @@ def _notes(reports: list[TaskReport]) -> list[str]:
         for each in reports
         if each.troubles or (each.no_worker and not each.task.is_job)
     ]
-    return notes + [f"{each.task.name}: {_how_far(each.outlook)}" for each in reports if each.outlook]
+    return notes + [f"{each.task.name}: {_how_far(each)}" for each in reports if each.outlook]
 
 
-def _how_far(outlook: Outlook | None, failed: int = 0) -> str:
-    if outlook is None:
+def _how_far(each: TaskReport, failed: int = 0) -> str:
+    if (outlook := each.outlook) is None:
         return ""
+    if not each.state.running:
+        outlook = outlook.after_wait(admission.decide(each.task, each.state).at - each.state.now)
     done, total, seconds = outlook
     parts = [f"{done}{f' of about {total}' * (total is not None)} items done", f"{failed} failed" * bool(failed)]
     return ", ".join(filter(None, [*parts, "" if seconds is None else f"about {words.span(seconds)} left"]))
@@ -112,7 +113,7 @@ def _one_task(terminal: Terminal, each: TaskReport) -> dict[str, Any]:
         "Last success": [ago(state.last_success)],
         "Last error": [state.last_error],
         "Totals": [f"{state.runs} run{'s' * (state.runs != 1)}, {state.failures} failed, {state.processed} processed"],
-        "Progress": [_how_far(each.outlook, counts.failed)],
+        "Progress": [_how_far(each, counts.failed)],
         "Code version": [f"{task.code} (a hash of the task's file)" + f", release {task.release}" * bool(task.release)],
     }
     for section in (answers, facts):

@@ -44,14 +44,19 @@ def waits_for_approval(task: Task, hold: Hold) -> Diagnosis:
     if hold.by is HeldBy.AT_MOST:
         advice = _("To let it handle the rest, %(approve)s. To drop the rest, %(cancel)s.")
     else:
-        advice = _("If that is intended, %(approve)s. If not, leave it waiting until its code or settings are fixed.")
+        advice = _(
+            "If that work is intended, %(approve)s. If not, leave it waiting until its code or settings are fixed."
+        )
     # The task's name approves all of its jobs that wait.
     steps = {verb: commands.step(verb, task.task_name) for verb in ("approve", "cancel")}
     return Diagnosis(" ".join(brake.explained(hold)), advice % steps)
 
 
 def failing(task: Task, state: State) -> Diagnosis:
-    advice = _("Fix the cause, then %(run)s.")
+    return _failed(task, state, _("Fix the cause, then %(run)s."))
+
+
+def _failed(task: Task, state: State, advice: str) -> Diagnosis:
     if task.form:
         advice += " " + _("To give up on this job instead, %(cancel)s.")
     return Diagnosis(_failed_runs(state), advice % _steps(task))
@@ -71,7 +76,7 @@ def of_setback(task: Task, state: State, setback: Setback) -> Diagnosis:
         if admission.is_off(task, state) or not admission.will_run_again(task, state):
             return failing(task, state)
         advice = _("It will be tried again automatically. If the error looks lasting, fix the cause, then %(run)s.")
-        return Diagnosis(_failed_runs(state), advice % _steps(task))
+        return _failed(task, state, advice)
     if task.is_batch:
         what = _("It could not handle some of its items, and will try them again automatically.")
         return Diagnosis(what, _("To see those items and their errors, %(status)s.") % _steps(task))

@@ -24,6 +24,7 @@ _LABELS = {
     # What is shown in place of a health that would mislead.
     "last_run_failed": _("Last run failed"),
     "items_failed": _("Some items failed"),
+    "not_responding": _("Not responding"),
     "first_run": _("First run"),
     "removed": _("Removed from the code"),
     "left": _("No longer listed"),

@@ -1,5 +1,6 @@
 """How far an open pass is, and its time left."""
 
+import math
 from typing import NamedTuple
 
 from maintenance.rules.admission import Trigger
@@ -15,6 +16,12 @@ class Outlook(NamedTuple):
     done: int
     total: int | None
     seconds_left: float | None
+
+    def after_wait(self, wait: float) -> "Outlook":
+        """Take in the wait for the next run. The estimate knows only the waits that the pass has had so far."""
+        if self.seconds_left is None:
+            return self
+        return self._replace(seconds_left=None if math.isinf(wait) else max(self.seconds_left, wait))
 
 
 def idle_seconds(state: State, until: float) -> float:

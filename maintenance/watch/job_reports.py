@@ -71,6 +71,11 @@ class JobsReport(TaskReport):
             found = super()._describe()
         return found._replace(now=words.joined(found.now, self._count_jobs()))
 
+    @property
+    def doing_now(self) -> str:
+        only_counts = self._activity.now == self._count_jobs() and not self.census.running
+        return words.joined(_("It is not running at the moment.") if only_counts else "", super().doing_now)
+
     def _count_jobs(self) -> str:
         census = self.census
         counts = {

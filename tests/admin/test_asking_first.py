@@ -55,7 +55,12 @@ def buttons(client, name):
         ({"window": "sun 00:00-00:01"}, ["sync"], "job", "only at these times: sun 00:00-00:01"),
         ({}, ["pause job"], "job", "Someone paused it"),
         ({"for_each": lambda: ["a", "b"]}, ["run job", "pause job/a"], "job", "1 of its jobs is paused"),
-        ({"for_each": lambda: ["a", "b"]}, ["run job", "pause job"], "job/a", "paused the task that this job belongs to"),
+        (
+            {"for_each": lambda: ["a", "b"]},
+            ["run job", "pause job"],
+            "job/a",
+            "paused the task that this job belongs to",
+        ),
     ],
 )
 def test_run_now_asks_singly_and_in_bulk(boss, options, before, name, warning):

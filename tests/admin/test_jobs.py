@@ -62,7 +62,9 @@ def test_any_key_has_a_page_with_working_buttons(boss, key):
 def test_a_job_is_next_due_with_its_tasks_next_round(boss):
     task(name="sync", for_each=lambda: ["a"], at_least_every="5h")(lambda: 1)
     run_now("sync")
-    assert re.search("It runs when its task is next due.* Next due in 5 h", words(boss.get(url("taskstate_change", "sync/a"))))
+    assert re.search(
+        "It runs when its task is next due.* Next due in 5 h", words(boss.get(url("taskstate_change", "sync/a")))
+    )
 
 
 def test_selected_jobs_are_acted_on_from_their_tasks_page(boss):

@@ -7,12 +7,12 @@ from django.contrib.admin.models import LogEntry
 import maintenance.admin
 from maintenance import Batch, Expect, Feed, run_now, task
 from maintenance.models import Alert, Control, FailedItem, Run, TaskState
-from tests.admin.pages import NAME, VERBS, act, every_page, first, hold, main, url, words
+from tests.admin.pages import NAME, VERBS, VIEW, act, badges, every_page, first, hold, main, staff, url, words
 from tests.site.shop.models import PairKey, TextKey, UuidKey
 from tests.support import tables
 from tests.support.clock import now
 from tests.support.marks import on_two_databases
-from tests.support.shortcuts import command, fail, later, statements, trigger
+from tests.support.shortcuts import command, fail, later, statements, status, trigger
 
 MARKUP = '"><script>alert(1)</script>'
 
@@ -104,7 +104,10 @@ def test_a_task_page_says_why_it_is_not_running(boss):
     assert "It is taking its usual break between runs" in task_page(boss, "resting")
     assert "It is waiting after a failure" in task_page(boss, "backing")
     assert "It needs a queue worker" in task_page(boss, "heavy")
-    assert re.search(r"Runs on about 10% of requests to certain pages.*\^/shop/.*timeout None.*at_least=2, check=fail", task_page(boss, "quiet"))
+    assert re.search(
+        r"Runs on about 10% of requests to certain pages.*\^/shop/.*timeout None.*at_least=2, check=fail",
+        task_page(boss, "quiet"),
+    )
 
 
 def test_the_true_reason_with_mode_off_a_false_condition_and_a_killed_holder(boss, settings):
@@ -112,17 +115,20 @@ def test_the_true_reason_with_mode_off_a_false_condition_and_a_killed_holder(bos
     task(name="unwanted", probability=0.1, when=lambda: False)(fail)
     task(name="killed", lease=600)(fail)
     trigger("unwanted", won=True), hold("killed"), later(10)
-    assert re.search("checked its condition for running 1. s ago. That was not met.* Last success never", task_page(boss, "unwanted"))
+    assert re.search(
+        "checked its condition for running 1. s ago. That was not met.* Last success never", task_page(boss, "unwanted")
+    )
     assert re.search("may have been killed. The last sign of life was 5 min ago.*in 5 min", task_page(boss, "killed"))
     settings.MAINTENANCE = {"MODE": "off"}
     said = words(boss.get(url("taskstate_changelist")))
-    assert 'start no tasks, because the setting MODE is "off"' in said and "not responding" in said
+    assert 'start no tasks, because the setting MODE is "off"' in said and "Not responding no reply" in said
     assert "Runs on about" not in said
 
 
 def test_the_time_left_takes_in_the_wait_and_is_unknown_while_paused(boss, troubled):
     TaskState.objects.update(cooldown_until=now() + 1800)
     assert "4 of about 10 items done. About 30 min left." in task_page(boss)
+    assert "4 of about 10 items done, about 30 min left" in command("status").out
     command("pause", NAME)
     assert "4 of about 10 items done. When does it run next?" in task_page(boss)
 
@@ -144,9 +150,7 @@ def test_failures_that_differ_only_in_ids_have_one_cause(boss):
         raise errors.pop(0)
 
     run_now("job"), run_now("job"), run_now("job")
-    assert re.search(
-        "Latest KeyError: 'order 9f3a' 2 .* OSError: disk full 1", task_page(boss, "job")
-    )
+    assert re.search("Latest KeyError: 'order 9f3a' 2 .* OSError: disk full 1", task_page(boss, "job"))
 
 
 @on_two_databases
@@ -298,3 +302,17 @@ def test_the_pages_never_read_a_replica(boss, troubled, other_database, settings
         assert f">{NAME}<" in main(boss.get(page))
     assert "Paused" in task_page(boss)
     assert "1 item was dismissed" in words(act(boss, "dismiss", follow=True))
+
+
+@pytest.mark.parametrize("seconds", [10, 400], ids=["silent", "lapsed"])
+def test_a_run_that_has_stopped_responding_is_not_green(boss, seconds):
+    task(name="job", lease=600)(lambda: 1)
+    run_now("job"), hold("job"), later(seconds)
+    assert badges(boss.get(url("taskstate_changelist"), {"health": "unwell"})) == [("warn", "Not responding")]
+    assert "Wait for another run to take over" in task_page(boss, "job")
+    assert command("status", "job").out.startswith("job: Not responding") and status("job")["health"] == "ok"
+
+
+def test_the_advice_on_quarantined_items_names_the_list_only_to_those_who_may_retry(boss, troubled):
+    assert "Fix the cause, then open “Failed items”, select" in task_page(boss)
+    assert f"Fix the cause, then run `python manage.py maintenance retry {NAME}`" in task_page(staff(*VIEW))

@@ -146,7 +146,9 @@ def test_time_spent_paused_or_down_is_neither_lateness_nor_working_time(why):
     run_now("job")
     if why == "paused":
         command("pause", "job"), later(900), command("resume", "job")
-        assert status("job")["activity"] == "It is due, and starts with the next visit to the site or on a queue worker."
+        assert (
+            status("job")["activity"] == "It is due, and starts with the next visit to the site or on a queue worker."
+        )
     else:
         later(900)
     assert status("job")["progress"]["seconds_left"] < 60

@@ -16,7 +16,6 @@ from django.db.models import Model, QuerySet
 from django.utils import timezone, translation
 from django.utils.datastructures import MultiValueDict
 
-from maintenance.rules import commands
 from maintenance.rules.options import Task
 from maintenance.rules.state import State
 from maintenance.run.endings import RunFailed
@@ -80,7 +79,7 @@ def _read(task: Task, state: State) -> tuple[dict[str, Any], dict[str, Any] | No
         found = _decoded(task, stored["params"])
         return {name: _with_annotations(fields.get(name), value) for name, value in found.items()}, converted
     except InvalidParams as error:
-        advice = f"To cancel this job, {commands.step('cancel', task.name)}. Then start a new one with other values."
+        advice = "To use other values, start a new job."
         raise RunFailed(f"The job's parameters are no longer valid, so it did nothing. {error} {advice}") from None
 
 
