@@ -154,7 +154,10 @@ def _alerts(report: Report) -> tuple[str, str]:
 
 def channels(reports: list[ChannelReport], now: float) -> list[tuple[str, str, str]]:
     """Return a name, a badge and a note for each channel."""
-    return [(each.name, display.badge("failing" if each.failures else "ok"), each.details(now)) for each in reports]
+    return [
+        (each.name, display.badge("failing" if each.failures else "ok"), display.prose(each.details(now)))
+        for each in reports
+    ]
 
 
 def options(task: Task) -> list[tuple[str, str]]:

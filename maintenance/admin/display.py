@@ -64,7 +64,7 @@ def relative(moment: float | None) -> str:
 def due(moment: float) -> str:
     if math.isinf(moment):
         return "\N{EN DASH}"
-    return str(_("now")) if moment <= clock.now() else relative(moment)
+    return str(_("now")) if moment < clock.now() + 1 else relative(moment)
 
 
 def moment(at: float) -> str:

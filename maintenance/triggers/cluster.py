@@ -9,7 +9,7 @@ from maintenance import conf, queues, runner, text
 from maintenance.batch.shared import entry
 from maintenance.declare import registry
 from maintenance.jobs import rounds
-from maintenance.process import log
+from maintenance.process import log, shutdown
 from maintenance.rules import admission
 from maintenance.rules.admission import Trigger
 from maintenance.rules.job_id import JobId
@@ -32,13 +32,15 @@ class _WorkerPace(SharedPace):
 
     def __init__(self) -> None:
         super().__init__()
-        self._stopping, self._next_look = False, 0.0
+        self.stopping, self._next_look = False, 0.0
 
-    def must_stop(self) -> bool:
+    def between_transactions(self, *, one_writer: bool) -> None:
+        super().between_transactions(one_writer=one_writer)
         # The queue is seldom asked, because its answer takes a lock that all of the cluster's processes share.
-        if not self._stopping and time.monotonic() >= self._next_look:
-            self._stopping, self._next_look = queues.get().is_stopping(), time.monotonic() + _STOP_POLL
-        return self._stopping
+        if not self.stopping and time.monotonic() >= self._next_look:
+            self.stopping, self._next_look = queues.get().is_stopping(), time.monotonic() + _STOP_POLL
+            if self.stopping:
+                shutdown.get().set()
 
 
 def sweep(cluster: str) -> None:
@@ -72,9 +74,13 @@ def work(name: str) -> None:
         _requeue_after_outage(task, name, cluster, time.monotonic() + seconds)
         return
     staleness.check_self()
-    interrupts = {timed_out: Reason.TIMEOUT}
-    request = RunRequest(Trigger.SCHEDULE, cluster=cluster, budget=seconds, pace=_WorkerPace(), interrupts=interrupts)
-    result, state = rounds.attempt(task, request)
+    interrupts, pace = {timed_out: Reason.TIMEOUT}, _WorkerPace()
+    request = RunRequest(Trigger.SCHEDULE, cluster=cluster, budget=seconds, pace=pace, interrupts=interrupts)
+    try:
+        result, state = rounds.attempt(task, request)
+    finally:
+        if pace.stopping:  # The worker may have more messages in hand, and a function cannot resume as a batch does.
+            shutdown.get().clear()
     if result.status is not Status.SKIPPED:
         # Sweeps may have waited behind this run, and the cluster must not look stopped meanwhile.
         clusters.stamp(cluster)

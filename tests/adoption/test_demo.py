@@ -56,6 +56,12 @@ def test_its_own_visitors_and_cluster_maintain_it_and_it_stops_cleanly(tmp_path)
             (polls,) = connection.execute("SELECT COUNT(*) FROM forum_poll").fetchone()
         return polls, len(list(tmp_path.glob("media/attachments/forgotten-*")))
 
+    def in_a_shell(line):
+        """As in another terminal, into which the demo's Shell line has been pasted."""
+        setup = re.search("Shell: +(.*)", log.read_text())[1]
+        bare = {"PATH": os.defpath}
+        return subprocess.run(["sh", "-c", f"{setup}\n{line} 2>&1"], env=bare, stdout=subprocess.PIPE, text=True)
+
     def maintained():
         said = subprocess.run([*manage, "maintenance", "status", "--json"], env=env, capture_output=True, check=True)
         tasks = {each["name"]: each for each in json.loads(said.stdout)}
@@ -67,8 +73,13 @@ def test_its_own_visitors_and_cluster_maintain_it_and_it_stops_cleanly(tmp_path)
 
     with log.open("w") as output, subprocess.Popen([*manage, "demo"], env=env, stdout=output, stderr=output) as demo:
         try:
-            address = wait_for(lambda: re.search(rf"Forum: +(http://{HOST}:\d+/)", log.read_text()), 60)[1]
+            wait_for(lambda: "Ctrl-C stops it all" in log.read_text(), 60)
+            address = re.search(rf"Forum: +(http://{HOST}:\d+/)", log.read_text())[1]
+            said = in_a_shell("python manage.py maintenance status")
+            assert said.returncode == 0 and "qcluster" not in said.stdout, said.stdout
             wait_for(maintained, 150)
+            advice = re.search("`(python .*?)`", in_a_shell("python manage.py maintenance test-alert").stdout)[1]
+            assert in_a_shell(f"{advice} && python manage.py maintenance test-alert").returncode == 0
             assert b"/topics/1/" in build_opener(ProxyHandler({})).open(address).read()
             assert polls_and_orphans() == (100, 3)
             approve_in_a_browser(address, re.search(r"Login: +admin / (\S+)", log.read_text())[1], previews)
@@ -77,5 +88,10 @@ def test_its_own_visitors_and_cluster_maintain_it_and_it_stops_cleanly(tmp_path)
             demo.terminate()
     assert demo.returncode == 0 and "Traceback" not in log.read_text()
     assert set(re.findall(r"(\S+) failed \(", log.read_text())) <= {"forum.import_messages"}  # bad on purpose
+    with closing(sqlite3.connect(tmp_path / "forum.sqlite3")) as connection:
+        # The next start would record a run that still held its lock as a failure.
+        assert not connection.execute("SELECT name FROM maintenance_taskstate WHERE lease_until IS NOT NULL").fetchall()
+        failed = connection.execute("SELECT task FROM maintenance_run WHERE status = 'failed'").fetchall()
+        assert set(failed) <= {("forum.import_messages",)}
     with pytest.raises(OSError, match="refused"):
         build_opener(ProxyHandler({})).open(address)

@@ -18,7 +18,7 @@ from django_q.scheduler import scheduler
 from django_q.signing import SignedPackage
 from django_q.worker import worker
 
-from maintenance import RetryLater, StopBatch, task
+from maintenance import RetryLater, StopBatch, queues, task
 from maintenance.triggers.cluster import sweep
 from tests.support import internals, tables
 from tests.support.batches import count_once, declare, done
@@ -167,6 +167,20 @@ def test_a_batch_that_outgrows_its_budget_goes_on_in_slices(client, settings):
         work_off()
     assert (triggers, set(done().values())) == (["request"] + ["schedule"] * 19, {1})
     assert len(endings("job")) > 3
+
+
+def test_a_batch_hands_its_work_back_when_the_cluster_is_stopping_and_a_function_finishes(monkeypatch):
+    make_items(20)
+    declare(count_once, options={"heavy": True})
+    task(name="plain", heavy=True)(lambda run: run.check_in() or 1)
+    sweep("test")
+    command("run", "job", "plain", "--queue")
+    with monkeypatch.context() as patch:
+        patch.setattr(type(queues.get()), "is_stopping", lambda queue: True)
+        work_off()
+    assert (endings("job"), endings("plain"), messages()) == (["partial/shutdown"], ["succeeded/finished"], [])
+    later(61), sweep_and_work()
+    assert (endings("job")[-1], set(done().values())) == ("succeeded/drained", {1})
 
 
 def test_the_workers_timeout_is_a_visible_failure_that_keeps_progress():
