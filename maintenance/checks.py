@@ -1,4 +1,4 @@
-"""System checks. docs/settings.md lists them.
+"""System checks. docs/settings.md lists them, and each error uses the words of a heading in docs/troubleshooting.md.
 
 Whatever would give a wrong result or lose data is an error. A warning means that work is slower, is less observed, or
 does not start.
@@ -20,7 +20,7 @@ from maintenance import compat, conf, queues
 from maintenance.declare import refusals, registry, validate
 from maintenance.isolation import host
 from maintenance.jobs import former_names
-from maintenance.rules import values
+from maintenance.rules import labels, values
 from maintenance.rules.signatures import accepts
 from maintenance.store import database, schemas, vendors
 from maintenance.watch import delivery, mail_backends, report
@@ -49,18 +49,26 @@ def check_all(**kwargs: Any) -> list[CheckMessage]:
     return [message for group in groups for message in group()]
 
 
+def _wrong_setting(problem: str, hint: str | None, check_id: str) -> Error:
+    return Error(f"{labels.of('misconfigured')}. {problem}", hint=hint, id=check_id)
+
+
+def _will_not_run(name: str, problem: str, hint: str, check_id: str) -> Error:
+    return Error(f"{name} will not run. {problem}", hint=hint, id=check_id)
+
+
 def _settings() -> Iterator[CheckMessage]:
     given = conf.get()
     for key in given.unknown:
-        yield Error(f"MAINTENANCE has no key {key!r}.", hint=values.suggest(key, conf.PARSERS), id="maintenance.E001")
+        yield _wrong_setting(f"MAINTENANCE has no key {key!r}.", values.suggest(key, conf.PARSERS), "maintenance.E001")
     for error in given.errors:
         meanwhile = "no request runs a task" if error == given.mode_error else "the default applies"
-        yield Error(error, hint=f"Until it is corrected, {meanwhile}.", id="maintenance.E002")
+        yield _wrong_setting(error, f"Until it is corrected, {meanwhile}.", "maintenance.E002")
     for name in registry.unknown_names():
         message = f"MAINTENANCE['TASKS'] names {name!r}, but there is no such task."
-        yield Error(message, hint=values.suggest(name, registry.tasks()), id="maintenance.E003")
+        yield _wrong_setting(message, values.suggest(name, registry.tasks()), "maintenance.E003")
     for error in registry.override_errors():
-        yield Error(error, id="maintenance.E004")
+        yield _wrong_setting(error, None, "maintenance.E004")
 
 
 def _stray_files() -> Iterator[CheckMessage]:
@@ -88,7 +96,7 @@ def _refused_tasks() -> Iterator[CheckMessage]:
                 found.append(hidden)
         # Switching a task off gets a site past a fault in an app that it cannot edit.
         for refusal in found if task.enabled else ():
-            yield Error(f"{task.name} will not run. {refusal.problem}", hint=refusal.fix, id=refusal.check_id)
+            yield _will_not_run(task.name, refusal.problem, refusal.fix, refusal.check_id)
 
 
 def _celery_tasks() -> Iterator[CheckMessage]:
@@ -102,7 +110,7 @@ def _isolation() -> Iterator[CheckMessage]:
     for task in registry.tasks().values():
         if host.isolates(task) and not host.settings_module():
             hint = "Set DJANGO_SETTINGS_MODULE in place of settings.configure(), or remove isolate=True."
-            yield Error(f"{task.name} is isolated. {host.NO_SETTINGS}", hint=hint, id="maintenance.E007")
+            yield _will_not_run(task.name, f"It is isolated. {host.NO_SETTINGS}", hint, "maintenance.E007")
 
 
 def _throttles() -> Iterator[CheckMessage]:
@@ -134,7 +142,7 @@ def _lock_cache() -> Iterator[CheckMessage]:
     alias = conf.get().LOCK_CACHE
     if alias and alias not in settings.CACHES:
         hint = values.suggest(alias, settings.CACHES)
-        yield Error(f"LOCK_CACHE is {alias!r}, which is not in CACHES.", hint=hint, id="maintenance.E005")
+        yield _wrong_setting(f"LOCK_CACHE is {alias!r}, which is not in CACHES.", hint, "maintenance.E005")
     elif alias and not conf.is_redis(alias):
         hint = "Name a django-redis or RedisCache cache, or set it to None. The database claim alone is safe."
         message = f"LOCK_CACHE is {alias!r}, which is not a Redis cache, so it is not used."
@@ -150,7 +158,7 @@ def _requests() -> Iterator[CheckMessage]:
 def _database() -> Iterator[CheckMessage]:
     if fault := schemas.misplaced():
         hint = 'List "maintenance" in SHARED_APPS alone, and run `manage.py migrate_schemas --shared`.'
-        yield Error(f"With django-tenants, this app {fault}.", hint=hint, id="maintenance.E010")
+        yield _wrong_setting(f"With django-tenants, this app {fault}.", hint, "maintenance.E010")
     if conf.mode() != "off" and not compat.under_test():
         for message, hint in sorted(
             {*filter(None, (vendors.of(alias).settings_warning() for alias in settings.DATABASES))}
@@ -166,7 +174,7 @@ def _channels() -> Iterator[CheckMessage]:
             fault = str(error)
         if fault:
             hint = "Give the dotted path of a function such as `def send(alert): ...`."
-            yield Error(f"The alert channel {path!r} cannot be used: {fault}.", hint=hint, id="maintenance.E006")
+            yield _wrong_setting(f"The alert channel {path!r} cannot be used: {fault}.", hint, "maintenance.E006")
     heard = any(path != delivery.LOG and not delivery.why_unused(path) for path in delivery.channels())
     chose_log = delivery.LOG in delivery.channels() and delivery.MAIL not in delivery.channels()
     if not (heard or chose_log or compat.under_test()):

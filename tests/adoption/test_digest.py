@@ -1,4 +1,4 @@
-"""The digest of docs/digests.md, as it is printed there, in a process that is really killed."""
+"""The digest of docs/how-to-send-a-digest.md, as it is printed there, in a process that is really killed."""
 
 import json
 
@@ -80,7 +80,7 @@ SCENARIO = """
 def test_each_user_gets_each_digest_once_through_crashes_failures_and_forced_runs(tmp_path):
     site = FreshSite(tmp_path / "site")
     site.follow("README.md", only="settings.py")
-    site.follow("digests.md")
+    site.follow("how-to-send-a-digest.md")
     site.add("scenario.py", SCENARIO)
     site.manage("shell", "--command", "import scenario")
     sent = [json.loads(line) for line in (site.folder / "sent").read_text().splitlines()]

@@ -1,4 +1,4 @@
-"""Every Python example and `manage.py` line of the manual, in a fresh site."""
+"""Every Python example and `manage.py` line of the reference pages, in a fresh site."""
 
 import shutil
 from pathlib import Path
@@ -7,8 +7,6 @@ import django
 import pytest
 
 from tests.adoption.manual import PAGES, FreshSite, blocks, commands
-from tests.support.mail import Mailbox
-from tests.support.servers import HOST
 
 PRELUDE = """\
 from django.conf import settings
@@ -27,26 +25,24 @@ def column(model, field):
 call_command("check")
 call_command("migrate", run_syncdb=True, verbosity=0)
 stock.fill()
+(settings.BASE_DIR / "exports").mkdir()
+(settings.BASE_DIR / "exports/a.csv").write_text("1")
 call_command("maintenance", "run", "--all", "--yes")
 """
 # What must hold once all of a page's tasks have run.
 OUTCOMES = {
     "tasks.md": 'assert column(Product, "indexed") == [True, True]',
     "batches.md": """
-        assert (column(Cart, "open"), column(Review, "spam")) == ([True, False, False], [False])
+        assert column(Cart, "open") == [True, False, False]
+        assert [path.name for path in settings.BASE_DIR.glob("exports/*")] == ["a.csv.gz"]
         assert column(Product, "stock") == [7, 2000]
     """,
     "jobs.md": """
-        from shop.gate import Migration
-        assert (column(Tenant, "invoice_count"), column(Product, "name")) == ([1], ["tea", "rice"])
+        assert column(Session, "pk") == ["1"]
         assert run_now("shop.restock", params={"amount": 20}).processed == 1
         assert column(Product, "stock") == [20, 2000]
-        from django.db import connection
-        from django.db.migrations.loader import MigrationLoader
-        with connection.schema_editor() as editor:
-            Migration("gate", "shop").apply(MigrationLoader(connection).project_state(), editor)
     """,
-    "django-q2.md": """
+    "queues.md": """
         from django_q.models import Schedule
         assert column(Schedule, "name") == ["maintenance: shop"]
         task(name="a", heavy=True)(lambda: 1)
@@ -72,35 +68,15 @@ OUTCOMES = {
         shown = dict(re.findall("<code>([a-z_]+)</code></th><td[^>]*>([^<]*)", page))
         assert (shown["probability"], shown["cooldown"], shown["page_size"]) == ("0.03", "60 s", "100"), shown
     """,
-    "recipes.md": """
-        assert (column(Cart, "open"), column(Session, "pk")) == ([True, True], ["1"])
-        assert (column(Mail, "status"), column(Invoice, "charge_id")) == (["sent", "sent"], ["250 for invoice-1"])
-    """,
-    "deleting.md": 'assert (column(Product, "name"), column(Review, "pk")) == (["rice"], [])',
+    "ready-made-tasks.md": 'assert (column(Cart, "open"), column(Session, "pk")) == ([True, True], ["1"])',
+    "purges.md": 'assert (column(Product, "name"), column(Review, "pk")) == (["rice"], [])',
     "brake.md": 'assert column(Cart, "open") == [True, True]',
-    "files.md": """
-        import os
-        from datetime import timedelta
-        from django.core.files.base import ContentFile
-        from django.utils import timezone
-        from maintenance.testing import run_task
-        old, used, orphan = (Upload.objects.create(file=ContentFile(b"", name)) for name in ("old", "used", "orphan"))
-        Upload.objects.filter(pk=old.pk).update(created=timezone.now() - timedelta(31))
-        Upload.objects.filter(pk=orphan.pk).delete()
-        for each in (used, orphan):
-            os.utime(each.file.path, (0, 0))
-        (settings.BASE_DIR / "exports").mkdir()
-        (settings.BASE_DIR / "exports/a.csv").write_text("1")
-        for name in ("shop.delete_old_upload", "files.delete_orphans_uploads", "shop.compress_exports"):
-            assert run_task(name).processed == 1
-        assert os.listdir(os.path.dirname(used.file.path)) == ["used"]
-        assert os.listdir(settings.BASE_DIR / "exports") == ["a.csv.gz"]
-    """,
+    "going-to-production.md": "",  # It has only commands, which must succeed.
 }
 BUILDS_ON = {"command.md": "batches.md", "settings.md": "batches.md"}
-# The README is followed by test_install.py, and testing.md by the test of both runners below. The changelog's steps
-# need an older release, which compatibility/test_upgrade.py migrates from. The other pages have tests of their own.
-FOLLOWED_ELSEWHERE = {"README.md", "testing.md", "changelog.md", "suggest.md", "digests.md"}
+# test_install.py follows the README and the tutorial, and test_guides.py follows the guides. The changelog's steps need
+# an older release, which compatibility/test_upgrade.py migrates from. Suggestions have tests of their own.
+FOLLOWED_ELSEWHERE = {"README.md", "tutorial.md", "changelog.md", "suggestions.md"}
 
 
 @pytest.fixture
@@ -108,43 +84,27 @@ def shop(tmp_path):
     site = FreshSite(tmp_path / "site")
     shutil.copytree(Path(__file__).parent / "shop", site.folder / "shop", dirs_exist_ok=True)
     site.follow("README.md", only="settings.py")
+    site.add("settings.py", 'STATIC_ROOT = BASE_DIR / "static"')
     if django.VERSION < (6, 1):  # later templates print mail by themselves
         site.add("settings.py", 'EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"')
     return site
 
 
-@pytest.fixture
-def smtp_server():
-    box = Mailbox()
-    box.start()
-    yield box
-    box.stop()
-
-
 def test_no_page_with_an_example_is_left_out():
-    assert {page for page in PAGES if blocks(page, "python") or commands(page)} == {*FOLLOWED_ELSEWHERE, *OUTCOMES}
+    with_examples = {page for page in PAGES if blocks(page, "python") or blocks(page, "console") or commands(page)}
+    assert {page for page in with_examples if not page.startswith("how-to-")} == {*FOLLOWED_ELSEWHERE, *OUTCOMES}
+    assert [page for page in OUTCOMES if blocks(page, "console")] == []  # Their output would not be compared.
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", OUTCOMES)
-def test_a_pages_examples_do_what_it_says(shop, page, smtp_server):
-    shop.add("settings.py", f"SMTP_SERVER = {(HOST, smtp_server.port)!r}")
+def test_a_pages_examples_do_what_it_says(shop, page):
     for each in filter(None, [BUILDS_ON.get(page), page]):
         shop.follow(each)
     shop.add("outcome.py", PRELUDE)
     shop.add("outcome.py", OUTCOMES[page])
     shop.add("outcome.py", f"for words in {commands(page)!r}: call_command(*words)")
     shop.manage("shell", "--command", "import outcome")
-    if page == "recipes.md":
-        assert [mail["To"] for mail in smtp_server.mails] == ["urgent@example.com", "later@example.com"]
-
-
-@pytest.mark.slow
-def test_the_testing_page_passes_under_both_runners(shop):
-    shop.follow("batches.md")
-    shop.follow("testing.md")
-    assert "Ran 2 tests" in shop.manage("test", "shop")
-    assert "2 passed" in shop.run("-m", "pytest", "--ds=mysite.settings", "shop/tests.py")
 
 
 def test_with_no_set_up_a_sites_tests_get_no_query_thread_or_row_from_us(shop):

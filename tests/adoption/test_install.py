@@ -1,20 +1,22 @@
-"""The first five minutes: install into a new environment, follow the README, and see a request run a task."""
+"""The first ten minutes: install into a new environment, and follow the README and the tutorial."""
 
-import json
 import re
 import shutil
 import subprocess
 import sys
 import zipfile
-from contextlib import closing, suppress
-from http.client import HTTPConnection
+from urllib.error import URLError
+from urllib.parse import urlencode
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import django
 import pytest
+from django.utils.html import strip_tags
 
-from tests.adoption.manual import FreshSite, blocks, commands, run
+from tests.adoption.manual import INSTALL, PAGES, RUNSERVER, FreshSite, Reader, run
+from tests.adoption.terminal import PASSWORD
 from tests.support.processes import ROOT
-from tests.support.servers import HOST, free_port, wait_for
+from tests.support.servers import HOST, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -46,36 +48,46 @@ def test_the_wheel_holds_all_of_the_package_and_nothing_else(clone, wheel):
     assert "maintenance/py.typed" in held
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_readmes_steps_end_with_a_request_running_a_task(request, clone, tmp_path, source):
-    assert blocks("README.md", "sh")[0] == "pip install /path/to/django-random-cron\n"
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
-    python = tmp_path / "venv/bin/python"
-    package = request.getfixturevalue("wheel") if source == "wheel" else f"git+{clone.as_uri()}"
-    run(python, "-m", "pip", "install", "--no-compile", package, f"django=={django.__version__}")
-    site = FreshSite(tmp_path / "site", python)
-    site.follow("README.md")
-    *steps, serve = commands("README.md")
-    for step in steps:
-        site.manage(*step)
-    port = free_port()
+@pytest.fixture(scope="module")
+def python(request, clone, tmp_path_factory):
+    """The Python of a new environment, which has the package from its wheel or from a git URL."""
+    folder = tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", "--without-pip", folder)
+    package = request.getfixturevalue("wheel") if request.param == "wheel" else f"git+{clone.as_uri()}"
+    pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
+    run(*pip, "install", "--no-compile", package, f"django=={django.__version__}")
+    return folder / "bin/python"
 
-    def get(path):
-        with suppress(OSError), closing(HTTPConnection(HOST, port, timeout=20)) as connection:
-            connection.request("GET", path)
-            return connection.getresponse().status
 
-    def has_run():
-        assert {get("/") for _ in range(50)} == {200}
-        return json.loads(site.manage("maintenance", "status", "shop.drop_old_sessions", "--json"))[0]["last_success"]
+class Browser:
+    """Keeps cookies and follows redirects."""
 
-    command = [python, "manage.py", *serve, "--noreload", f"{HOST}:{port}"]
-    with subprocess.Popen(command, cwd=site.folder, env=site.env, stderr=subprocess.DEVNULL) as server:
+    def __init__(self, port):
+        self.address = f"http://{HOST}:{port}"
+        self.opener = build_opener(ProxyHandler({}), HTTPCookieProcessor())
+
+    def open(self, path, **form):
+        """The page, or None while the server is not listening yet."""
         try:
-            assert wait_for(lambda: get("/static/maintenance/admin.css")) == 200
-            wait_for(has_run)
-        finally:
-            server.terminate()
+            with self.opener.open(self.address + path, urlencode(form).encode() or None, timeout=20) as response:
+                return response.read().decode()
+        except URLError as error:
+            if not isinstance(error.reason, ConnectionRefusedError):
+                raise
+
+    def click(self, page, text):
+        return self.open(re.search(rf'<a [^>]*?href="([^"]+)"[^>]*>{re.escape(text)}</a>', page.replace("<wbr>", ""))[1])
+
+
+@pytest.mark.parametrize("python", ["wheel"], indirect=True)
+def test_the_first_request_runs_the_readmes_task(python, tmp_path):
+    site = FreshSite(tmp_path / "site", python)
+    assert [*site.read("README.md")][:3] == [INSTALL, "python manage.py migrate", RUNSERVER]
+    with site.serving() as (port, log):
+        wait_for(lambda: Browser(port).open("/static/maintenance/admin.css"))  # A static file starts no task.
+        assert Browser(port).open("/")
+        wait_for(lambda: "Deleted 0 expired sessions." in log.read_text())
+    assert "`Deleted 0 expired sessions.`" in PAGES["README.md"]
 
     site.add(
         "shop/maintenance_tasks.py",
@@ -86,6 +98,24 @@ def test_the_readmes_steps_end_with_a_request_running_a_task(request, clone, tmp
     )
     site.manage("maintenance", "run", "command.shell")
     assert "isolated: 1" in site.manage("maintenance", "status", "command.shell")
+
+
+@pytest.mark.parametrize("python", ["wheel", "git"], indirect=True)
+def test_the_tutorial_ends_with_its_purge_in_the_admin(python, tmp_path):
+    reader = Reader(tmp_path / "site", python)
+    first, *_, last = reader.read("tutorial.md")
+    assert (first, last) == (INSTALL, RUNSERVER)
+    with reader.serving() as (port, _):
+        browser = Browser(port)
+        token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', wait_for(lambda: browser.open("/admin/")))[1]
+        home = browser.open("/admin/login/?next=/admin/", username="admin", password=PASSWORD, csrfmiddlewaretoken=token)
+
+        def shows_the_purge_done():
+            text = " ".join(strip_tags(browser.click(browser.click(home, "Tasks"), "shop.delete_old_pageview")).split())
+            return "Is it well? OK" in text and "Items done7,620" in text
+
+        wait_for(shows_the_purge_done, timeout=60)
+    assert "**OK**, and **Items done** is 7,620" in " ".join(PAGES["tutorial.md"].split())
 
 
 def test_the_decorator_keeps_types_for_a_users_checker(tmp_path):

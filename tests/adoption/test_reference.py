@@ -1,8 +1,10 @@
 """The manual lists everything that the package offers."""
 
 import argparse
+import inspect
 import re
-from dataclasses import fields
+import tomllib
+from dataclasses import fields, is_dataclass
 
 import pytest
 from django.core.management import load_command_class
@@ -11,6 +13,8 @@ import maintenance
 from maintenance import (
     Batch,
     Expect,
+    Feed,
+    Purge,
     Reason,
     Result,
     RunContext,
@@ -21,11 +25,9 @@ from maintenance import (
     testing,
 )
 from maintenance.models import Control, FailedItem, TaskState
-from tests.adoption.manual import PAGES
+from tests.adoption.manual import PAGES, headings
 from tests.support import internals
 from tests.support.processes import ROOT
-
-THROTTLES = {"database_load", "replica_lag"}
 
 
 def public(kind):
@@ -56,12 +58,13 @@ def without_a_row(page, names):
     ("page", "names"),
     [
         ("tasks.md", ["name", *internals.OPTIONS, *public(RunContext), *Status]),
-        ("recipes.md", {*contrib.__all__} - THROTTLES),
-        ("batches.md", {*internals.LIMITS, *public(Batch)} - {"items"}),
+        ("ready-made-tasks.md", contrib.__all__),
+        ("batches.md", {*internals.LIMITS, *public(Batch), *public(Feed)}),
+        ("purges.md", {*public(Purge)} - {"process_page"}),
         ("settings.md", [*internals.SETTINGS, *(f'"{mode}"' for mode in internals.MODES)]),
         ("settings.md", check_ids()),
         ("command.md", verbs_and_flags()),
-        ("testing.md", testing.__all__),
+        ("how-to-test-your-tasks.md", testing.__all__),
         ("monitoring.md", [field.name for field in fields(Expect)]),
         ("monitoring.md", {*public(signals)} - {"Signal"}),
         ("monitoring.md", [f"maintenance.channels.{name}" for name in channels.__all__]),
@@ -77,17 +80,12 @@ def test_each_metric_and_each_problem_has_a_row(database, client, settings):
     metrics = client.get("/probes/metrics/", headers={"Authorization": "Bearer t0ken"}).text
     names = re.findall(r"# TYPE (\w+)", metrics)
     assert without_a_row("monitoring.md", [name.removeprefix("maintenance_") for name in names]) == []
-    assert (
-        without_a_row(
-            "monitoring.md", {*re.findall(r'health="(\w+)"', metrics)} - {"ok", "new", "paused", "disabled", "done"}
-        )
-        == []
-    )
+    assert without_a_row("monitoring.md", {*re.findall(r'health="(\w+)"', metrics)}) == []
 
 
-def test_each_export_reason_and_permission_is_named():
+def test_each_field_of_a_result_and_each_permission_is_named():
     permissions = [code for model in (TaskState, FailedItem) for code, _ in model._meta.permissions]
-    names = [*maintenance.__all__, *THROTTLES, *Reason, *(field.name for field in fields(Result)), *permissions]
+    names = [*(field.name for field in fields(Result)), *permissions]
     assert [name for name in names if not re.search(rf"`@?{name}\b", "".join(PAGES.values()))] == []
 
 
@@ -96,16 +94,23 @@ def test_the_table_of_results_has_every_reason():
     assert [reason for reason in Reason if f"`{reason}`" not in table] == []
 
 
-def test_the_readme_lists_every_page():
-    assert {*re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", PAGES["README.md"], re.M), "README.md"} == {*PAGES}
+@pytest.mark.parametrize("module", [maintenance, contrib, testing])
+def test_each_export_is_listed_with_its_signature(module):
+    section = PAGES["public-names.md"].split(f"## {module.__name__}\n")[1].split("\n## ")[0]
+    listed = dict(re.findall(r"`(\w+)(.*?)`", " ".join(re.findall(r"^\| (`.+?) \|", section, re.M))))
+    assert {*listed} == {*module.__all__}
+    for name, shown in listed.items():
+        exported = getattr(module, name)
+        # The decorator's first parameter is what it decorates.
+        if name != "task" and (inspect.isfunction(exported) or is_dataclass(exported)):
+            assert shown == signature(exported), name
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_links_lead_somewhere(page):
-    folder = ROOT if page == "README.md" else ROOT / "docs"
-    for target, anchor in re.findall(r"\]\(([\w/.-]*)(?:#([\w-]+))?\)", PAGES[page]):
-        path = folder / (target or page)
-        assert path.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], target
+def signature(function):
+    """As the manual writes it: with defaults, and without types."""
+    bare = [each.replace(annotation=each.empty) for each in inspect.signature(function).parameters.values()]
+    return str(inspect.Signature(bare)).replace("'", '"')
+
+
+def test_the_changelog_starts_with_this_release():
+    assert headings("changelog.md")[1] == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]

@@ -1,7 +1,5 @@
 """The app that the manual's examples are written for. Tests copy it into a fresh site."""
 
-from email.message import EmailMessage
-
 from django.db import models
 from django.utils.timezone import now
 
@@ -25,24 +23,3 @@ class Review(models.Model):
 class Cart(models.Model):
     open = models.BooleanField(default=True)
     touched = models.DateTimeField(default=now)
-
-
-class Mail(models.Model):
-    to = models.EmailField()
-    priority = models.IntegerField(default=0, db_index=True)
-    status = models.CharField(max_length=20, default="waiting")
-
-    def message(self):
-        message = EmailMessage()
-        message["From"], message["To"], message["Subject"] = "shop@example.com", self.to, "Hello"
-        return message
-
-
-class Tenant(models.Model):
-    invoice_count = models.IntegerField(default=0)
-
-
-class Invoice(models.Model):
-    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="invoices")
-    cents = models.IntegerField()
-    charge_id = models.CharField(max_length=50, default="")

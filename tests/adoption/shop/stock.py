@@ -5,7 +5,7 @@ from datetime import timedelta
 from django.contrib.sessions.models import Session
 from django.utils.timezone import now
 
-from .models import Cart, Invoice, Mail, Product, Review, Tenant
+from .models import Cart, Product, Review
 
 
 def fill():
@@ -14,6 +14,4 @@ def fill():
     Cart.objects.bulk_create(
         Cart(open=is_open, touched=now() - timedelta(days=days)) for is_open, days in ((1, 0), (1, 100), (0, 100))
     )
-    Mail.objects.bulk_create([Mail(to="later@example.com"), Mail(to="urgent@example.com", priority=9)])
-    Invoice.objects.create(tenant=Tenant.objects.create(), cents=250)
     Session.objects.bulk_create(Session(str(days), "", now() + timedelta(days=days)) for days in (-1, 1))
