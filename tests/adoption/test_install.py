@@ -76,7 +76,9 @@ class Browser:
                 raise
 
     def click(self, page, text):
-        return self.open(re.search(rf'<a [^>]*?href="([^"]+)"[^>]*>{re.escape(text)}</a>', page.replace("<wbr>", ""))[1])
+        return self.open(
+            re.search(rf'<a [^>]*?href="([^"]+)"[^>]*>{re.escape(text)}</a>', page.replace("<wbr>", ""))[1]
+        )
 
 
 @pytest.mark.parametrize("python", ["wheel"], indirect=True)
@@ -108,7 +110,9 @@ def test_the_tutorial_ends_with_its_purge_in_the_admin(python, tmp_path):
     with reader.serving() as (port, _):
         browser = Browser(port)
         token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', wait_for(lambda: browser.open("/admin/")))[1]
-        home = browser.open("/admin/login/?next=/admin/", username="admin", password=PASSWORD, csrfmiddlewaretoken=token)
+        home = browser.open(
+            "/admin/login/?next=/admin/", username="admin", password=PASSWORD, csrfmiddlewaretoken=token
+        )
 
         def shows_the_purge_done():
             text = " ".join(strip_tags(browser.click(browser.click(home, "Tasks"), "shop.delete_old_pageview")).split())

@@ -66,5 +66,7 @@ def test_errors_use_the_words_of_their_heading(settings, monkeypatch):
     }
     said = {each.id.removeprefix("maintenance."): each.msg for each in run_checks(tags=["maintenance"])}
     # E014, E015 and E018 are refusals of a task, and get their first sentence from the same line as E012 and E016.
-    expected = {check: words for check, words in errors_by_their_words().items() if check not in ("E014", "E015", "E018")}
+    expected = {
+        check: words for check, words in errors_by_their_words().items() if check not in ("E014", "E015", "E018")
+    }
     assert [check for check, words in expected.items() if words not in said[check]] == []
