@@ -11,6 +11,7 @@ from django.utils.translation import gettext_lazy as _
 
 from maintenance.admin import display
 from maintenance.declare import registry
+from maintenance.jobs import removed_totals
 from maintenance.rules.health import Health
 from maintenance.rules.job_id import JobId, Kind
 from maintenance.rules.options import WATCHDOG
@@ -59,7 +60,7 @@ def of(request: HttpRequest) -> Listing:
             built = report.build(create=True)  # A task that was declared just now needs a row to be listed.
         except Error:
             built = report.build()  # A database that is read-only or busy still shows the tasks that it has.
-        entries = {state.name: Entry(state, None) for state in built.removed}
+        entries = {state.name: Entry(state, None) for state, _jobs in removed_totals.with_totals(built.removed)}
         entries |= {each.state.name: Entry(each.state, each) for each in built.tasks.values()}
         vars(request)["maintenance_listing"] = Listing(built, entries)
     return vars(request)["maintenance_listing"]  # type: ignore[no-any-return]
@@ -97,6 +98,8 @@ def find(name: str) -> Entry | None:
         return Entry(parent.state, parent)
     if not (state := jobs.read_named([name]).get(name)) or state.kind is Kind.WORKER:
         return None
+    if not wanted.is_job:
+        return Entry(removed_totals.with_totals([state], with_tallies=True)[0].state, None)
     return Entry(state, parent.census.report(state), parent) if isinstance(parent, JobsReport) else Entry(state, None)
 
 

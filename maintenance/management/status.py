@@ -1,12 +1,14 @@
 """The verb `status`."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from maintenance.jobs import names
+from maintenance.jobs import names, removed_totals
 from maintenance.management.terminal import Exit, Terminal, iso, usage
-from maintenance.rules import admission, labels, words
+from maintenance.rules import admission, commands, labels, words
 from maintenance.rules.options import WATCHDOG
+from maintenance.rules.state import State
 from maintenance.store import history, ledger
 from maintenance.watch import report
 from maintenance.watch.job_reports import JobsReport
@@ -29,9 +31,12 @@ def status(terminal: Terminal, options: dict[str, Any]) -> Exit:
         terminal.data([_one_task(terminal, found)])
         return Exit.FINE
     terminal.data([_summary(each) for each in snapshot.tasks.values()])
-    _table(terminal, "TASK", list(snapshot.tasks.values()))
+    removed = [each.state for each in removed_totals.with_totals(snapshot.removed)]
+    _table(terminal, "TASK", list(snapshot.tasks.values()), removed=removed)
     notes = [problem.why for problem in snapshot.site_problems]
     notes += _notes(list(snapshot.tasks.values()))
+    gone = "{}: The site's code no longer has this task. If it is gone for good, {} to delete its record."
+    notes += [gone.format(state.name, commands.step("forget", state.name)) for state in removed]
     if list(snapshot.tasks) == [WATCHDOG]:
         notes.append("This site declares no task. Tasks go in the maintenance_tasks.py of an app in INSTALLED_APPS.")
     for line in ["", *notes] if notes else []:
@@ -39,15 +44,16 @@ def status(terminal: Terminal, options: dict[str, Any]) -> Exit:
     return Exit.FINE
 
 
-def _table(terminal: Terminal, first: str, reports: list[TaskReport], indent: str = "") -> None:
+def _table(
+    terminal: Terminal, first: str, reports: list[TaskReport], indent: str = "", removed: Sequence[State] = ()
+) -> None:
     header = (first, "HEALTH", "LAST RUN", "RESULT", "LAST SUCCESS", "RUNS", "FAILURES", "PROCESSED")
     rows = []
-    for each in reports:
-        state = each.state
+    for state, shown in [*((each.state, each.shown) for each in reports), *((state, "removed") for state in removed)]:
         result = "Running" if state.running else labels.ending(state.last_status, "", state.last_items_failed) or "-"
         last_run, last_success = (words.relative(at, state.now) for at in (state.last_run, state.last_success))
         totals = (state.runs, state.failures, state.processed)
-        rows.append((each.task.name, labels.of(each.shown), last_run, result, last_success, *totals))
+        rows.append((state.name, labels.of(shown), last_run, result, last_success, *totals))
     terminal.table(header, rows, indent)
 
 

@@ -202,6 +202,8 @@ def a_form_job_whose_row_is_gone_is_cancelled(me):
 
 
 def removed_tasks_are_forgotten_together(me):
+    me.open("shop.old")
+    expect(me.page.locator(".mt-facts div", has_text="Runs in all").locator("dd")).to_have_text("12")
     me.page.goto(f"{TASK_LIST}?health=removed")
     me.act_on("forget", "shop.old", "shop.older")
     me.sees("Forget 2 tasks?", "3 jobs")

@@ -3,16 +3,18 @@
 Each page leaves a screenshot of both in the test's temporary folder.
 """
 
+import re
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import pytest
 from django.conf import settings
 from django.contrib.auth.models import Group, User
+from django.db.models import F
 from playwright.sync_api import expect, sync_playwright
 
 from maintenance import run_now
-from maintenance.models import Run
+from maintenance.models import Run, TaskState
 from tests.admin.pages import OFFLINE, url
 from tests.admin.test_bad_night import CUT_OFF, SCREENS
 from tests.admin.test_runs_and_alerts import add_runs
@@ -33,6 +35,7 @@ TASKS = """
     task(name="shop.a_healthy_one", cron="0 3 1 1 *")(lambda: 1)
     task(name="shop.sync_prices", cron="0 3 1 1 *")(broken)
     task(name="shop.send_invoices", cron="0 3 1 1 *", alert_after=1)(broken)
+    task(name="shop.by_chance", probability=0.05, cooldown=0)(lambda: 1)
     contrib.delete_older_than(Item, "created", "60h", where=Q(bad=True), name="shop.trim")
 
     @task(name="shop.per_tenant", for_each=Group.objects.all, cron="0 3 1 1 *")
@@ -108,9 +111,9 @@ def browse(chromium, site, boss):
     site.tasks(TASKS)
 
     @contextmanager
-    def visit(address):
+    def visit(address, mode="off"):
         middleware = ["tests.admin.urls.strict_policy", *settings.MIDDLEWARE]
-        site.settings = {"ROOT_URLCONF": "tests.admin.urls", "MIDDLEWARE": middleware, "MAINTENANCE": {"MODE": "off"}}
+        site.settings = {"ROOT_URLCONF": "tests.admin.urls", "MIDDLEWARE": middleware, "MAINTENANCE": {"MODE": mode}}
         site.serve()
         origin = f"http://{servers.HOST}:{site.port}"
         expect.set_options(timeout=30_000)
@@ -142,6 +145,15 @@ def test_a_failure_is_on_top_even_if_it_is_the_first_or_its_task_is_paused(brows
         me.look("failed-once")
         me.page.goto(url("taskstate_change", "shop.send_invoices"))
         me.look("paused")
+
+
+def test_a_task_that_runs_by_chance_shows_its_usual_gap(browse):
+    for _ in range(4):
+        trigger("shop.by_chance", won=True)
+    TaskState.objects.filter(name="shop.by_chance").update(first_seen=F("first_seen") - 120)
+    with browse(url("taskstate_change", "shop.by_chance"), mode="thread") as me:
+        expect(me.page.locator(".mt-next")).to_contain_text(re.compile(r"5% of requests, lately about every \d+ s"))
+        me.look("by-chance")
 
 
 def test_a_run_with_failed_items_and_a_run_across_the_change_of_the_clocks(browse, settings):

@@ -78,7 +78,8 @@ def test_its_own_visitors_and_cluster_maintain_it_and_it_stops_cleanly(tmp_path)
             said = in_a_shell("python manage.py maintenance status")
             assert said.returncode == 0 and "qcluster" not in said.stdout, said.stdout
             wait_for(maintained, 150)
-            advice = re.search("`(python .*?)`", in_a_shell("python manage.py maintenance test-alert").stdout)[1]
+            said = in_a_shell("python manage.py maintenance test-alert")
+            advice = re.search("To switch it on, run `(.*?)`", said.stdout)[1]
             assert in_a_shell(f"{advice} && python manage.py maintenance test-alert").returncode == 0
             assert b"/topics/1/" in build_opener(ProxyHandler({})).open(address).read()
             assert polls_and_orphans() == (100, 3)

@@ -53,7 +53,7 @@ def test_too_many_tasks_take_turns_and_health_names_the_limit(host, schedule):
             trigger(name)
     assert [status(name)["runs"] for name in names] == [4] * 12
     assert status(names[-1])["health"] == "behind"
-    assert "at most 4 isolated tasks" in command("status", names[-1]).out
+    assert "at most 4 in processes of their own" in command("status", names[-1]).out
 
     host.finish(*host.running)
     for _ in range(4):
