@@ -1,3 +1,5 @@
+"""Adds the columns and tables of release 0.3. The next migration fills them."""
+
 from typing import Any
 
 from django.db import migrations, models
@@ -44,8 +46,28 @@ class Migration(migrations.Migration):
             judge_at=models.FloatField(null=True),
             judged_options=models.CharField(default="", max_length=16),
             judged_revision=models.BigIntegerField(default=0),
+            setback=models.CharField(default="", max_length=20),
+            last_items_failed=models.BigIntegerField(default=0),
+            brake=models.TextField(null=True),
+            period_since=models.FloatField(null=True),
+            died_in_work_from=models.FloatField(null=True),
         ),
         migrations.AddIndex("taskstate", models.Index(fields=["kind", "task"], name="maintenance_state_kind")),
+        migrations.AlterModelOptions(
+            "taskstate",
+            {
+                "verbose_name": "task",
+                "verbose_name_plural": "tasks",
+                "default_permissions": ("view",),
+                "permissions": (
+                    ("run_task", "Can run task"),
+                    ("pause_task", "Can pause and resume task"),
+                    ("unlock_task", "Can unlock task"),
+                    ("rewind_task", "Can rewind task"),
+                    ("approve_task", "Can approve a large pass"),
+                ),
+            },
+        ),
         *rename("control", resumed_at="pause_changed_at"),
         *add(
             "control",
@@ -54,14 +76,30 @@ class Migration(migrations.Migration):
             missed_slots=models.IntegerField(default=0),
             alerted_failure=models.BigIntegerField(default=0),
             expired_totals=models.TextField(null=True),
+            approval=models.TextField(null=True),
+            round_total=models.TextField(null=True),
+            forced_by=models.CharField(default="", max_length=255),
+            forced_past_throttle=models.BooleanField(default=False),
         ),
-        *add("run", parent=models.CharField(default="", max_length=150)),
+        *add(
+            "run",
+            parent=models.CharField(default="", max_length=150),
+            deletes=models.JSONField(default=dict, verbose_name="deleted rows"),
+            blocked=models.BigIntegerField(default=0, verbose_name="protected rows"),
+            started_by=models.CharField(default="", max_length=255, verbose_name="started by"),
+        ),
+        migrations.AddIndex("run", models.Index(fields=["items_failed"], name="maintenance_run_items_failed")),
+        migrations.AddIndex("run", models.Index(fields=["duration"], name="maintenance_run_duration")),
         migrations.AddIndex("run", models.Index(fields=["parent", "id"], name="maintenance_run_parent")),
         *add(
             "faileditem",
             cause=models.CharField(default="error", max_length=10),
             postponements=models.IntegerField(default=0),
             released_at=models.FloatField(null=True),
+            scheduled_for=models.FloatField(null=True),
+            last_success=models.FloatField(null=True),
+            since=models.FloatField(null=True),
+            until=models.FloatField(null=True),
         ),
         migrations.AddIndex(
             "faileditem", models.Index(fields=["task", "released_at"], name="maintenance_item_released")
@@ -127,5 +165,30 @@ class Migration(migrations.Migration):
                 ("awaited_since", models.FloatField(null=True)),
             ],
             options={"default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            "FileRemoval",
+            [
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("task", models.CharField(max_length=150)),
+                ("name", models.TextField()),
+                ("field", models.TextField()),
+                ("location", models.TextField()),
+                ("database", models.CharField(max_length=255)),
+                ("schemas", models.TextField()),
+                ("queued_at", models.FloatField()),
+                ("tried_at", models.FloatField(default=0)),
+                ("retry_at", models.FloatField()),
+                ("failing_since", models.FloatField(null=True)),
+                ("error", models.TextField(default="")),
+            ],
+            options={
+                "default_permissions": (),
+                "indexes": [
+                    models.Index(fields=["task", "tried_at"], name="maintenance_removal_task"),
+                    models.Index(fields=["retry_at"], name="maintenance_removal_retry"),
+                    models.Index(fields=["failing_since"], name="maintenance_removal_failing"),
+                ],
+            },
         ),
     ]

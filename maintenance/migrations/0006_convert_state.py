@@ -9,6 +9,8 @@ from django.db import migrations
 from django.db.migrations.exceptions import IrreversibleError
 from django.db.models import F
 
+from maintenance.migrations import _earlier_passes
+
 WORKERS = "/#"  # This ended the `parent` of a worker's row.
 DISMISSED = "(dismissed)"
 CLUSTER_COLUMNS = {" (busy)": "busy_at", " (sent)": "sweep_sent_at", " (awaited)": "awaited_since", "": "swept_at"}
@@ -38,6 +40,7 @@ def convert(apps: Any, schema_editor: Any) -> None:
     convert_watchdog_memory(rows, controls)
     convert_clusters(rows)
     rows("KeyValue").filter(kind__in=["forgotten", "released", "channels", "watchdog", "cluster"]).delete()
+    _earlier_passes.convert(rows)
 
 
 def convert_state(state: Any, control: Any, rows: Rows) -> None:

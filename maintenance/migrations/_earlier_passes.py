@@ -1,15 +1,14 @@
 """Tells the brake about the passes of releases 0.1 and 0.2, so that a purge with a history needs no approval.
 
-It uses none of the package's code, which will change.
+It is part of migration 0006, and uses none of the package's other code, which will change.
 """
 
 import json
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-
-from django.db import migrations
 
 MONTH = 30 * 86400
 ENDS_A_PASS = ("drained", "expectation", "cancelled")
@@ -22,10 +21,7 @@ class Pass:
     at: float = 0.0
 
 
-def convert(apps: Any, schema_editor: Any) -> None:
-    def rows(model: str) -> Any:
-        return apps.get_model("maintenance", model).objects.using(schema_editor.connection.alias)
-
+def convert(rows: Callable[[str], Any]) -> None:
     batches = rows("TaskState").exclude(progress="").exclude(kind="worker").filter(brake=None)
     rounds, latest = Counter[str](), dict[str, float]()
     for name in list(batches.values_list("name", flat=True)):
@@ -79,9 +75,3 @@ def is_rest_of_first(oldest: Pass, pruned: Pass) -> bool:
 def largest_by_month(passes: list[Pass]) -> list[list[float]]:
     by_month = {each.at // MONTH: each for each in sorted(passes, key=lambda each: each.items)}
     return [[each.at, each.items] for _month, each in sorted(by_month.items())[-13:]]
-
-
-class Migration(migrations.Migration):
-    dependencies = [("maintenance", "0012_item_periods")]
-
-    operations = [migrations.RunPython(convert, migrations.RunPython.noop, hints={"model_name": "taskstate"})]
