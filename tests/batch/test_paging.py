@@ -244,6 +244,7 @@ def test_memory_does_not_grow_with_the_rows():
     @task(name="job")
     class Job(Purge):
         page_size = 100
+        confirm_over = None
 
         def items(self):
             return Item.objects.all()

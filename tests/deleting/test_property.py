@@ -175,12 +175,15 @@ def check(schema, seed, monkeypatch, between_transactions):
     declare(lambda: root.objects.filter(old=True), page_size=random.choice([1, 3, 500]))
     interruptions = random.choice([0, 0.3])
     between_transactions(lambda: random.random() < interruptions)
-    results = [run_task("job")]
-    while results[-1].status == "partial" or (results[-1].status == "succeeded" and rounds > 1):
+    results, deleted_before = [], 0
+    while True:
         results.append(run_task("job"))
         interruptions *= 0.9
-        if results[-1].status == "idle" and results[-2].status == "partial" and rounds > 1:
-            results.append(run_task("job"))
+        if results[-1].status != "partial":
+            # One pass may remove what protected other roots, so passes follow until one deletes nothing.
+            if (deleted := sum(each.processed for each in results)) == deleted_before or rounds <= 1:
+                break
+            deleted_before = deleted
 
     assert [each.error for each in results if each.error] == []
     assert schema.contents() == expected
