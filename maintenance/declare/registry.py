@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cache
 from types import CodeType
@@ -16,7 +16,7 @@ from django.dispatch import receiver
 from maintenance import conf, queues
 from maintenance.declare import refusals, validate
 from maintenance.declare.batch import Purge
-from maintenance.rules import values
+from maintenance.rules import values, waits
 from maintenance.rules.job_id import JobId
 from maintenance.rules.options import LIMITS, OPTIONS, PURGE_OPTIONS, WATCHDOG, Task
 
@@ -159,6 +159,8 @@ def _resolve() -> _Resolved:
             resolved.refused[each.name] = found
             task = refusals.failing_instead(task, found[0])
         resolved.tasks[each.name] = task
+    sharing = [task for task in resolved.tasks.values() if task.shares_chance_budget]
+    resolved.tasks.update({task.name: replace(task, chance_gap=waits.chance_gap(len(sharing))) for task in sharing})
     return resolved
 
 
@@ -205,7 +207,8 @@ def _may_mean_off(overrides: object) -> bool:
 
 def _build(each: Declaration, overrides: Mapping[str, Any]) -> Task:
     is_batch = isinstance(each.body, type)
-    attributes = LIMITS | (PURGE_OPTIONS if issubclass(each.body, Purge) else {}) if is_batch else {}
+    is_purge = is_batch and issubclass(each.body, Purge)
+    attributes = LIMITS | (PURGE_OPTIONS if is_purge else {}) if is_batch else {}
     parsers = OPTIONS | attributes
     given = {"atomic": is_batch, **each.options, **validate.parsed(overrides, parsers)}
     if not given.get("cron"):
@@ -213,7 +216,7 @@ def _build(each: Declaration, overrides: Mapping[str, Any]) -> Task:
     given["timezone"] = given.get("timezone") or settings.TIME_ZONE or "UTC"
     given["cluster"] = given.get("cluster") or queues.get().default_cluster()
     limits = {key: given.pop(key) for key in attributes if key in given}
-    given |= {"name": each.name, "body": each.body, "file": each.file, "code": each.code}
+    given |= {"name": each.name, "body": each.body, "file": each.file, "code": each.code, "is_purge": is_purge}
     task = Task(release=conf.get().RELEASE, limits=limits, **given)
     validate.together(task)
     return task

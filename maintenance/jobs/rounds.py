@@ -143,7 +143,9 @@ def _take_turns(task: Task, request: RunRequest, results: dict[str, Result]) -> 
             if not already_served:
                 for_job = replace(request, mode=RunMode.IF_DUE, budget=_slice(task, left))
                 result, state = _collect(results, job, runner.attempt(job, for_job))
-                catching_up = catching_up or bool(state and (state.catching_up or state.missed_slots))
+                catching_up = catching_up or bool(
+                    state and (admission.is_catching_up(job, state) or state.missed_slots)
+                )
         finally:
             turns.put_back(job.name, ticket, _ready_at(job, result))
         unfinished.discard(job.name)

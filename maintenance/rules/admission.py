@@ -87,11 +87,12 @@ def decide(task: Task, state: State, mode: RunMode = RunMode.IF_DUE, trigger: Tr
     else:
         starts = [_after_cooldown(task, state, cause, found, trigger) for cause in found]
         jobs_rest = state.ready_at if task.has_jobs and trigger is Trigger.REQUEST else None
-        at = max(backoff, throttled, jobs_rest or 0.0, min([*starts, state.cooldown_until if won else math.inf]))
+        at = max(backoff, throttled, jobs_rest or 0.0, min([*starts, _next_win_at(task, state) if won else math.inf]))
     # A request leaves the task to the worker that its message is for.
     queued = state.queued_until if trigger is Trigger.REQUEST and not mode.forced else 0.0
     if queued and not task.heavy:
-        queued -= QUEUED_FOR - _WAIT_FOR_WORKER
+        # A stopped cluster must not hold a light task up for longer than a dead run would.
+        queued -= QUEUED_FOR - min(_WAIT_FOR_WORKER, task.lease)
     if not _may_join(task, state, mode, trigger) if state.split else state.running:
         return Decision(Wait.RUNNING, max(at, queued, now + RECHECK_RUNNING))
     at, closed = max(at, queued), 0.0
@@ -109,6 +110,22 @@ def decide(task: Task, state: State, mode: RunMode = RunMode.IF_DUE, trigger: Tr
         rest = max(state.cooldown_until, state.ready_at or 0.0) if task.has_jobs else state.cooldown_until
         holds |= {Wait.WINDOW: closed, Wait.THROTTLED: throttled, Wait.COOLDOWN: rest}
     return Decision(next((wait for wait, until in holds.items() if until > now), Wait.NOT_DUE), at)
+
+
+def _next_win_at(task: Task, state: State) -> float:
+    """A run that was cut off leaves no cooldown, and then the next win need not wait for the shared budget either."""
+    return state.cooldown_until and max(state.cooldown_until, state.last_end + task.chance_gap)
+
+
+def is_catching_up(task: Task, state: State) -> bool:
+    """Whether the task's default cooldown should be short, because it has a backlog that it can get rid of.
+
+    A batch whose rows stay in items() has the same long pass every time, so running out of time means nothing there.
+    """
+    backlog = state.backlog
+    work_shrinks = task.is_purge or task.once or bool(backlog and backlog.latest.spans_passes)
+    out_of_time = state.progress.open and state.last_reason == Reason.BUDGET
+    return (work_shrinks and out_of_time) or bool(backlog and backlog.catching_up)
 
 
 def _may_join(task: Task, state: State, mode: RunMode, trigger: Trigger | None) -> bool:

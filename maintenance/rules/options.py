@@ -183,6 +183,8 @@ class Task:
     file: str = ""
     code: str = ""  # a hash of that file as it was loaded
     release: str = ""
+    is_purge: bool = False
+    chance_gap: float = 0.0  # After a run, a win of the dice starts nothing for this long. See waits.chance_gap().
     job: JobId | None = None  # set in one of the task's jobs
     opens_round: bool = False  # stands in for a task with jobs, to make them due
 
@@ -210,6 +212,11 @@ class Task:
     @property
     def is_batch(self) -> bool:
         return isinstance(self.body, type)
+
+    @property
+    def shares_chance_budget(self) -> bool:
+        """An explicit cooldown keeps its meaning, and a task with no lock has a cooldown in each process."""
+        return bool(self.enabled and self.probability and self.lock) and self.cooldown is None
 
     @property
     def version(self) -> str:

@@ -143,7 +143,7 @@ def settle(task: Task, state: State, owner: RunOwner, outcome: Outcome, now: flo
     cut_off = cut_off or result.reason is Reason.THROTTLED or outcome.moves
     # A function that stopped for its worker's exit has not done its work. It is tried again at once, but only once.
     cut_off = cut_off or (function_on_web and result.reason is Reason.SHUTDOWN and state.last_reason != Reason.SHUTDOWN)
-    cooldown = waits.cooldown(task.cooldown, outcome.cost, catching_up=new.catching_up)
+    cooldown = waits.cooldown(task.cooldown, outcome.cost, catching_up=admission.is_catching_up(task, new))
     new.cooldown_until = now + cooldown if task.lock and not cut_off else 0.0
     goes_on = goes_on or (outcome.moves and new.consecutive_failures <= CUT_OFFS_TO_MOVE)
     wait = 0.0 if goes_on else _wait_after(new, outcome, jitter, once=task.once)

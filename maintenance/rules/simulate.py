@@ -30,7 +30,7 @@ def forecast(task: Task, rps: float, duration: float, now: float, random: Random
     if task.once or not (rate or task.at_least_every or task.cron) or not (cluster or rps):
         return Forecast()
     task = replace(task, for_each=None)  # a run stands for a round of its jobs
-    starts, state = [now], State(name=task.name, first_seen=now, now=now)
+    starts, state = [now], State(name=task.name, first_seen=now, now=now, last_duration=duration)
     for _ in range((_CRON_RUNS if task.cron else _RUNS) + 1):
         state.last_run = state.slots_served_until = starts[-1]
         state.now = state.served_at = starts[-1] + duration

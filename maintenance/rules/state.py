@@ -191,10 +191,6 @@ class State(Record):
         return cls(name=job.name, task=job.task, key=job.key, kind=job.kind, first_seen=now, now=now)
 
     @property
-    def catching_up(self) -> bool:
-        return bool(self.backlog and self.backlog.catching_up)
-
-    @property
     def waits_for_process(self) -> bool:
         return (self.process_wanted_at or 0.0) > (self.last_run or 0.0)
 

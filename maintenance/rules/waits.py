@@ -1,11 +1,20 @@
 """How long to wait: after a run, after a failure, and before an item's retry."""
 
 AFTER_STOP = 30.0
+_LONGEST_CHANCE_GAP = 60.0
 
 
 def cooldown(declared: float | None, duration: float, *, catching_up: bool = False) -> float:
     """By default a task works for a tenth of the time, whatever the traffic, or for half of it to catch up."""
     return min(max(duration if catching_up else 9 * duration, 1.0), 300.0) if declared is None else declared
+
+
+def chance_gap(tasks: int) -> float:
+    """Return the seconds between two wins of each of this many tasks, so that together they run about once a second.
+
+    Every run has a fixed cost. Without a shared budget, each new task would take more from a busy site.
+    """
+    return min(float(tasks), _LONGEST_CHANCE_GAP)
 
 
 def back_off(failures: int, jitter: float) -> float:

@@ -91,7 +91,7 @@ class Dispatcher:
             return
         with self._lock:
             cached = self._cached.get(name, CachedSchedule())
-            at = 0.0 if forced or cached.left_to_others else cached.win_at
+            at = 0.0 if forced or cached.left_to_others else cached.win_at - cached.budget_wait
             self._cached[name] = CachedSchedule(at, at)
             self._pool.add(name)
             self._review()

@@ -1,6 +1,7 @@
 """A process's cached guess at when each task may start. The runner checks against the database."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from maintenance import runner
@@ -17,6 +18,7 @@ class CachedSchedule(NamedTuple):
     win_at: float = 0.0  # From this time on, a win of the dice may start the task.
     start_at: float = math.inf  # From this time on, the task may be due without a win.
     left_to_others: bool = False  # Other processes keep the task busy, so this one ignores its wins.
+    budget_wait: float = 0.0  # The last this many seconds before `win_at` hold back only wins, and no nudge.
 
     def after_locked(self, now: float) -> "CachedSchedule":
         """Look again shortly, after an attempt that found the task locked and learnt nothing else about it."""
@@ -51,7 +53,10 @@ class Outlook(NamedTuple):
 def of(task: Task, state: State) -> CachedSchedule:
     state = runner.with_local_cooldown(task, state)
     won, due = (admission.decide(task, state, mode, Trigger.REQUEST) for mode in (RunMode.WON, RunMode.IF_DUE))
-    return CachedSchedule(won.at, due.at)
+    if not task.chance_gap or won.starts or math.isinf(won.at):
+        return CachedSchedule(won.at, due.at)
+    nudged = admission.decide(replace(task, chance_gap=0.0), state, RunMode.WON, Trigger.REQUEST)
+    return CachedSchedule(won.at, due.at, budget_wait=won.at - nudged.at)
 
 
 def until_refresh(now: float) -> CachedSchedule:
@@ -61,7 +66,7 @@ def until_refresh(now: float) -> CachedSchedule:
 def outlook(tasks: list[Task], cached: dict[str, CachedSchedule], now: float) -> Outlook:
     chances, due, changes = {}, [], [math.inf]
     for task in tasks:
-        win_at, start_at, _ = cached.get(task.name) or CachedSchedule()
+        win_at, start_at, *_ = cached.get(task.name) or CachedSchedule()
         if start_at <= now:
             due.append(task.name)
         if task.probability and win_at <= now:

@@ -13,6 +13,7 @@ NOW = SLOT + 600
 SOON, LATER = NOW + 30, NOW + 90
 
 DICE = Task(name="job", probability=0.1)
+BRIEF = Task(name="job", lease=3)
 HOURLY = Task(name="job", cron="0 * * * *")
 INTERVAL = Task(name="job", at_least_every=100)
 BATCH = Task(name="job", body=object)
@@ -80,6 +81,7 @@ TABLE = {
     "back-off is over": (DICE, FAILING | {"backoff_until": NOW}, WON, None, NOW),
     "back-off does not hold changed code": (FIXED, FAILING, WON, None, 0),
     "a request leaves a queued task": (DICE, QUEUED | NUDGED, REQUEST, Wait.QUEUED, SOON),
+    "for no longer than a lease": (BRIEF, QUEUED | NUDGED, REQUEST, Wait.QUEUED, SOON - 17),
     "a worker takes it": (DICE, QUEUED | NUDGED, WORKER, None, NOW - 5),
     "a lost message": (DICE, NUDGED | {"queued_until": NOW + 160}, REQUEST, None, NOW),
 }

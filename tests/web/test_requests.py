@@ -19,6 +19,7 @@ from tests.site.shop.models import Item
 from tests.support import internals
 from tests.support.marks import on_two_databases
 from tests.support.servers import free_port, wait_for
+from tests.support.clock import later
 from tests.support.shortcuts import command, endings, make_items, statements, status
 from tests.support.traffic import later_for_all, settle, visit
 
@@ -186,6 +187,16 @@ def test_a_nudge_from_a_view_runs_without_waiting_for_the_next_look(database, cl
     visit(client)
     visit(client, path="/nudge/job/")
     assert endings("job") == ["succeeded/finished"]
+
+
+def test_a_nudge_from_a_view_does_not_wait_for_the_budget_that_wins_share(database, client):
+    for number in range(9):
+        task(name=f"other{number}", probability=1e-9)(lambda: None)
+    task(name="job", probability=1)(lambda: None)
+    visit(client), later(2), visit(client)
+    assert len(endings("job")) == 1
+    visit(client, path="/nudge/job/")
+    assert len(endings("job")) == 2
 
 
 def test_a_batch_is_finished_by_requests_when_there_is_no_cluster(database, client):
