@@ -1,18 +1,19 @@
 """Reads what the database holds now for a batch's items."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
 from django.db import connections
-from django.db.models import QuerySet
+from django.db.models import Field, QuerySet
+from django.db.models.expressions import Col
 
 from maintenance.batch.protection import values
 from maintenance.batch.protection.values import Values
 from maintenance.batch.sources import locking, queries
 from maintenance.batch.sources.keyset import Keyset
-from maintenance.store import vendors
+from maintenance.store import vendors, write_lock
 
 Key = list[Any]  # a primary key as the database holds it
 
@@ -22,6 +23,7 @@ class Table:
         self.alias, self.keyset, self.meta = items.db, keyset, items.model._meta
         self.fields = {field.attname: field for field in self.meta.concrete_fields}
         self._items = items
+        self._sql_for_one_row: dict[tuple[frozenset[str], bool], str] = {}
 
     @cached_property
     def timestamps(self) -> set[str]:
@@ -56,6 +58,23 @@ class Table:
 
     def read(self, keys: list[Key], names: Collection[str], *, lock: bool) -> dict[str, Values]:
         """Return these fields of each row that still exists, by the text of its key."""
+        if len(keys) == 1 and self._can_be_read_raw and all(isinstance(part, int | str) for part in keys[0]):
+            rows = self._one_row(keys[0], names, lock=lock)
+        else:
+            rows = self._query(keys, names, lock=lock)
+        return {str(self.keyset.exact_key(row)): values.snapshot(row, names) for row in rows}
+
+    def _one_row(self, key: Key, names: Collection[str], *, lock: bool) -> Iterable[Any]:
+        """Building and compiling the query takes longer than running it, so its SQL is kept for the next item."""
+        if (shape := (frozenset(names), lock)) not in self._sql_for_one_row:
+            compiler = self._query([key], names, lock=lock).query.get_compiler(self.alias)
+            self._sql_for_one_row[shape] = compiler.as_sql()[0]
+        bare: QuerySet[Any] = QuerySet(self.meta.model, using=self.alias)
+        if lock:
+            write_lock.take_now(bare)
+        return bare.raw(self._sql_for_one_row[shape], key)
+
+    def _query(self, keys: list[Key], names: Collection[str], *, lock: bool) -> QuerySet[Any]:
         # A bare QuerySet, because even a base manager may hide rows or join tables that cannot be locked.
         rows: QuerySet[Any] = QuerySet(self.meta.model, using=self.alias).filter(self.keyset.among(keys))
         rows = self.keyset.with_exact_values(rows, self.keyset.key).order_by("pk")
@@ -64,7 +83,7 @@ class Table:
         if lock and not self._is_view:
             # The weaker lock of PostgreSQL still lets visitors add rows that refer to the item.
             rows = rows.select_for_update(no_key=connections[self.alias].features.has_select_for_no_key_update)
-        return {str(self.keyset.exact_key(row)): values.snapshot(row, names) for row in rows}
+        return rows
 
     def among(self, candidates: Sequence[QuerySet[Any]], keys: list[Key], *, latest: bool = False) -> set[str]:
         """Return the text of each of these keys that one of the QuerySets has.
@@ -78,6 +97,17 @@ class Table:
                 rows = rows.select_for_update()
             found |= {str(self.keyset.exact_key(row)) for row in self.keyset.with_exact_values(rows, self.keyset.key)}
         return found
+
+    @cached_property
+    def _can_be_read_raw(self) -> bool:
+        """raw() finds each field by the name of its column, so every field must be selected as that plain column."""
+        columns = [field.get_col(self.meta.db_table) for field in self.fields.values()]
+        return not self.meta.concrete_model._meta.parents and all(
+            type(column) is Col
+            and type(column.output_field).select_format is Field.select_format
+            and re.fullmatch(r"[a-z0-9_]{1,63}", str(column.target.column))
+            for column in columns
+        )
 
     @cached_property
     def _names(self) -> re.Pattern[str]:

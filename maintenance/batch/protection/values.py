@@ -1,15 +1,17 @@
 """Copies and compares the field values of a model instance."""
 
 import pickle
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 from uuid import UUID
 
 from django.db.models import DateField, DateTimeField, DecimalField, F, FloatField, IntegerField, Model
+from django.db.models.base import ModelState
 from django.db.models.fields.files import FieldFile
 
 from maintenance.batch.sources import queries
@@ -26,6 +28,17 @@ def snapshot(item: Model, names: Collection[str]) -> Values:
         for name, value in vars(item).items()
         if name in names
     }
+
+
+def snapshots(items: Sequence[Model], names: Collection[str]) -> list[Values]:
+    """Copy the fields of a whole page. The copies may include other attributes, which the caller must leave out.
+
+    Most pages hold only immutable values. Finding that out for all of them at once is several times faster.
+    """
+    shallow = [vars(item).copy() for item in items]
+    if {*map(type, chain.from_iterable(map(dict.values, shallow)))} - {ModelState} <= _IMMUTABLE:
+        return shallow
+    return [snapshot(item, names) for item in items]
 
 
 def same(one: Any, other: Any) -> bool:

@@ -44,7 +44,7 @@ class Watch:
         """An item is still in items() for as long as one of the QuerySets in `matching` has it."""
         self.table, self._matching, self._policy = table, matching, policy
         # Most handlers of large pages only read, so the rest of each Row is made at the first write.
-        self._given = {id(item): (item, values.snapshot(item, table.fields)) for item in items}
+        self._items, self._snapshots = [*items], values.snapshots(items, table.fields)
         self.conflict: WriteConflict | None = None
         self.skipped: list[Row] = []
         self.handler_locks = False  # whether the handler has called select_for_update() on the items' model
@@ -54,13 +54,18 @@ class Watch:
         self._checked_writes = 0  # how many writes are under way that have been checked already
 
     def has(self, instance: object) -> bool:
-        return id(instance) in self._given
+        return id(instance) in self._ids
+
+    @cached_property
+    def _ids(self) -> set[int]:
+        return {*map(id, self._items)}
 
     @cached_property
     def rows(self) -> dict[int, Row]:
         """By the id() of each item."""
         found = {}
-        for item, given in self._given.values():
+        for item, snapshot in zip(self._items, self._snapshots, strict=True):
+            given = {name: value for name, value in snapshot.items() if name in self.table.fields}
             # From the snapshot, because a handler can clear the key of an instance before its first write.
             key = [column.exact(item) if column.annotation else given[column.attribute] for column in self._key]
             parts = [given[column.attribute] for column in self._key]
