@@ -9,6 +9,7 @@ from typing import Any
 
 from django.db import Error
 
+from maintenance import compat
 from maintenance.batch.deleting import recording
 from maintenance.batch.protection.calls import TRIES, ProtectedCalls
 from maintenance.batch.protection.watch import WriteConflict
@@ -25,12 +26,13 @@ from maintenance.run.endings import reason_for
 from maintenance.run.returns import require_ran
 from maintenance.run.transaction import fenced, held_back, unfenced
 from maintenance.store import database, vendors
-from maintenance.store.vendors.base import Fault
+from maintenance.store.vendors.base import Fault, NoDiskWait
 
 Write = Callable[[], object]  # A write to the package's own tables, which commits together with the progress.
 Work = Callable[[], Handled]  # What a purge does in a transaction, in place of handing the items to its source.
 
 _PURGE_WAITS_SECONDS = 2.0
+_QUICK_PAGE_SECONDS = 0.02
 
 
 @dataclass
@@ -184,6 +186,7 @@ class Committer:
             if self._protected and isinstance(items, list) and len(items) == 1:
                 with unfenced(self._run):
                     items = self._protected.read_again(items, retry=retry)
+            began = time.monotonic()
             with self._committing(progress, remove_entry) as commit:
                 with self._vendor.giving_way() if gives_way else nullcontext(), self._recording():
                     if work:
@@ -194,6 +197,8 @@ class Committer:
                     else:
                         handled = self._source.handle(items, self.handler, retry=retry)
                 self._run.effects.processed += handled.done
+                if self._run.task.atomic and not retry:
+                    self._run.effects.no_disk_wait = self._no_disk_wait(handled, time.monotonic() - began)
                 commit.progress = progress.succeeded() if handled.done else progress.passed_over()
         except BaseException as error:
             if not self._is_fault_of_items(error, connection):
@@ -202,6 +207,17 @@ class Committer:
         self.done += handled.done
         self.stayed += handled.stayed
         return None
+
+    def _no_disk_wait(self, handled: Handled, seconds: float) -> NoDiskWait:
+        """A commit waits for the disk unless nobody could tell that a crash of the database had its page repeated.
+
+        A slow page that wrote nothing has probably acted outside the database, and an on_commit callback is about to.
+        """
+        if handled.unseen:
+            return NoDiskWait.ALWAYS
+        is_quick = self.paged and seconds < _QUICK_PAGE_SECONDS
+        only_read = is_quick and not compat.callback_count(database.connection())
+        return NoDiskWait.IF_READ_ONLY if only_read else NoDiskWait.NEVER
 
     def handler(self, items: Sequence[Any]) -> None:
         batch, pace = self._batch, self._run.request.pace

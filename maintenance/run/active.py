@@ -19,7 +19,7 @@ from maintenance.run.periods import RunPeriod
 from maintenance.run.request import RunRequest
 from maintenance.store import database
 from maintenance.store.claim import Claim
-from maintenance.store.vendors.base import Fault
+from maintenance.store.vendors.base import Fault, NoDiskWait
 
 
 @dataclass
@@ -31,6 +31,7 @@ class Effects:
     notices: list[Callable[[], None]] = field(default_factory=list)  # The next commit writes these.
     deletes: dict[str, int] = field(default_factory=dict)  # How many rows a purge has deleted, by model label.
     blocked: int = 0  # How many rows a purge has passed over because they are protected.
+    no_disk_wait: NoDiskWait = NoDiskWait.NEVER  # Set if nobody could notice the loss of this transaction.
 
     def add_deletes(self, counts: Mapping[str, int]) -> None:
         for label, count in counts.items():

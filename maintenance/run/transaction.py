@@ -12,6 +12,7 @@ from maintenance.process import log
 from maintenance.run.active import ActiveRun, Effects
 from maintenance.run.endings import RunFailed
 from maintenance.store import database, write_lock
+from maintenance.store.vendors.base import NoDiskWait
 
 _LEFT_OPEN = "The task left a transaction open, so it was rolled back. Use `with transaction.atomic():`."
 
@@ -71,7 +72,10 @@ def fenced(
                 notice()
             totals = committed.plus(pending)
             saved, confirmed_at = changes(totals), time.monotonic()
-            run.claim.confirm(saved)
+            # The commit of a second database, or a notice, could outlive a commit that is lost.
+            stands_alone = len(aliases) == 1 and not (committed.notices or pending.notices)
+            no_disk_wait = pending.no_disk_wait if stands_alone else NoDiskWait.NEVER
+            run.claim.confirm(saved, no_disk_wait)
             callbacks += _take_callbacks(marks)
         committed = totals
     except BaseException:
@@ -80,7 +84,8 @@ def fenced(
     finally:
         run.effects = committed
     run.claim.committed(saved)
-    run.heartbeat.renewal.held(confirmed_at)
+    if no_disk_wait is NoDiskWait.NEVER:  # A renewal of the lease that could still be lost proves nothing.
+        run.heartbeat.renewal.held(confirmed_at)
     try:
         if publish:  # Files appear only now, because a deferred constraint can fail the commit itself.
             run.outputs.publish()

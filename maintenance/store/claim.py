@@ -17,6 +17,7 @@ from maintenance.rules.result import Reason
 from maintenance.rules.settle import Outcome, cut_short, settle
 from maintenance.rules.state import RunOwner, State
 from maintenance.store import charsets, clock, codec, database, heartbeats, history, jobs, verdicts
+from maintenance.store.vendors.base import NoDiskWait
 
 
 class LockLost(BaseException):
@@ -66,11 +67,13 @@ class Claim:
         held = replace(row, revision=row.revision + 1, lease_until=clock.now() + task.lease, **changes)
         return cls(task, held, owner)
 
-    def confirm(self, changes: Mapping[str, Any]) -> None:
+    def confirm(self, changes: Mapping[str, Any], no_disk_wait: NoDiskWait = NoDiskWait.NEVER) -> None:
         """Save `changes` and renew the lease, or raise LockLost. Each of the run's transactions ends with this."""
         # The revision is compared too, because after a commit whose answer was lost, the cursor in memory is stale.
         ours, lease = {"fence": self.fence, "revision": self.state.revision}, self.task.lease
-        if self.task.lock and not jobs.update(self.state.name, changes, ours, lease=lease, idle_seconds=lease):
+        if self.task.lock and not jobs.update(
+            self.state.name, changes, ours, lease=lease, idle_seconds=lease, no_disk_wait=no_disk_wait
+        ):
             raise LockLost
 
     def committed(self, changes: Mapping[str, Any]) -> None:

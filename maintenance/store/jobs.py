@@ -14,6 +14,7 @@ from maintenance.rules import sharing
 from maintenance.rules.job_id import JobId, Kind
 from maintenance.rules.state import State
 from maintenance.store import clock, codec, database, heartbeats, history, key_values
+from maintenance.store.vendors.base import NoDiskWait
 
 _STATES, _CONTROLS, _LEDGER = (model._meta.db_table for model in (TaskState, Control, FailedItem))
 # In a Condition, `s` is the state row, `c` its control row, and `p` the control row of its task.
@@ -186,6 +187,7 @@ def update(
     short_wait: bool = False,
     idle_seconds: float | None = None,
     run: dict[str, Any] | None = None,
+    no_disk_wait: NoDiskWait = NoDiskWait.NEVER,
 ) -> bool:
     """Change a state row if it has the `expected` values, and raise its revision. `lease` restarts the lease.
 
@@ -199,6 +201,7 @@ def update(
         sets += f", lease_until = {clock.sql(vendor)} + {lease!r}"
     where = "".join(f" AND {column} {'IS NULL' if value is None else '= %s'}" for column, value in expected.items())
     where += _NOT_PAUSED * unless_paused + vendor.timeouts_clause(short_wait=short_wait, idle_seconds=idle_seconds)
+    where += vendor.no_disk_wait_clause(no_disk_wait)
     values = [codec.encode(column, value) for column, value in changes.items()]
     values += [name, *(value for value in expected.values() if value is not None)]
     sql = f"UPDATE {_STATES} SET revision = revision + 1{sets} WHERE name = %s{where}"

@@ -58,7 +58,7 @@ def revivals():
 def fencing():
     """Neither a transaction nor the heartbeat compares the fencing number."""
 
-    def confirm(self, changes):
+    def confirm(self, changes, no_disk_wait=None):
         jobs.update(self.task.name, changes, {})
 
     patch.object(claim.Claim, "confirm", confirm).start()

@@ -26,6 +26,7 @@ class ItemLeft(Exception):
 class Handled(NamedTuple):
     done: int
     stayed: int = 0  # rows that were deleted, and are still in items()
+    unseen: bool = False  # whether the rows went with no signal, file or call of the site's code
 
 
 @dataclass(frozen=True)

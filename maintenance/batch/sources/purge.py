@@ -117,10 +117,10 @@ class PurgeSource(QuerySetSource):
             # With no cascade or signal it is one DELETE, which tests each row as it locks it.
             deleted = sum(part.delete()[0] for part in items.ranges)
             if deleted >= items.size:
-                return Handled(deleted)
+                return Handled(deleted, unseen=not self._batch.delete_files)
         locked = [row for part in items.ranges for row in locking.read(part, Q())]
-        more, stayed = self._delete(locked, self._given, handler)
-        return Handled(deleted + more, stayed)
+        rest = self._delete(locked, self._given, handler)
+        return Handled(deleted + rest.done, rest.stayed)
 
     def delete_rows(self, items: list[Any], handler: Handler, *, retry: bool, together: bool) -> Handled:
         """Delete those of these rows that still match. With `together`, they go at once, however many dependants."""

@@ -22,6 +22,17 @@ class Fault(Enum):
     READ_ONLY = auto()  # The database refuses all writes, as during a failover. No item causes this.
 
 
+class NoDiskWait(Enum):
+    """When a commit may return before it is on disk.
+
+    If the server then crashes, the transaction is lost whole, with its cursor, and the same page is done again.
+    """
+
+    NEVER = auto()
+    IF_READ_ONLY = auto()  # Only if the transaction has written nothing but the state row.
+    ALWAYS = auto()
+
+
 class Sessions(NamedTuple):
     """How many other sessions are running a statement on a server."""
 
@@ -69,6 +80,10 @@ class Vendor:
 
     def timeouts_clause(self, *, short_wait: bool, idle_seconds: float | None) -> str:
         """A condition for an UPDATE's WHERE that sets timeouts at no extra round trip."""
+        return ""
+
+    def no_disk_wait_clause(self, when: NoDiskWait) -> str:
+        """A condition for the WHERE of a transaction's last UPDATE, which lets its commit return early."""
         return ""
 
     def giving_way(self) -> AbstractContextManager[object]:

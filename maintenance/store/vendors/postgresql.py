@@ -1,7 +1,7 @@
 import math
 import select
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
@@ -10,7 +10,7 @@ from django.db.backends.signals import connection_created
 
 from maintenance import compat
 from maintenance.rules.periods import OpenTransaction
-from maintenance.store.vendors.base import Fault, Sessions, Vendor, disconnecting
+from maintenance.store.vendors.base import Fault, NoDiskWait, Sessions, Vendor, disconnecting
 
 _FAULTS = {
     Fault.ROW_LOCKED: ("55P03", "40P01"),  # lock timeout, deadlock
@@ -67,12 +67,30 @@ class PostgreSQL(Vendor):
             limits["idle_in_transaction_session_timeout"] = min(int(max(idle_seconds, 1) * 1000), 2**31 - 1)
         return "".join(f" AND set_config('{name}', '{limit}', true) IS NOT NULL" for name, limit in limits.items())
 
+    def no_disk_wait_clause(self, when: NoDiskWait) -> str:
+        if when is NoDiskWait.NEVER or compat.atomic_depth(self.connection) != 1:
+            return ""
+        off = "set_config('synchronous_commit', 'off', true) IS NOT NULL"
+        # A transaction gets its id at its first write or row lock, and an UPDATE tests its WHERE before it writes.
+        read_only = f"CASE WHEN txid_current_if_assigned() IS NULL THEN {off} ELSE true END"
+        return f" AND {off if when is NoDiskWait.ALWAYS else read_only}"
+
     def giving_way(self) -> AbstractContextManager[object]:
-        # A visitor who has waited a second for us looks for a deadlock once, and must not find us waiting too.
-        if compat.atomic_depth(self.connection) == 1:  # In a test's transaction, it would outlast our savepoint.
-            with self.connection.cursor() as cursor:
-                cursor.execute("SET LOCAL lock_timeout = '10ms'")
-        return nullcontext()
+        """The timeout is set just before the first statement, because many pages make none."""
+        if compat.atomic_depth(self.connection) != 1:  # In a test's transaction, it would outlast our savepoint.
+            return nullcontext()
+        is_set = False
+
+        def set_timeout_first(execute: Callable[..., Any], *query: Any) -> Any:
+            nonlocal is_set
+            if not is_set:
+                is_set = True
+                # A visitor who has waited a second for us looks for a deadlock once, and must not find us waiting too.
+                with self.connection.cursor() as cursor:
+                    cursor.execute("SET LOCAL lock_timeout = '10ms'")
+            return execute(*query)
+
+        return self.connection.execute_wrapper(set_timeout_first)  # type: ignore[no-any-return]
 
     def end_session(self, other: Any) -> None:
         # Unlike pg_terminate_backend(), this needs no free connection, no privilege and no true process id.
