@@ -25,6 +25,7 @@ MEASURES = {
     "suggest": "deleting:suggest",
     "feed": "feeds:measure",
     "latency": "visitors:latency",
+    "backlog": "backlog:measure",
     "isolated": "isolation:latency",
     "saturation": "visitors:saturation",
     "workers": "workers:measure",

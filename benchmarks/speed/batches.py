@@ -7,7 +7,7 @@ from statistics import median
 
 from django.apps import apps
 from django.core.management import call_command
-from django.db import connection
+from django.db import connection, transaction
 
 from benchmarks.speed import loops
 from benchmarks.speed.compare import alternate, report, rounds, timed
@@ -132,15 +132,22 @@ def sessions(expired=500_000):
         )
         return timed(action)
 
+    def theirs_without_waiting_for_the_disk():
+        with transaction.atomic():
+            sql("SET LOCAL synchronous_commit = off")
+            call_command("clearsessions")
+
     seen = alternate(
         {
             "ours": partial(on_a_full_table, ours),
+            "no wait": partial(on_a_full_table, theirs_without_waiting_for_the_disk),
             "theirs": partial(on_a_full_table, partial(call_command, "clearsessions")),
         },
         rounds(7, short=3),
     )
     note = f"{median(seen['ours']):.2f} s and {median(seen['theirs']):.2f} s"
     report("purging 500,000 sessions / clearsessions", seen["theirs"], seen["ours"], at_least=0.75, note=note)
+    report("  the same, if that does not wait for the disk either", seen["no wait"], seen["ours"])
     longest = [max(each) for each in transactions[1:]]
     note = f"the median transaction takes {median(chain(*transactions)) * 1000:.0f} ms"
     report("  a round's longest transaction / 100 ms", longest, [0.1] * len(longest), note=note)

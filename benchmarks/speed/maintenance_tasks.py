@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from django.conf import settings
 from django.db import connection
 
-from benchmarks.speed.models import Article, Row, UuidRow
-from maintenance import Batch, task
+from benchmarks.speed.models import Article, Basket, Row, UuidRow
+from maintenance import Batch, Purge, task
 
 ITEM_SECONDS = 0.0002
 
@@ -93,6 +93,14 @@ if settings.SCENE == "isolated":
     @task(name="isolated", probability=1, isolate=True, timeout=600)
     def burn_without_a_pause():
         sum(range(10**15))
+
+
+if settings.SCENE == "purge":
+
+    @task(name="baskets", probability=0.03)
+    class OldBaskets(Purge):
+        def items(self):
+            return Basket.objects.filter(pk__lte=settings.OLD_BASKETS)
 
 
 if settings.SCENE == "ten light tasks":

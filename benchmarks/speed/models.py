@@ -43,6 +43,18 @@ class Comment(models.Model):
     text = models.TextField()
 
 
+class Basket(models.Model):
+    """Each has one line, and each line has one note."""
+
+
+class Line(models.Model):
+    basket = models.ForeignKey(Basket, on_delete=models.CASCADE)
+
+
+class Note(models.Model):
+    line = models.ForeignKey(Line, on_delete=models.CASCADE)
+
+
 class Upload(models.Model):
     """As on most sites, the file's name has no index."""
 

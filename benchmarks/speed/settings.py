@@ -35,6 +35,7 @@ TEMPLATES = [
     }
 ]
 SCENE = ""
+OLD_BASKETS = 700_000
 
 globals().update(json.loads(os.environ["BENCH_SITE"]))
 if SCENE.startswith("backfill"):
