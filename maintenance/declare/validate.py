@@ -38,7 +38,7 @@ def parsed(given: Mapping[str, Any], parsers: Mapping[str, values.Parser]) -> di
 def unknown_option(key: str, value: Any, known: Iterable[str]) -> str:
     """Say what to write in place of an option that does not exist."""
     if key in LIMITS:
-        return "Set it as an attribute of a Batch class."
+        return "Set it as an attribute of a Batch class. For a ready-made purge, set it in MAINTENANCE['TASKS']."
     if key in PURGE_OPTIONS:
         return "Set it as an attribute of a Purge class."
     if key in ("disabled", "paused"):

@@ -8,6 +8,7 @@ from dataclasses import fields, is_dataclass
 
 import pytest
 from django.core.management import load_command_class
+from django.utils.module_loading import import_string
 
 import maintenance
 from maintenance import (
@@ -104,6 +105,11 @@ def test_each_export_is_listed_with_its_signature(module):
         # The decorator's first parameter is what it decorates.
         if name != "task" and (inspect.isfunction(exported) or is_dataclass(exported)):
             assert shown == signature(exported), name
+
+
+@pytest.mark.parametrize("path", ["maintenance.migration.RequireFinished", "maintenance.admin.register"])
+def test_the_other_callables_are_listed_with_their_signatures(path):
+    assert f"| `{path}{signature(import_string(path))}` |" in PAGES["public-names.md"]
 
 
 def signature(function):

@@ -54,6 +54,7 @@ def test_the_typed_options_are_the_parsed_ones():
         ({"probability": True}, plain, "from 0 to 1"),
         ({"probabilty": 0.1}, plain, "Did you mean 'probability'"),
         ({"page_size": 5}, Good, "attribute of a Batch"),
+        ({"max_items": 5}, Good, "For a ready-made purge, set it in MAINTENANCE"),
         ({"cooldown": "soon"}, plain, "cooldown='soon' must be a length of time"),
         ({"lease": 0}, plain, "longer than 0"),
         ({"at_least_every": float("inf")}, plain, "at_least_every=inf"),
