@@ -28,7 +28,7 @@ def site_problems():
 def test_each_problem_has_a_heading_with_its_label():
     assert {"copy", "redis_down"} < site_problems()
     problems = {health for health in Health if health.is_problem} | site_problems() | kinds_in_the_manual()
-    problems = (problems - NOT_PROBLEMS) | {"last_run_failed", "items_failed"}
+    problems = (problems - NOT_PROBLEMS) | {"last_run_failed", "items_failed", "removed", "not_responding"}
     assert {labels.of(problem) for problem in problems} - {*QUOTED} == set()
 
 

@@ -17,9 +17,9 @@ from maintenance.models import TaskState
 from tests.conftest import point, sqlite
 from tests.site.shop.models import Item
 from tests.support import internals
+from tests.support.clock import later
 from tests.support.marks import on_two_databases
 from tests.support.servers import free_port, wait_for
-from tests.support.clock import later
 from tests.support.shortcuts import command, endings, make_items, statements, status
 from tests.support.traffic import later_for_all, settle, visit
 
