@@ -59,7 +59,7 @@ def approve_in_advance(task: Task) -> None:
 
 def approve_these(task: Task, waiting: list[State]) -> None:
     given = {
-        state.name: Approval(state.brake.asked_at, clock.now(), hold.items, past_at_most=hold.by is HeldBy.AT_MOST)
+        state.name: Approval.of(hold, state.brake.asked_at, clock.now(), past_at_most=hold.by is HeldBy.AT_MOST)
         for state in waiting
         if (hold := state.brake.hold)
     }

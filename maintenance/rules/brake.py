@@ -100,6 +100,8 @@ class Hold:
     largest: int = 0
     round_items: int = 0
     at_most: int | None = None
+    version: str = ""  # The code that counted it, as in Task.version.
+    selection: str = ""  # A digest of the query that chose its items.
 
 
 class Approval(NamedTuple):
@@ -107,6 +109,12 @@ class Approval(NamedTuple):
     at: float
     items: int | None  # None: a pass of unknown size was approved.
     past_at_most: bool = False
+    version: str = ""  # These two are those of the Hold. They are empty if the pass was approved in advance.
+    selection: str = ""
+
+    @classmethod
+    def of(cls, hold: Hold, asked_at: float, now: float, *, past_at_most: bool) -> "Approval":
+        return cls(asked_at, now, hold.items, past_at_most, hold.version, hold.selection)
 
     @property
     def most_items(self) -> float:

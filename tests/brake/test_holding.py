@@ -145,6 +145,24 @@ def test_new_code_is_judged_at_once(settings):
     assert (ending(trigger("job", won=True)), health(), left()) == (DRAINED, "ok", 50)
 
 
+@pytest.mark.parametrize("label", ["debug", "payment"])
+def test_an_approval_survives_a_deploy_only_if_the_same_rows_are_chosen(settings, label):
+    def deploy(release, chosen):
+        settings.MAINTENANCE = {"RELEASE": release}
+        purge(items=lambda self: Item.objects.filter(label=chosen), confirm_over=100)
+
+    add(150, label="debug"), add(150, label="payment")
+    deploy("first", "debug")
+    assert ending(run_now("job")) == HELD
+    command("approve", "job")
+    deploy("second", label)
+    if label == "payment":
+        assert "would wait for approval" in command("run", "job", "--dry-run").out
+        assert (ending(trigger("job")), health(), left()) == (HELD, "needs_approval", 300)
+        command("approve", "job")
+    assert (ending(trigger("job")), left(), Item.objects.filter(label=label).count()) == (DRAINED, 150, 0)
+
+
 @on_all_databases
 def test_a_rule_that_changes_in_mid_pass_gets_no_more_than_was_allowed():
     mistyped_during_the_run()

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from django.core.exceptions import EmptyResultSet
 
+from maintenance import text
 from maintenance.batch.sources import locking
 from maintenance.batch.sources.base import Source
 from maintenance.batch.sources.queryset import QuerySetSource
@@ -22,8 +23,8 @@ def of(source: Source) -> str:
         with suppress(EmptyResultSet):
             query = locking.unlocked(source.matching(retry=False)[0]).all().query
             sql, values = query.get_compiler(source.alias).as_sql()
-            return repr([sql, *(_rough_age(str(value)) for value in values)])
-    return source.order
+            return text.digest(repr([sql, *(_rough_age(str(value)) for value in values)]))[:12]
+    return text.digest(source.order)[:12]
 
 
 def _rough_age(value: str) -> str:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from maintenance.batch.brake import fingerprint
 from maintenance.batch.brake.gauge import Gauge
 from maintenance.batch.sources.base import Source
 from maintenance.declare import validate
@@ -25,11 +26,13 @@ class Allowance(NamedTuple):
     items: int = 0  # How many it is expected to handle.
 
 
-def approval_of(state: State) -> Approval | None:
-    """Return the approval of the present pass, unless it came with the data of a copy of production."""
-    if (approval := state.approved) and (copy := copies.current()) and approval.at < copy.noticed_at:
+def approval_of(task: Task, state: State, source: Source) -> Approval | None:
+    """Return the approval of the present pass, unless it came with a copy of production, or was for another rule."""
+    if not (approval := state.approved) or ((copy := copies.current()) and approval.at < copy.noticed_at):
         return None
-    return approval
+    # A query can change by itself, as when it lists keys, and most deploys leave the query alone. So it takes both.
+    new_code = approval.version not in ("", task.version)
+    return None if new_code and approval.selection != fingerprint.of(source) else approval
 
 
 class Judge:
@@ -111,7 +114,7 @@ def would_hold(
 ) -> str:
     """Say why a pass with these counts would wait for approval, or return "". It writes nothing."""
     hold, confirm_over = state.brake.hold, validate.limits(batch, task.limits).confirm_over
-    approval = approval_of(state)
+    approval = approval_of(task, state, source)
     if hold and hold.by in (HeldBy.AT_MOST, HeldBy.ROUND) and not approval and items:
         return brake.reason(hold)
     gauge = Gauge(source, [])

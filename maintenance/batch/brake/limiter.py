@@ -46,7 +46,7 @@ class Permits:
 
     def approval(self, state: State) -> Approval | None:
         if (given := state.approved) and given not in self._valid:
-            self._valid[given] = approval_of(state)
+            self._valid[given] = approval_of(self._run.task, state, self._source)
         return given and self._valid[given]
 
     def most_items(self, state: State) -> float:
@@ -101,7 +101,8 @@ class Permits:
         """The approval is stored like any other, so that it also covers the later runs of this pass."""
         earlier, self._may_approve = self.approval(state), False
         brake = state.brake.held(hold, was_waiting=False)
-        state.approval = Approval(brake.asked_at, clock.now(), hold.items, bool(earlier and earlier.past_at_most))
+        past_at_most = bool(earlier and earlier.past_at_most)
+        state.approval = Approval.of(self._with_rule(hold), brake.asked_at, clock.now(), past_at_most=past_at_most)
         approvals.give({self._run.task.name: state.approval})
         self._store(state, brake._replace(hold=None))
 
@@ -109,10 +110,13 @@ class Permits:
         earlier = state.brake.hold if state.waits_for_approval else None
         # Going past at_most is another question than the brake's, so an approval of one must not answer the other.
         waited = earlier is not None and (earlier.by is HeldBy.AT_MOST) == (hold.by is HeldBy.AT_MOST)
-        self._store(state, state.brake.held(hold, was_waiting=waited))
+        self._store(state, state.brake.held(self._with_rule(hold), was_waiting=waited))
         if earlier and earlier.items and (hold.items or 0) > 2 * earlier.items:
             approvals.outdate_alert(state.task)  # Whoever read the alert would approve far more than it said.
         return PassHeld(hold, already_waited=waited)
+
+    def _with_rule(self, hold: Hold) -> Hold:
+        return replace(hold, version=self._run.task.version, selection=fingerprint.of(self._source))
 
     def _store(self, state: State, brake: Brake) -> None:
         self._save(brake)
