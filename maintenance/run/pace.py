@@ -22,10 +22,6 @@ class Pace:
     def between_transactions(self, *, one_writer: bool) -> None:
         """Called before each of a batch's transactions."""
 
-    def must_stop(self) -> bool:
-        """Whether a batch should end its run after the present item, as if its budget were spent."""
-        return False
-
     def page(self, items: list[Any]) -> Sequence[Any]:
         return items
 

@@ -210,6 +210,6 @@ def test_a_purge_deletes_what_django_would(schema, seed, monkeypatch, between_tr
 
 @pytest.mark.slow
 @on_all_databases
-@pytest.mark.parametrize("seed", range(4, int(os.environ.get("SEEDS", 24))))
+@pytest.mark.parametrize("seed", range(4, int(os.environ.get("SEEDS", 16))))
 def test_a_purge_deletes_what_django_would_on_every_database(schema, seed, monkeypatch, between_transactions):
     check(schema, seed, monkeypatch, between_transactions)

@@ -81,8 +81,8 @@ def play(seed, count, steps):
         lambda: trigger("job", budget=random.choice([1e-9, 0.05])),
         lambda: later(random.choice([30, 700, 2 * HOUR, 5 * HOUR])),
         lambda: later(random.choice([30, 700, 2 * HOUR, 5 * HOUR])),
-        lambda: (later(2), watch()),
-        lambda: (later(2), watch()),
+        lambda: (later(60), watch()),
+        lambda: (later(60), watch()),
     ]
     for _ in range(steps):
         random.choice(actions)()

@@ -124,6 +124,9 @@ def test_a_tenants_migration_waits_for_every_tenants_backfill(tenants):
     tenants.query("DELETE FROM accounts_tenant WHERE schema_name = 'failing'")
     tenants.python("from maintenance import nudge\nnudge('job')")
     tenants.must("maintenance", "run", "job", "--due")
+    # The tenant may only be suspended, so a person has to say that its half-done rows no longer matter.
+    assert "maintenance forget job/2" in tenants.manage("migrate_schemas", "--schema=t1").stderr
+    tenants.must("maintenance", "forget", "job/2")
     tenants.must("migrate_schemas", "--schema=t1")
 
 

@@ -55,7 +55,7 @@ def test_items_that_will_be_retried_count_as_a_retry():
 
 @on_postgresql
 def test_a_row_that_is_always_locked_becomes_a_problem(monkeypatch):
-    monkeypatch.setattr("maintenance.batch.commit._TRY_AGAIN_FOR", 0)
+    monkeypatch.setattr("maintenance.batch.commit._PURGE_WAITS_SECONDS", 0)
     Cart.objects.create(pk=1)
 
     @task(name="job", probability=1, cooldown=0)
