@@ -33,6 +33,8 @@ def mail(*alerts: Alert) -> None:
     # Indented, so that a task's text cannot pose as another alert.
     texts = [alert.text.replace("\n", "\n  ") for alert in alerts]
     body = "\n\n".join(f"{title}\n  {said}" for title, said in zip(titles, texts, strict=True))
+    if any(alert.kind == "notice" and alert.task for alert in alerts):
+        body = f"A notice is for your information, and does not mean that the task has failed.\n\n{body}"
     recipients = [admin if isinstance(admin, str) else admin[1] for admin in settings.ADMINS]
     subject = f"{settings.EMAIL_SUBJECT_PREFIX}{text.line(subject, 200)}"
     message = django_mail.EmailMessage(subject, body, settings.SERVER_EMAIL, recipients)

@@ -36,8 +36,8 @@ _KEPT = ngettext_lazy(
 )
 _TOO_MANY = _("Only %d items can be dismissed at once. Repeat this for the rest.")
 _DISMISS_ROWS = _(
-    "Dismissing takes an item off this list, and changes nothing in the site's own data. The task will meet the item "
-    "again the next time that it goes through all of its items, if it still selects it."
+    "Dismissing takes an item off this list and stops its retries. It changes nothing in the site's own data. If the "
+    "item still needs handling the next time that the task goes through all of its items, it is tried again then."
 )
 _DISMISS_FEED_ITEMS = ngettext_lazy(
     "%d item came from an outside feed, and this list has the only copy. It would be lost for good, and never handled.",

@@ -85,8 +85,7 @@ def held(user: Any, task: Task, waiting: Sequence[State]) -> dict[str, Any]:
     holds = [(state.name, state.brake.hold) for state in waiting if state.brake.hold]
     holds.sort(key=lambda pair: -(pair[1].items or 0))
     listed = [
-        (name, brake.explained(hold) + (deletions.examples(hold.deletions) if _may_see(user, hold.deletions) else []))
-        for name, hold in holds[:_JOBS_LISTED]
+        (name, brake.explained(hold, samples=_may_see(user, hold.deletions))) for name, hold in holds[:_JOBS_LISTED]
     ]
     notes = _unlisted(len(holds)) + _sums([hold.deletions for _name, hold in holds])
     if len(holds) > 1:

@@ -69,7 +69,8 @@ def concerns(each: TaskReport) -> dict[Concern, str]:
         and _("Last time it did nothing, because the task's own condition said not to run. This run skips that check."),
         Concern.APPROVAL: Health.NEEDS_APPROVAL in each.problems
         and _(
-            "It is waiting for approval, and a run does not give that. To let it go ahead, use “Approve” on its page."
+            "It is waiting for approval, and running it does not approve it. The run counts the work again, and does "
+            "none of it if it still needs approval. To let it go ahead, use “Approve” on its page."
         ),
         Concern.THROTTLED: is_throttled(each) and _throttled(each),
     }

@@ -40,21 +40,24 @@ class _Description:
         return " ".join(sentences)
 
 
-def declare_purge(body: type[Purge], name: str, rule: str, options: PurgeOptions) -> None:
+def declare_purge(body: type[Purge], name: str, rule: str, options: PurgeOptions, *own_keywords: str) -> None:
     former: Any = options.get("former_names") or ()
     names = [options.get("name") or name, *(former if isinstance(former, list | tuple) else [former])]
     body.__doc__ = cast(str, _Description(rule, names))
     for key, value in options.items():
         if key in _ATTRIBUTES:
             setattr(body, key, value)
-    declare(body, name, task_options(options))
+    declare(body, name, task_options(options), other_keywords=(*_ATTRIBUTES, *own_keywords))
 
 
 def task_options(options: PurgeOptions) -> TaskOptions:
     return cast(TaskOptions, {key: value for key, value in options.items() if key not in _ATTRIBUTES})
 
 
-def declare(body: Any, name: str, options: TaskOptions, every: float = 3600) -> None:
+def declare(
+    body: Any, name: str, options: TaskOptions, every: float = 3600, other_keywords: tuple[str, ...] = ()
+) -> None:
     """Declare a ready-made task. It runs every `every` seconds, unless the site gives it a trigger of its own."""
     has_trigger = options.keys() & {"probability", "at_least_every", "cron"}
-    register(body, {"name": name, **options}, default_interval=None if has_trigger else every)
+    interval = None if has_trigger else every
+    register(body, {"name": name, **options}, default_interval=interval, other_keywords=other_keywords)

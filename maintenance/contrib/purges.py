@@ -95,7 +95,7 @@ def delete_older_than(
 
     rule = f"Deletes rows of {meta.label} whose {field} is more than {conditions.exact_span(seconds)} ago."
     rule += f" It only deletes {scope}." if scope else ""
-    declare_purge(DeleteOld, f"{meta.app_label}.delete_old_{meta.model_name}", rule, options)
+    declare_purge(DeleteOld, f"{meta.app_label}.delete_old_{meta.model_name}", rule, options, "where")
 
 
 def keep_newest(
@@ -156,7 +156,8 @@ def keep_newest(
     for_each = f" for each {' and '.join(grouped_by).replace('__', '.')}" if grouped_by else ""
     rule = f"Deletes all but {spared} of {meta.label}{for_each}, by {field}."
     rule += f" It only counts and deletes {scope}." if scope else ""
-    declare_purge(InGroups if grouped_by else InTable, f"{meta.app_label}.keep_newest_{meta.model_name}", rule, options)
+    name = f"{meta.app_label}.keep_newest_{meta.model_name}"
+    declare_purge(InGroups if grouped_by else InTable, name, rule, options, "where", "per")
 
 
 def _groups(call: str, meta: Any, per: Any) -> dict[str, Any]:

@@ -38,6 +38,7 @@ def register(
     *,
     caller: tuple[CodeType, int] | None = None,
     default_interval: float | None = None,
+    other_keywords: tuple[str, ...] = (),
 ) -> None:
     """Validate a declaration and add it to the registry."""
     origin, line = caller or _caller()
@@ -52,7 +53,7 @@ def register(
     try:
         validate.name(name)
         validate.body(body)
-        parsed = validate.parsed(given, OPTIONS)
+        parsed = validate.parsed(given, OPTIONS, other_keywords)
         registry.add(registry.Declaration(name, body, parsed, origin, line, code_of(file), default_interval))
     except ValueError as error:
         raise ImproperlyConfigured(f"Task {name!r} at {file}:{line}: {error}") from None

@@ -23,11 +23,14 @@ _OTHER_NAMES = {
 }
 
 
-def parsed(given: Mapping[str, Any], parsers: Mapping[str, values.Parser]) -> dict[str, Any]:
+def parsed(
+    given: Mapping[str, Any], parsers: Mapping[str, values.Parser], others: Iterable[str] = ()
+) -> dict[str, Any]:
+    """`others` are the keywords that the caller has dealt with itself. An error offers them too."""
     result = {}
     for key, value in given.items():
         if key not in parsers:
-            raise ValueError(f"{key!r} is not an option. {unknown_option(key, value, parsers)}")
+            raise ValueError(f"{key!r} is not an option. {unknown_option(key, value, [*parsers, *others])}")
         try:
             result[key] = parsers[key](value)
         except ValueError as error:

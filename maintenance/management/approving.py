@@ -42,11 +42,15 @@ def ask(terminal: Terminal, task: Task, held: list[str]) -> list[State]:
     if can_ask and terminal.confirm("Go ahead?"):
         approving.approve_these(task, can_ask)
         return can_ask
+    say_how_to_go_on(terminal, task, waiting, yes_approves=can_ask == waiting)
+    return []
+
+
+def say_how_to_go_on(terminal: Terminal, task: Task, waiting: list[State], *, yes_approves: bool = False) -> None:
     if waiting:
         cancel = f"To drop the rest of its work, {commands.step('cancel', task.name)}."
-        other_way = "Or repeat this command with --yes." if can_ask == waiting else cancel
+        other_way = "Or repeat this command with --yes." if yes_approves else cancel
         terminal.warn(f"{task.name} waits for approval. To give it, {commands.step('approve', task.name)}. {other_way}")
-    return []
 
 
 def _in_words(waiting: list[State]) -> list[str]:

@@ -69,14 +69,16 @@ def _predict(task: Task, state: State, mode: RunMode, *, yes: bool) -> tuple[str
 
 
 def _print_row(terminal: Terminal, task: Task, obstacle: str, found: Preview, error: str) -> dict[str, object]:
-    items = "" if found.items is None else f", with {'about ' * found.estimate}{found.items} items"
+    count = found.items
+    items = "" if count is None else f", with {'about ' * found.estimate}{count:,} item{'s' * (count != 1)}"
     terminal.say(f"{task.name}: {_verdict(obstacle, found, error)}{items}")
     said = found.sentences(samples=True)
     if impossible := why_not_possible(task):
         said = [impossible]
     elif found.items is None and found.estimate and not found.deletions:
         said = ["Its items could not be counted in time.", *said]
-    for line in filter(None, [*said, found.warning, *found.plan.splitlines()]):
+    plan = ["Query plan:", *(f"  {line}" for line in found.plan.splitlines())] if found.plan else []
+    for line in filter(None, [*said, found.warning, *plan]):
         terminal.say(f"    {line}")
     return {
         "name": task.name,

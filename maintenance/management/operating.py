@@ -6,8 +6,9 @@ from maintenance import operations, queues, text
 from maintenance.declare import registry
 from maintenance.jobs import names, steering
 from maintenance.management.terminal import Exit, Terminal, chosen, usage
-from maintenance.rules import commands
-from maintenance.store import controls, jobs, ledger
+from maintenance.rules import activity, admission, commands
+from maintenance.rules.options import Task
+from maintenance.store import controls, copies, jobs, ledger
 
 
 def pause(terminal: Terminal, options: dict[str, Any]) -> Exit:
@@ -84,7 +85,7 @@ def rename(terminal: Terminal, options: dict[str, Any]) -> Exit:
 
 def retry(terminal: Terminal, options: dict[str, Any]) -> Exit:
     name = (task := names.find(options["name"])).name
-    entries = ledger.entries(name, with_jobs=task.has_jobs)
+    entries, left_out = ledger.entries(name, with_jobs=task.has_jobs), 0
     if keys := options["keys"]:
         # By digest for the exact key, or by the escaped form that `status` prints.
         found = {
@@ -95,11 +96,31 @@ def retry(terminal: Terminal, options: dict[str, Any]) -> Exit:
             raise usage(f"{name} has no failed item {missing[0]!r}. To list them, {commands.step('status', name)}.")
         entries = entries.filter(pk__in=[pk for ids in found.values() for pk in ids])
     else:
+        left_out = entries.filter(retry_at__isnull=False).count()
         entries = entries.filter(retry_at__isnull=True)
     released = ledger.retry_now(entries)
     terminal.data([{"name": name, "released": released}])
-    terminal.say(f"{name}: {released} failed item{'s' * (released != 1)} will be tried again in its next run")
+    if released:
+        items = "1 failed item is" if released == 1 else f"{released:,} failed items are"
+        terminal.say(f"{name}: {items} now due for a retry. {_when_retried(task)}")
+    else:
+        terminal.say(f"{name}: no item is quarantined.")
+    if left_out:
+        items = "1 failed item" if left_out == 1 else f"{left_out:,} failed items"
+        terminal.say(
+            f"Only quarantined items were taken, which leaves out {items} with a retry already scheduled. To retry "
+            f"one sooner, {commands.step('retry', name, 'KEY')}. To see the keys, {commands.step('status', name)}."
+        )
     return Exit.FINE
+
+
+def _when_retried(task: Task) -> str:
+    if admission.is_off(task, jobs.read(task.name)):
+        return "The task is paused or disabled, so it does not run by itself."
+    if copies.current():
+        return activity.held_on_copy()
+    run = commands.step("run", "--due", task.name)
+    return f"A visit to the site or a queue worker will start the run. To start it yourself, {run}."
 
 
 def sync(terminal: Terminal, options: dict[str, Any]) -> Exit:

@@ -32,9 +32,13 @@ def verify(terminal: Terminal, options: dict[str, Any]) -> Exit:
         verdict, why = _verdict(each)
         rows.append({"name": name, "verdict": verdict, "why": why, "has_expect": each.task.expect is not None})
     terminal.data(rows)
+    terminal.say("Has each task had a good run with its present code? This is separate from its health.")
+    terminal.say()
     terminal.table(("TASK", "VERDICT", "WHY"), [(row["name"], row["verdict"], row["why"]) for row in rows])
-    if bare := [str(row["name"]) for row in rows if not row["has_expect"] and row["name"] != WATCHDOG]:
-        terminal.heading(f"These tasks set no expected result, so they pass even if they do nothing: {', '.join(bare)}")
+    passed = [row for row in rows if row["verdict"] == "passed" and row["name"] != WATCHDOG]
+    if bare := [str(row["name"]) for row in passed if not row["has_expect"]]:
+        note = "These passed by running without an error. They have no `expect` option to check how much they did"
+        terminal.heading(f"{note}: {', '.join(bare)}")
     return Exit.FAILED if any(row["verdict"] == "failed" for row in rows) else Exit.FINE
 
 
@@ -48,7 +52,7 @@ def _verdict(each: TaskReport) -> tuple[str, str]:
     verdicts = [health.code_verdict(task, state) for state in states]
     if failed := [state for state, verdict in zip(states, verdicts, strict=True) if verdict == "failed"]:
         which = f"{len(failed)} of {len(states)} failed. {failed[0].name}: " if failed[0].id.is_job else ""
-        cause = "" if failed[0].last_status == "failed" else "A tenth or more of its items failed. "
+        cause = "" if failed[0].last_status == "failed" else "At least 10% of its items failed, which is too many. "
         return "failed", which + cause + failed[0].last_error
     if waiting := next((state for state in states if state.waits_for_approval), None):
         return "failed", f"{waiting.name} waits for approval. {health.needs_approval(task, waiting)}"
@@ -56,7 +60,9 @@ def _verdict(each: TaskReport) -> tuple[str, str]:
         return "passed", ""
     if each.done:
         return "passed", "It is done, so it need not run with this code."
-    return "pending", f"It has not finished with this code yet. {each.activity}"
+    if any(state.retry_at is not None or state.quarantined for state in states):
+        return "pending", f"It has failed items, which must first succeed or be dismissed. {each.activity}"
+    return "pending", f"It has not completed a run with its present code. {each.activity}"
 
 
 def simulate(terminal: Terminal, options: dict[str, Any]) -> Exit:

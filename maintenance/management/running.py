@@ -17,9 +17,9 @@ from maintenance import compat, operations, queues, runner
 from maintenance.batch.preview import items_left
 from maintenance.declare import registry
 from maintenance.declare.batch import defines
-from maintenance.jobs import names, steering
+from maintenance.jobs import names
 from maintenance.jobs.approving import approve_in_advance
-from maintenance.management import approving
+from maintenance.management import approving, backfills
 from maintenance.management.dry_run import dry_run
 from maintenance.management.terminal import Exit, Terminal, chosen, usage
 from maintenance.rules import admission, commands, labels, values, words
@@ -52,7 +52,7 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
     if copy and held and (terminal.chatty or not only_due):
         terminal.warn(words.why_copy(copy.differences))
     if not options["yes"]:
-        asked = [(task, _without_repeating(terminal, task, mode)) for task, mode in asked]
+        asked = [(task, backfills.without_repeating(terminal, task, mode, dry=dry)) for task, mode in asked]
     if dry:
         return dry_run(terminal, asked, params, held, yes=options["yes"])
     if options["queue"]:
@@ -75,14 +75,6 @@ def run(terminal: Terminal, options: dict[str, Any]) -> Exit:
     # With --due, a task that another process is already running is no reason for an error status.
     locked = not only_due and any(result.reason is Reason.LOCKED for result in results.values())
     return Exit.LOCKED if locked else Exit.FINE
-
-
-def _without_repeating(terminal: Terminal, task: Task, mode: RunMode) -> RunMode:
-    """A deploy script that names a backfill may well be run twice, so naming one is not enough to repeat it."""
-    if not (mode.forced and steering.would_repeat(task)):
-        return mode
-    terminal.warn(f"{task.name} has finished already. To handle every row again, add --yes.")
-    return RunMode.IF_DUE
 
 
 def _is_held(task: Task, mode: RunMode, copy: copies.Copy) -> bool:
@@ -127,6 +119,8 @@ def _run_and_ask(terminal: Terminal, task: Task, request: RunRequest, results: d
         ran = [name for job in waiting for name in _run_one(terminal, job, request, results)]
         held = [name for name in ran if results[name].reason is Reason.NEEDS_APPROVAL]
         waiting = [task.as_job(state.id) for state in approving.ask(terminal, task, held)] if held else []
+        if not held and any(results[name].reason is Reason.EXPECTATION for name in ran):
+            approving.say_how_to_go_on(terminal, task, operations.waiting_for_approval(task))
 
 
 def _run_one(terminal: Terminal, task: Task, request: RunRequest, results: dict[str, Result]) -> list[str]:

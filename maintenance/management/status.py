@@ -8,6 +8,7 @@ from maintenance.jobs import names, removed_totals
 from maintenance.management.terminal import Exit, Terminal, iso, usage
 from maintenance.rules import admission, commands, labels, words
 from maintenance.rules.options import WATCHDOG
+from maintenance.rules.setbacks import Setback
 from maintenance.rules.state import State
 from maintenance.store import history, ledger
 from maintenance.watch import report
@@ -47,14 +48,25 @@ def status(terminal: Terminal, options: dict[str, Any]) -> Exit:
 def _table(
     terminal: Terminal, first: str, reports: list[TaskReport], indent: str = "", removed: Sequence[State] = ()
 ) -> None:
-    header = (first, "HEALTH", "LAST RUN", "RESULT", "LAST SUCCESS", "RUNS", "FAILURES", "PROCESSED")
+    header = (first, "HEALTH", "LAST RUN", "RESULT", "LAST SUCCESS", "RUNS", "FAILED RUNS", "PROCESSED")
     rows = []
-    for state, shown in [*((each.state, each.shown) for each in reports), *((state, "removed") for state in removed)]:
-        result = "Running" if state.running else labels.ending(state.last_status, "", state.last_items_failed) or "-"
-        last_run, last_success = (words.relative(at, state.now) for at in (state.last_run, state.last_success))
+    listed = [(each.state, each.shown, _failed_jobs(each)) for each in reports]
+    for state, shown, failed_jobs in [*listed, *((state, "removed", "") for state in removed)]:
+        result, started = failed_jobs or labels.ending(state.last_status, "", state.last_items_failed), state.last_run
+        if state.running:
+            result, started = "Running", state.owner.started if state.owner else started
+        last_run, last_success = (words.relative(at, state.now) for at in (started, state.last_success))
         totals = (state.runs, state.failures, state.processed)
-        rows.append((state.name, labels.of(shown), last_run, result, last_success, *totals))
+        rows.append((state.name, labels.of(shown), last_run, result or "-", last_success, *totals))
     terminal.table(header, rows, indent)
+
+
+def _failed_jobs(each: TaskReport) -> str:
+    """The result of the job that ended last would read as that of the whole task, and hide the others' failures."""
+    if not isinstance(each, JobsReport):
+        return ""
+    failed = each.census.count(lambda group: group.setback is Setback.LAST_RUN_FAILED)
+    return f"{failed:,} of {each.census.present:,} job{'s' * (each.census.present != 1)} failed" if failed else ""
 
 
 def _notes(reports: list[TaskReport]) -> list[str]:
@@ -62,7 +74,7 @@ def _notes(reports: list[TaskReport]) -> list[str]:
     notes = [
         f"{each.task.name}: {each.why}"
         for each in reports
-        if each.troubles or (each.no_worker and not each.task.is_job)
+        if each.troubles or each.is_unresponsive or (each.no_worker and not each.task.is_job)
     ]
     return notes + [f"{each.task.name}: {_how_far(each)}" for each in reports if each.outlook]
 
@@ -106,7 +118,7 @@ def _one_task(terminal: Terminal, each: TaskReport) -> dict[str, Any]:
         terminal.table(("JOB", *header)[start:], [row[start:] for row in rows], "  ")
 
     terminal.say(f"{task.name}: {labels.of(each.shown)}")
-    ending = labels.ending(state.last_status, state.last_reason, state.last_items_failed)
+    ending = _failed_jobs(each) or labels.ending(state.last_status, state.last_reason, state.last_items_failed)
     answers = {
         "Health": each.is_it_well,
         "Now": [each.doing_now],
@@ -130,12 +142,14 @@ def _one_task(terminal: Terminal, each: TaskReport) -> dict[str, Any]:
     jobs = _jobs(terminal, each) if isinstance(each, JobsReport) else [_summary(each)]  # A plain task lists itself.
     if runs:
         terminal.heading("Recent runs (those with nothing to do are not listed)")
-        rows = []
+        rows, any_protected = [], any(run.blocked for run in runs)
         for run in runs:
-            started = (ago(run.started), labels.of(run.trigger), f"{run.host}:{run.pid}")
+            started = (ago(run.started), run.started_by or labels.of(run.trigger), f"{run.host}:{run.pid}")
             result = labels.ending(run.status, run.reason, run.items_failed)
-            rows.append((run.task, *started, result, words.span(run.duration), run.processed, run.error))
-        by_job(("STARTED", "STARTED BY", "HOST:PROCESS", "RESULT", "TOOK", "PROCESSED", "ERROR"), rows)
+            amounts = (run.processed, run.blocked) if any_protected else (run.processed,)
+            rows.append((run.task, *started, result, words.span(run.duration), *amounts, run.error))
+        columns = ("PROCESSED", "PROTECTED ROWS KEPT") if any_protected else ("PROCESSED",)
+        by_job(("STARTED", "STARTED BY", "HOST:PROCESS", "RESULT", "TOOK", *columns, "ERROR"), rows)
     if runs and runs[0].output:
         terminal.heading("Last output")
         for line in runs[0].output.splitlines()[-_LINES_SHOWN:]:
@@ -167,7 +181,8 @@ def _jobs(terminal: Terminal, each: JobsReport) -> list[dict[str, Any]]:
     known = each.census
     worst = each.jobs(known[: _JOBS_IN_JSON if terminal.as_json else _JOBS_SHOWN])
     if worst:
-        terminal.heading(f"Jobs, worst first ({len(worst)} of {len(known)})")
+        left = f", including {len(known) - known.present:,} no longer listed" * (len(known) > known.present)
+        terminal.heading(f"Jobs, worst first ({len(worst)} of {len(known)}){left}")
         _table(terminal, "JOB", worst, "  ")
     notes = [f"  {note}" for note in _notes(worst)]
     for line in ["", *notes] if notes else []:

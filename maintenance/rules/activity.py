@@ -49,7 +49,7 @@ def of(task: Task, state: State, context: HealthContext, *, web_off: bool = Fals
     if state.forced:
         return waiting._replace(now=joined(_("Someone has asked for a run."), waiting.now))
     if task.when and state.last_reason == Reason.CONDITION and not (admission.is_off(task, state) or state.left_at):
-        skipped = _("It last checked its condition for running %(when)s. That was not met, so it did nothing.")
+        skipped = _("It runs only if a condition in its code is met. At the last check, %(when)s, it was not.")
         return waiting._replace(now=joined(skipped % {"when": relative(state.last_run, state.now)}, waiting.now))
     return waiting
 
@@ -68,8 +68,8 @@ def _running(task: Task, state: State, owner: RunOwner) -> Activity:
         "Its run on %(host)s (process %(pid)d) has stopped responding, and may have been killed. The last sign of "
         "life was %(seen)s."
     )
-    takes_over = _("If it stays silent, another run can take over in %(span)s.")
-    return Activity(silent % who, takes_over % {"span": span(math.ceil(state.held_until - state.now))})
+    unlocks = _("If it stays silent, the task unlocks itself in %(span)s. It then runs whenever it is next due.")
+    return Activity(silent % who, unlocks % {"span": span(math.ceil(state.held_until - state.now))})
 
 
 def _by_hand_only() -> str:
@@ -97,7 +97,7 @@ def _switched_off(task: Task, state: State) -> Activity | None:
 
 def _waiting(task: Task, state: State, context: HealthContext, *, web_off: bool) -> Activity:
     now, mode = state.now, RunMode.WON if task.probability and not web_off else RunMode.IF_DUE
-    wait = admission.decide(task, state, mode, Trigger.REQUEST).wait
+    wait, start_at = admission.decide(task, state, mode, Trigger.REQUEST)
     by_chance = _by_chance(task, state) if mode is RunMode.WON else ""
     if state.waits_for_approval and not state.forced:
         return Activity(_("It has stopped to wait for a person."), _("It continues once someone approves."))
@@ -106,17 +106,19 @@ def _waiting(task: Task, state: State, context: HealthContext, *, web_off: bool)
         opens %= {"when": relative(admission.decide(task, state, mode).at, now)}
         return Activity(_("It may run only at certain hours, and is waiting for them."), opens)
     if state.throttled_since:
-        held = _("It has been held back for the last %(span)s, to limit load. The reason: %(why)s")
+        held = _("It has been held back for the last %(span)s, to limit load. The latest reason: %(why)s")
         held %= {"span": span(now - state.throttled_since), "why": sentence(state.throttle_reason or "")}
         return Activity(held, _("It continues by itself once that reason is gone."))
     if task.once and state.done and not task.has_jobs and wait:
         return finished()
     if state.consecutive_failures and not (state.forced or task.has_jobs or admission.will_run_again(task, state)):
         return Activity("", joined(_("It will not be tried again automatically."), _by_hand_only()))
-    if wait is Wait.BACKOFF:
+    # After a forced run of a task that was not due, the end of the back-off starts nothing.
+    wanted = mode is RunMode.WON or admission.due_at(task, state) <= state.backoff_until
+    if wait is Wait.BACKOFF and wanted and not math.isinf(start_at):
         failed = state.last_status == "failed"
         why = _("It is waiting after a failure.") if failed else _("Its last run put the work off until later.")
-        return Activity(why, _("It can try again %(when)s.") % {"when": relative(state.backoff_until, now)})
+        return Activity(why, _("It can try again %(when)s.") % {"when": relative(start_at, now)})
     if no_worker := context.no_worker:
         return Activity(no_worker.what, _("It cannot run until a worker is available."), no_worker.advice)
     if wait is Wait.QUEUED or (state.queued and not wait):

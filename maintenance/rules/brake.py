@@ -148,13 +148,13 @@ class Brake(NamedTuple):
         return min(max(now - self.asked_at, _SOONEST_RECOUNT), _LATEST_RECOUNT)
 
 
-def explained(hold: Hold) -> list[str]:
+def explained(hold: Hold, *, samples: bool = False) -> list[str]:
     """Say what the pass would do, and why that needs approval."""
     said = []
     if hold.done and hold.by is not HeldBy.AT_MOST:
         said.append(_("Its work grew while it ran, so it was stopped after %(n)s items.") % {"n": f"{hold.done:,}"})
     if hold.deletions:
-        said += deletions.sentences(hold.deletions)
+        said += deletions.sentences(hold.deletions, samples=samples)
     elif hold.items is None:
         said.append(_("Its items could not be counted."))
     else:
@@ -182,6 +182,6 @@ def _comparison(hold: Hold) -> str:
             return _("It may go beyond the %(limit)s that it is allowed without approval.") % {"limit": shown}
         return _("That is more than the %(limit)s that it is allowed without approval.") % {"limit": shown}
     if not hold.largest:
-        return _("That is a lot, and nothing in its history shows that so much is usual.")
+        return _("The amount is large, and no earlier run shows that so much is normal.")
     message = _("That is more than ten times the most that it handled at once in the last year, which was %(n)s.")
     return message % {"n": f"{hold.largest:,}"}

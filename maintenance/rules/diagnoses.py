@@ -13,7 +13,7 @@ from maintenance.rules.brake import HeldBy, Hold
 from maintenance.rules.options import MOST_ISOLATED, Task
 from maintenance.rules.setbacks import Setback
 from maintenance.rules.state import State
-from maintenance.rules.words import sentence, span
+from maintenance.rules.words import joined, sentence, span
 
 
 @dataclass(frozen=True)
@@ -47,18 +47,23 @@ def waits_for_approval(task: Task, hold: Hold) -> Diagnosis:
         advice = _(
             "If that work is intended, %(approve)s. If not, leave it waiting until its code or settings are fixed."
         )
+    if hold.deletions:
+        safe = _("Nothing more is deleted while it waits.") if hold.done else _("None of that has been deleted yet.")
+        advice = joined(safe, _("It is safe to wait, but deleting cannot be undone."), advice)
     # The task's name approves all of its jobs that wait.
     steps = {verb: commands.step(verb, task.task_name) for verb in ("approve", "cancel")}
     return Diagnosis(" ".join(brake.explained(hold)), advice % steps)
 
 
 def failing(task: Task, state: State) -> Diagnosis:
-    return _failed(task, state, _("Fix the cause, then %(run)s."))
+    no_retry = "" if admission.will_run_again(task, state) else _("No retry is scheduled.")
+    fix = _("If the cause can be fixed, fix it and then %(run)s.") if task.form else _("Fix the cause, then %(run)s.")
+    return _failed(task, state, joined(no_retry, fix))
 
 
 def _failed(task: Task, state: State, advice: str) -> Diagnosis:
     if task.form:
-        advice += " " + _("To give up on this job instead, %(cancel)s.")
+        advice += " " + _("If it cannot be fixed, %(cancel)s to give up on this job.")
     return Diagnosis(_failed_runs(state), advice % _steps(task))
 
 
@@ -75,7 +80,7 @@ def of_setback(task: Task, state: State, setback: Setback) -> Diagnosis:
     if setback is Setback.LAST_RUN_FAILED:
         if admission.is_off(task, state) or not admission.will_run_again(task, state):
             return failing(task, state)
-        advice = _("It will be tried again automatically. If the error looks lasting, fix the cause, then %(run)s.")
+        advice = _("Its next run tries again. If the error will not go away by itself, fix the cause, then %(run)s.")
         return _failed(task, state, advice)
     if task.is_batch:
         what = _("It could not handle some of its items, and will try them again automatically.")
@@ -90,8 +95,11 @@ def of_setback(task: Task, state: State, setback: Setback) -> Diagnosis:
 
 
 def throttled(state: State, seconds: float) -> Diagnosis:
-    what = _("For the last %(span)s it has done no work, because it is held back to limit load. The reason: %(why)s")
-    advice = _("Deal with that reason. The task then continues by itself.")
+    what = _("For the last %(span)s it has done no work, as it is held back to limit load. The latest reason: %(why)s")
+    advice = _(
+        "It waits on purpose, and continues by itself once that has cleared. Find out why it has lasted so long. If "
+        "the work cannot wait, use “Run anyway” in the admin."
+    )
     return Diagnosis(what % {"span": span(seconds), "why": sentence(state.throttle_reason or "")}, advice)
 
 
@@ -135,8 +143,8 @@ def no_room_on_host() -> Diagnosis:
 
 
 def too_little_output(total: int, least: int, seconds: float) -> Diagnosis:
-    what = _("Items handled in the last %(span)s: %(total)d. It is expected to handle at least %(least)d.")
-    advice = _("Check that whatever supplies its work is still doing so.")
+    what = _("It has handled too few items: %(total)d in the last %(span)s, where the minimum is %(least)d.")
+    advice = _("Check that new items are still arriving for it, and that its code finds and counts them.")
     return Diagnosis(what % {"total": total, "span": span(seconds), "least": least}, advice)
 
 

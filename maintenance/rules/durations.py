@@ -22,6 +22,13 @@ _PART = r"(\d+(?:\.\d+)?|\.\d+) ?([a-z]+)"
 _LONGEST_TEXT = 100
 
 ADVICE = 'must be a length of time, such as "90s", "5m", "1h30m", "2 days", a timedelta or a number of seconds'
+_AGE_ADVICE = 'must be a length of time with a unit, such as "30d", "12h" or timedelta(days=30)'
+_CRON_FOR_TIME, _CRON_FOR_CALENDAR = ". For a time of day, use cron", ". For a calendar, use cron"
+
+
+def advice_for_age(advice: str) -> str:
+    """An age can be neither a bare number nor a cron expression, so its errors must offer neither."""
+    return _AGE_ADVICE if advice == ADVICE else advice.removesuffix(_CRON_FOR_TIME).removesuffix(_CRON_FOR_CALENDAR)
 
 
 def from_text(given: str) -> float:
@@ -30,7 +37,7 @@ def from_text(given: str) -> float:
         raise ValueError(ADVICE)
     if clock := re.fullmatch(r"(\d+):(\d\d)", given):
         first, second = map(int, clock.groups())
-        raise ValueError(f'is ambiguous: write "{first}h{second}m" or "{first}m{second}s". For a time of day, use cron')
+        raise ValueError(f'is ambiguous: write "{first}h{second}m" or "{first}m{second}s"{_CRON_FOR_TIME}')
     if months := re.fullmatch(r"([\d.]+) ?M(?: ?\d+ ?[dDwW].*)?", given):
         raise ValueError(f'may mean minutes or months: write "{months[1]}m" for minutes, or days, such as "30d"')
     # Django reads ISO 8601 and what str(timedelta) prints.
@@ -52,7 +59,7 @@ def _sum_of_parts(text: str) -> float:
     for amount, unit in parts:
         if re.fullmatch(r"mos?|mths?|months?|y|yrs?|years?", unit):
             days = float(amount) * (365 if unit[0] == "y" else 30)
-            raise ValueError(f'has no fixed length: write days, such as "{days:g}d". For a calendar, use cron')
+            raise ValueError(f'has no fixed length: write days, such as "{days:g}d"{_CRON_FOR_CALENDAR}')
     lengths = [_UNITS.get(unit, 0.0) for _, unit in parts]
     # Out of order, as in "1m 2d", the writer may have meant another unit.
     if not all(lengths) or lengths != sorted(set(lengths), reverse=True):

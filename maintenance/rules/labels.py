@@ -38,7 +38,7 @@ _LABELS = {
     "request": _("Site traffic"),
     "schedule": _("Queue worker"),
     "command": _("Command line"),
-    "manual": _("Run now"),
+    "manual": _("Manual request"),
     # The other kinds of alert, and the problems of the whole site.
     "redis_down": _("Redis down"),
     "cluster_down": _("Workers down"),

@@ -68,7 +68,10 @@ def age(value: Any) -> float:
     """Return seconds, and insist on a unit. A number of days that was read as seconds would delete nearly all."""
     if _is_number(number := _number(value)):
         raise ValueError(f'needs a unit: for days, write "{number}d" or timedelta(days={number})')
-    return value.total_seconds() if isinstance(value, timedelta) and value >= timedelta() else seconds(value)
+    try:
+        return value.total_seconds() if isinstance(value, timedelta) and value >= timedelta() else seconds(value)
+    except ValueError as error:
+        raise ValueError(durations.advice_for_age(str(error))) from None
 
 
 def positive_seconds(value: Any) -> float:
@@ -140,4 +143,4 @@ def suggest(name: object, known: Iterable[str]) -> str:
     near = near or difflib.get_close_matches(wanted, lowered, n=1)
     if near:
         return f"Did you mean {lowered[near[0]]!r}?"
-    return f"Choose from: {', '.join(names[:25])}{', ...' if len(names) > 25 else ''}."
+    return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."

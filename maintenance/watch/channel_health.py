@@ -48,7 +48,10 @@ class ChannelReport:
             message = _("Alerts cannot be sent through %(name)s: %(details)s")
         message += " " + _("Fix the cause, then %(test)s.")
         if self.has_refused:
-            message += " " + _("To read the alerts that it rejects and stop resending them, %(dismiss)s.")
+            message += " " + _(
+                "Its alerts are sent once it works, and you can read them now under Alerts in the admin. To give up "
+                "sending those that it has refused, %(dismiss)s."
+            )
         steps = {"test": commands.step("test-alert"), "dismiss": commands.step("dismiss-alerts")}
         return message % {"name": self.name, "details": self.details(now), **steps}
 

@@ -41,14 +41,18 @@ class ClusterReport:
         elif not self.configured:
             what, advice = _("It needs a queue worker, and none is set up."), queues.get().why_unusable(self.name)
         elif self.swept_at is None:
-            what, advice = _("It needs a queue worker, and no worker of %(name)r has been seen yet."), self.how_to_start
+            what = _("It needs a queue worker, and none has been seen yet for the queue named %(name)r.")
+            advice = self.how_to_start
         else:
             what, advice = _("It needs a queue worker, and the workers of %(name)r have stopped."), self.how_to_start
         return Diagnosis(what % {"name": self.name}, advice)
 
     @property
     def how_to_start(self) -> str:
-        advice = _("Start the workers with %(start)s. If they are running already, %(sync)s to restore their schedule.")
+        advice = _(
+            "Start the workers with %(start)s, as a service that stays up. If they are running already, %(sync)s, "
+            "which is safe to repeat. It restores the schedule on which they look for tasks."
+        )
         return advice % {"start": queues.get().start_command(self.name), "sync": commands.step("sync")}
 
 

@@ -41,12 +41,12 @@ class TaskReport:
         """The value whose label people see. It is the health, except where that would mislead them."""
         if self.state.left_at:
             return "left"
-        if self.health in (Health.OK, Health.NEW, Health.DONE) and (self.setback or self._is_unresponsive):
+        if self.health in (Health.OK, Health.NEW, Health.DONE) and (self.setback or self.is_unresponsive):
             return self.setback or "not_responding"
         return "first_run" if self.health is Health.NEW and self._has_begun else self.health
 
     @property
-    def _is_unresponsive(self) -> bool:
+    def is_unresponsive(self) -> bool:
         return self.state.lapsed or activity.is_silent(self.task, self.state)
 
     @property
@@ -112,7 +112,7 @@ class TaskReport:
     def is_it_well(self) -> list[str]:
         if self.troubles:
             return [trouble.what for trouble in self.troubles]
-        if self._is_unresponsive:
+        if self.is_unresponsive:
             return [_("Its latest run has stopped responding, so that run may have failed.")]
         if self.state.last_success:
             when = words.relative(self.state.last_success, self.state.now)
@@ -132,8 +132,9 @@ class TaskReport:
     def what_to_do(self, buttons: Mapping[str, object] | None = None) -> list[str]:
         """The advice for the task's own page. `buttons` has the label of each button there, by the command's verb."""
         advice = [*(trouble.advice for trouble in self.troubles), self._activity.advice, self.advice]
-        if self._is_unresponsive:
-            advice.append(_("Wait for another run to take over. If this recurs, find out what stops its process."))
+        if self.is_unresponsive:
+            advice.append(_("Check whether that run's process is alive. If it has died, the task unlocks itself."))
+            advice.append(_("If this recurs, find out what stops its process."))
         here = [commands.on_own_page(each, self.task.name, buttons or {}) for each in dict.fromkeys(advice) if each]
         return here or [_("Nothing needs doing.")]
 

@@ -149,7 +149,8 @@ def test_a_run_is_no_approval(boss, picked_up):
     task(name="job")(type("Job", (Batch,), attributes))
     make_items(3), run_now("job")
     question = ask(boss, "run")
-    assert "a run does not give that" in words(question) and "still needs approval" in words(confirm(boss, question))
+    assert "running it does not approve it" in words(question)
+    assert "still needs approval" in words(confirm(boss, question))
 
 
 def test_start_asks_if_the_task_is_paused_or_these_values_have_run(boss):

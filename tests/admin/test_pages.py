@@ -86,7 +86,7 @@ def test_a_task_page_says_what_it_is_and_how_it_is_doing(boss, troubled):
         "Running on web-1 (process 412), for 5 min so far.",
         "1 item failed and was set aside",
         "4 of about 10 items done. About",
-        "What started its runs Run now 2",
+        "What started its runs Manual request 2",
         "max_attempts 1",
         "7 ValueError: item 7 is broken Quarantined",
         "Traceback (most recent call last)",
@@ -116,7 +116,7 @@ def test_the_true_reason_with_mode_off_a_false_condition_and_a_killed_holder(bos
     task(name="killed", lease=600)(fail)
     trigger("unwanted", won=True), hold("killed"), later(10)
     assert re.search(
-        "checked its condition for running 1. s ago. That was not met.* Last success never", task_page(boss, "unwanted")
+        "is met. At the last check, 1. s ago, it was not.* Last success never", task_page(boss, "unwanted")
     )
     assert re.search("may have been killed. The last sign of life was 5 min ago.*in 5 min", task_page(boss, "killed"))
     settings.MAINTENANCE = {"MODE": "off"}
@@ -309,7 +309,8 @@ def test_a_run_that_has_stopped_responding_is_not_green(boss, seconds):
     task(name="job", lease=600)(lambda: 1)
     run_now("job"), hold("job"), later(seconds)
     assert badges(boss.get(url("taskstate_changelist"), {"health": "unwell"})) == [("warn", "Not responding")]
-    assert "Wait for another run to take over" in task_page(boss, "job")
+    assert "If it has died, the task unlocks itself" in task_page(boss, "job")
+    assert "\njob: " in command("status").out
     assert command("status", "job").out.startswith("job: Not responding") and status("job")["health"] == "ok"
 
 

@@ -127,8 +127,12 @@ def test_a_guides_commands_print_what_it_shows(site, mailbox, page):
 def the_other_purges_delete_what_is_said(site, mailbox):
     execute(
         site,
+        MIGRATE,
         """
         Event.objects.all().delete()
+        Event.objects.create(kind="refund", created=now())
+        assert run_now("shop.archive_refunds").processed == 1
+        assert (ArchivedEvent.objects.get().kind, Event.objects.count()) == ("refund", 0)
         for kind, days, count in [("debug", 8, 2), ("debug", 6, 1), ("test", 0, 3), ("login", 8, 504)]:
             Event.objects.bulk_create(Event(kind=kind, created=now() - timedelta(days)) for _ in range(count))
         names = ["shop.delete_debug_events", "shop.delete_test_events", "shop.keep_newest_event"]

@@ -132,7 +132,9 @@ def test_verify_judges_only_runs_of_this_code(settings):
     assert (verdicts(), command("verify").code) == (["pending"] * 3, 0)
     command("run", "--all")
     assert (verdicts(), command("verify").code) == (["failed", "passed", "failed"], 1)
-    assert command("verify").out.endswith("do nothing: job\n")
+    assert "`expect`" not in command("verify").out
+    task(name="unchecked")(lambda: 0), command("run", "unchecked")
+    assert command("verify").out.endswith("check how much they did: unchecked\n")
     settings.MAINTENANCE = {"RELEASE": "next"}
     assert verdicts() == ["pending"] * 3
 

@@ -53,11 +53,9 @@ def test_a_channel_that_is_down_loses_nothing_and_does_not_repeat_the_others(mai
     mailbox.start()
     live_through(600)
     (digest,) = mailbox.mails
-    assert [word for word in digest.get_content().split() if word not in ("job:", "Notice")] == [
-        "first",
-        "second",
-        "third",
-    ]
+    preface, *lines = digest.get_content().splitlines()
+    assert preface == "A notice is for your information, and does not mean that the task has failed."
+    assert [line.strip() for line in lines if line not in ("", "job: Notice")] == ["first", "second", "third"]
     assert (digest["To"], len(receiver.posts), undelivered()) == ("ops@example.com", 2, 0)
 
 

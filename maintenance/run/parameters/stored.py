@@ -79,7 +79,7 @@ def _read(task: Task, state: State) -> tuple[dict[str, Any], dict[str, Any] | No
         found = _decoded(task, stored["params"])
         return {name: _with_annotations(fields.get(name), value) for name, value in found.items()}, converted
     except InvalidParams as error:
-        advice = "To use other values, start a new job."
+        advice = "To use other values, cancel this job and start a new one."
         raise RunFailed(f"The job's parameters are no longer valid, so it did nothing. {error} {advice}") from None
 
 
