@@ -147,7 +147,10 @@ class FailedItemAdmin(ReadOnlyAdmin):
         page: dict[str, Any] = {
             "title": ngettext("Dismiss %d item?", "Dismiss %d items?", len(found)) % len(found),
             "groups": [{"warnings": warnings}],
-            "named": [f"{task}: {text.readable_key(key)}" for task, key in chosen.values_list("task", "key")[:_NAMED]],
+            "named": [
+                _("%(task)s: item %(key)s") % {"task": task, "key": text.readable_key(key)}
+                for task, key in chosen.values_list("task", "key")[:_NAMED]
+            ],
             "more": max(len(found) - _NAMED, 0),
             "yes": ngettext("Yes, dismiss it", "Yes, dismiss them", len(found)),
         }
