@@ -58,7 +58,7 @@ class Table:
 
     def read(self, keys: list[Key], names: Collection[str], *, lock: bool) -> dict[str, Values]:
         """Return these fields of each row that still exists, by the text of its key."""
-        if len(keys) == 1 and self._can_be_read_raw and all(isinstance(part, int | str) for part in keys[0]):
+        if len(keys) == 1 and self._can_be_read_raw and isinstance(keys[0][0], int | str):
             rows = self._one_row(keys[0], names, lock=lock)
         else:
             rows = self._query(keys, names, lock=lock)
@@ -101,8 +101,10 @@ class Table:
     @cached_property
     def _can_be_read_raw(self) -> bool:
         """raw() finds each field by the name of its column, so every field must be selected as that plain column."""
+        if self.meta.concrete_model._meta.parents or len(self.keyset.key) > 1:
+            return False  # A parent's columns can share a name with its child's, and Django 5.2 refuses composite keys.
         columns = [field.get_col(self.meta.db_table) for field in self.fields.values()]
-        return not self.meta.concrete_model._meta.parents and all(
+        return all(
             type(column) is Col
             and type(column.output_field).select_format is Field.select_format
             and re.fullmatch(r"[a-z0-9_]{1,63}", str(column.target.column))
