@@ -64,6 +64,7 @@ def test_a_few_good_rows_between_two_stretches_are_done_soon():
     assert live(900, 30, lambda: Item.objects.filter(done=1).count() == 3) is not None
 
 
+@pytest.mark.slow
 def test_a_feed_gets_past_a_stretch_that_is_longer_than_its_page():
     seen = []
 

@@ -25,7 +25,7 @@ def fails_at_commit(batch, item):
         Part.objects.create(item_id=10**6)
 
 
-@with_both_handlers
+@pytest.mark.parametrize("paged", [pytest.param(False, marks=pytest.mark.slow), True], ids=["process", "process_page"])
 @pytest.mark.parametrize("handle", [count_once, fails_at_commit])
 def test_ten_bad_rows_in_a_thousand(paged, handle):
     bad = {1, 2, 3, 250, 499, 500, 501, 777, 999, 1000}

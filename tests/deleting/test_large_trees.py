@@ -1,9 +1,13 @@
 """A row with many dependants goes from the leaves up, in short transactions, unless that would be unsafe."""
 
+import itertools
+from types import SimpleNamespace
+
 import pytest
 from django.db import connection, models
 from django.db.models import Exists, F, OuterRef
 
+from maintenance.batch import purging
 from maintenance.batch.deleting import collecting
 from maintenance.models import FailedItem, Run
 from maintenance.testing import run_task, travel
@@ -164,7 +168,10 @@ def test_it_resumes_after_a_rewind(forums, stop_when):
     assert (run_task("job").processed, forums.sizes()) == (1, (0, 0, 0))
 
 
-def test_a_budget_ends_the_run_between_transactions_and_each_run_gets_further(forums):
+def test_a_budget_ends_the_run_between_transactions_and_each_run_gets_further(forums, monkeypatch):
+    # A run deletes for as long as it took to find the leaves, so a slow moment there would let it finish the tree.
+    ticks = itertools.count(1)
+    monkeypatch.setattr(purging, "time", SimpleNamespace(monotonic=lambda: next(ticks) / 1000))
     planted(forums, options={"at_least_every": "1h"})
     left = [120]
     while forums.Forum.objects.exists():

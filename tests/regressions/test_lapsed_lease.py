@@ -37,6 +37,7 @@ def outage():
 
 
 @on_two_databases
+@pytest.mark.slow
 def test_check_in_raises_once_the_lease_has_passed_unrenewed(outage):
     @task(name="job", lease=0.3)
     def job(run):
