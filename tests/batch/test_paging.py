@@ -249,19 +249,23 @@ def test_memory_does_not_grow_with_the_rows():
         def items(self):
             return Item.objects.all()
 
-    # When the interpreter collects depends on the tests before, and until then its garbage and free lists grow.
+    held = []
+
+    # Only live objects count. The garbage between two collections grows with the number of pages, and a busy machine
+    # makes more and smaller ones.
     def collect(instance, **kwargs):
         if instance.pk % 400 == 0:
             gc.collect()
+            held.append(tracemalloc.get_traced_memory()[0])
 
     def peak(rows):
         make_items(rows)
         Part.objects.bulk_create(Part(item_id=number) for number in range(1, rows + 1))
+        held.clear()
         tracemalloc.start()
         assert run_now("job").processed == rows
-        highest = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        return highest
+        return max(held)
 
     post_delete.connect(collect, sender=Item)
     try:
