@@ -25,7 +25,9 @@ def work_for(run, seconds):
         time.sleep(0.1)
 
 
-@task(name="plain", budget=0.2, **EAGER)
+# Two kills in a row would move this function or the atomic one to a process of its own for the rest of the soak.
+# No fault would then meet a function in a web worker.
+@task(name="plain", budget=0.2, isolate=False, **EAGER)
 def plain(run):
     work_for(run, terms.LEASE * 1.7)
 
@@ -38,7 +40,7 @@ if "heavy" in STACK.tasks:
     task(name="heavy", heavy=True, **EAGER)(heavy)
 
 
-@task(name="atomic", atomic=True, budget=0.2, **EAGER)
+@task(name="atomic", atomic=True, budget=0.2, isolate=False, **EAGER)
 def atomic():
     return count_twice("atomic")
 
