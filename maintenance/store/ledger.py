@@ -93,7 +93,8 @@ def next_retry(name: str, fence: int, leave_out: Q | None = None) -> FailedItem 
 
 
 def page(chosen: QuerySet[FailedItem], after: int) -> list[FailedItem]:
-    return list(chosen.filter(pk__gt=after).order_by("pk")[:PAGE])
+    """The next entries, without their errors. Each run reads a page, and its tracebacks can come to megabytes."""
+    return list(chosen.filter(pk__gt=after).defer("error", "traceback").order_by("pk")[:PAGE])
 
 
 def drop(name: str, ids: list[int], unfinished: dict[int, str]) -> None:
