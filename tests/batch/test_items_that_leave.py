@@ -12,7 +12,7 @@ from tests.site.shop.models import Cart, Item, TextKey
 from tests.support import tables
 from tests.support.batches import declare, done, with_both_handlers
 from tests.support.marks import on_all_databases
-from tests.support.shortcuts import command, make_items
+from tests.support.shortcuts import command, make_items, statements
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -212,3 +212,14 @@ def test_someone_is_told_of_an_item_that_is_quarantined_and_leaves_before_the_wa
     run_task("job")
     run_task("maintenance.watchdog")
     assert Alert.objects.filter(task="job").count() == 1
+
+
+def test_looking_for_items_that_left_reads_no_tracebacks():
+    make_items(6, bad={2, 3, 4})
+    declare(max_attempts=1)
+    run_task("job")
+    Item.objects.filter(pk=3).delete()
+    with statements() as seen:
+        run_task("job")
+    assert failed_keys() == ["2", "4"]
+    assert not [sql for sql in seen if "faileditem" in sql and "traceback" in sql]
