@@ -27,7 +27,7 @@ def test_the_readme_lists_every_page_by_its_title():
 
 @pytest.mark.parametrize("page", sorted({*PAGES} - {"README.md"}))
 def test_a_files_name_matches_its_title(page):
-    assert f"{anchor(headings(page)[0])}.md".removeprefix("the-fault-") == page
+    assert f"{anchor(headings(page)[0])}.md" == page
 
 
 def test_the_pages_that_the_source_names_exist():
