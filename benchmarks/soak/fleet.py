@@ -88,6 +88,8 @@ class Fleet:
     def supervise(self, stopping):
         """As systemd would. django-q2 gives up if it starts while the database is away."""
         while not stopping.wait(0.3):
+            if self.leaders["steady"].poll() is not None:  # No fault kills it, so it could not load the site.
+                raise RuntimeError(f"The web server has exited. See {self.folder / 'log'}.")
             for leader in list(self._started):
                 if leader.poll() is not None:
                     self.kill(leader)  # what it left behind

@@ -118,9 +118,7 @@ class Soak:
         self._wait_for_blocked_work(time.monotonic())
 
     def evidence(self):
-        for job in self._background:
-            if job.done():
-                job.result()  # a harness that broke must not pass for a site that held
+        self._raise_own_errors()
         requests = list(self._requests)  # before the tables, which then hold every write that was answered
         now = time.monotonic()
         return Evidence(
@@ -161,8 +159,15 @@ class Soak:
     def _wait(self, condition, every=0.25):
         deadline = time.monotonic() + self._patience
         while not (met := condition()) and time.monotonic() < deadline:
+            self._raise_own_errors()
             time.sleep(every)
         return met
+
+    def _raise_own_errors(self):
+        """A harness that broke must not pass for a site that held."""
+        for job in self._background:
+            if job.done():
+                job.result()
 
     def _stop(self):
         self._stopping.set()
