@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from django.db import Error
+from django.db import Error, connections
 
 from maintenance import compat
 from maintenance.batch.deleting import recording
@@ -175,6 +175,11 @@ class Committer:
             return error
         return None
 
+    def _after_requests(self, execute: Callable[..., Any], *statement: Any) -> Any:
+        """Let the requests go first that arrived while a query was being built. After it, its row would go stale."""
+        self._run.request.pace.yield_to_requests()
+        return execute(*statement)
+
     def _call_handler(
         self, items: Any, progress: Progress, remove_entry: Write | None, work: Work | None, gives_way: bool, tries: int
     ) -> BaseException | None:
@@ -184,7 +189,7 @@ class Committer:
             # A whole page was read a moment ago, but a single item may have waited for the rest of its page.
             # It is read before the transaction, where at REPEATABLE READ the read would fix the snapshot too early.
             if self._protected and isinstance(items, list) and len(items) == 1:
-                with unfenced(self._run):
+                with unfenced(self._run), connections[self._source.alias].execute_wrapper(self._after_requests):
                     items = self._protected.read_again(items, retry=retry)
             began = time.monotonic()
             with self._committing(progress, remove_entry) as commit:
