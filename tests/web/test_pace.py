@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pytest
 from django.test import RequestFactory
 
+from maintenance.batch.sources.queryset import QuerySetSource
 from maintenance.middleware import MaintenanceMiddleware
 from tests.site.shop.models import Item, Part
 from tests.support import internals
@@ -77,6 +78,29 @@ def test_a_page_waits_between_items_for_a_request_in_flight(client, monkeypatch)
         assert seen == []
     settle()
     assert seen == [1, 2]
+
+
+def test_an_item_is_read_again_only_after_a_request_that_has_just_arrived(client, monkeypatch):
+    internals.set_constants(monkeypatch, longest_wait_for_requests=60, wait_per_second_of_work=1e9)
+    make_items(1)
+    began, go_on, ranks = threading.Event(), threading.Event(), []
+    read_again = QuerySetSource.read_again
+
+    def slow_read_again(*arguments, **options):
+        began.set()
+        go_on.wait(30)
+        return read_again(*arguments, **options)
+
+    monkeypatch.setattr(QuerySetSource, "read_again", slow_read_again)
+    declare(lambda self, item: ranks.append(item.rank), options={"probability": 1, "cooldown": 600})
+    client.get("/")
+    assert began.wait(30)
+    with request_in_flight():
+        go_on.set()
+        time.sleep(0.2)
+        Item.objects.update(rank=7)
+    settle()
+    assert ranks == [7]
 
 
 def test_a_request_that_never_ends_does_not_stop_the_batch(client):
