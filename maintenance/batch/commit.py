@@ -177,7 +177,9 @@ class Committer:
 
     def _after_requests(self, execute: Callable[..., Any], *statement: Any) -> Any:
         """Let the requests go first that arrived while a query was being built. After it, its row would go stale."""
+        paused_at = time.monotonic()
         self._run.request.pace.yield_to_requests()
+        self.rested += time.monotonic() - paused_at
         return execute(*statement)
 
     def _call_handler(
