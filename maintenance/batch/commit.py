@@ -176,7 +176,7 @@ class Committer:
         return None
 
     def _after_requests(self, execute: Callable[..., Any], *statement: Any) -> Any:
-        """Let the requests go first that arrived while a query was being built. After it, its row would go stale."""
+        """Wait for the requests in flight, and then send the query. Waiting afterwards would let its row go stale."""
         paused_at = time.monotonic()
         self._run.request.pace.yield_to_requests()
         self.rested += time.monotonic() - paused_at

@@ -93,7 +93,7 @@ def next_retry(name: str, fence: int, leave_out: Q | None = None) -> FailedItem 
 
 
 def page(chosen: QuerySet[FailedItem], after: int) -> list[FailedItem]:
-    """The next entries, without their errors. Each run reads a page, and its tracebacks can come to megabytes."""
+    """Return the next entries without their errors, because a page of tracebacks can take megabytes in each run."""
     return list(chosen.filter(pk__gt=after).defer("error", "traceback").order_by("pk")[:PAGE])
 
 
