@@ -28,6 +28,7 @@ class Findings:
         for name, task in report.tasks.items():
             if not admission.is_off(task.task, task.state):
                 self._add_task(task, is_unverified=name in unverified_tasks)
+        self._alert_once_for_old_code(known)
         absent = {
             problem: finding
             for problem, incident in known.items()
@@ -50,6 +51,13 @@ class Findings:
         for kind, why in present.items():
             as_cause = Finding.PRESENT_BESIDE_PAUSED if _paused_jobs_have(report, kind) else Finding.PRESENT
             self._add(Problem(kind, report.task.name), as_cause if kind in causes else Finding.SYMPTOM, why)
+
+    def _alert_once_for_old_code(self, known: Mapping[Problem, Incident]) -> None:
+        """One process runs old code for many tasks, and one restart mends them all. The first task speaks for them."""
+        stale = [problem for problem in self._present if problem.kind == Health.STALE_CODE]
+        causes = [problem for problem in stale if self._present[problem] is not Finding.SYMPTOM]
+        is_told = any(problem in known and known[problem].status is Status.OPEN for problem in stale)
+        self._present |= dict.fromkeys(causes if is_told else causes[1:], Finding.SYMPTOM)
 
 
 def _of_absent(problem: Problem, incident: Incident, site: Report) -> Finding | None:

@@ -121,23 +121,25 @@ def test_a_quarantined_item_is_named():
 
 
 @pytest.mark.parametrize("change", ["file", "release"])
-def test_a_process_that_runs_old_code_is_named_until_it_is_gone(site, settings, change):
+def test_a_process_that_runs_old_code_is_one_incident_however_many_tasks_it_has(site, settings, change):
     settings.MAINTENANCE = {"RELEASE": "old"}
-    site.tasks("task(name='job')(lambda: None)")
+    site.tasks("for name in ('job', 'other', 'third'): task(name=name)(lambda: None)")
     command("sync")
     if change == "file":
         (site.folder / "site_tasks.py").write_text("# a deploy")
     else:
         site.settings["MAINTENANCE"] = {"RELEASE": "new"}
         assert site.manage("maintenance", "sync").returncode == 0
-    for minute in range(12):
+    for minute in range(14):
         assert alerts() == [] or minute > 10
         later(61)
         work("job")  # a worker compares its code with the disk, although nothing is due
         watch()
-    assert ("job", "stale_code") in alerts() and "Restart that process" in status("job")["why"]
+    assert alerts() == [("job", "stale_code")]
+    for name in ("job", "other", "third"):
+        assert status(name)["health"] == "stale_code" and "Restart that process" in status(name)["why"]
     live_through(660)
-    assert alerts().count(("job", "recovered")) == 1
+    assert alerts() == [("job", "stale_code"), ("job", "recovered")]
 
 
 def test_a_stopped_cluster_is_one_incident():
