@@ -136,8 +136,11 @@ class Faults:
         """The old and the new release run side by side, and then the old one is asked to stop."""
         fleet = self._fleet
         with fleet.changing:
-            fleet.release += 1
             old_web = fleet.leaders["web"].pid
+            # uWSGI ignores SIGTERM while it loads the site, and would then serve the old release for good.
+            while not fleet.workers_of(old_web) and not self._stopping.wait(0.2):
+                pass
+            fleet.release += 1
             sync = fleet.manage("maintenance", "sync")
             for host in [host for host in fleet.leaders if host != "steady"]:
                 old = fleet.leaders[host]
