@@ -3,11 +3,12 @@
 `QuerySet.query` is the exception: code that inspects a site's QuerySet reads it in place, mostly in batch/sources.
 """
 
+import contextlib
 import functools
 import math
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from django.core.handlers.base import BaseHandler
@@ -72,6 +73,17 @@ def seconds_obsolete(connection: Any) -> float:
 def execute_wrappers(connection: Any) -> list[Any]:
     """The list behind execute_wrapper(), which can only remove the wrapper that was added last."""
     return connection.execute_wrappers  # type: ignore[no-any-return]
+
+
+@contextlib.contextmanager
+def wrapped(connection: Any, wrapper: Callable[..., Any]) -> Iterator[None]:
+    """Like execute_wrapper(), but right even if another library adds its wrapper meanwhile, as on connecting."""
+    execute_wrappers(connection).append(wrapper)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):
+            execute_wrappers(connection).remove(wrapper)
 
 
 def take_pools() -> list[Any]:

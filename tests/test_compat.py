@@ -159,6 +159,15 @@ def test_execute_wrappers():
     assert wrapper not in compat.execute_wrappers(connection)
 
 
+def test_wrapped():
+    ours, theirs, before = object(), object(), [*connection.execute_wrappers]
+    with compat.wrapped(connection, ours):
+        assert connection.execute_wrappers == [*before, ours]
+        connection.execute_wrappers.append(theirs)
+    assert connection.execute_wrappers.pop() is theirs
+    assert connection.execute_wrappers == before
+
+
 def test_chosen_alias():
     assert [compat.chosen_alias(rows) for rows in (Item.objects.all(), Item.objects.using("other"))] == [None, "other"]
 

@@ -101,9 +101,8 @@ class Committer:
 
     def rest(self) -> None:
         """Leave visitors their turn before the next transaction. Call it before reading the items for that one."""
-        paused_at = time.monotonic()
-        self._run.request.pace.between_transactions(one_writer=self._one_writer)
-        self.rested += time.monotonic() - paused_at
+        with self._resting():
+            self._run.request.pace.between_transactions(one_writer=self._one_writer)
         self._has_rested = True
 
     def save(self, progress: Progress, write: Write | None = None, *, failed: int = 0) -> None:
@@ -175,11 +174,16 @@ class Committer:
             return error
         return None
 
+    @contextmanager
+    def _resting(self) -> Iterator[None]:
+        paused_at = time.monotonic()
+        yield
+        self.rested += time.monotonic() - paused_at
+
     def _after_requests(self, execute: Callable[..., Any], *statement: Any) -> Any:
         """Wait for the requests in flight, and then send the query. Waiting afterwards would let its row go stale."""
-        paused_at = time.monotonic()
-        self._run.request.pace.yield_to_requests()
-        self.rested += time.monotonic() - paused_at
+        with self._resting():
+            self._run.request.pace.yield_to_requests()
         return execute(*statement)
 
     def _call_handler(
@@ -191,7 +195,7 @@ class Committer:
             # A whole page was read a moment ago, but a single item may have waited for the rest of its page.
             # It is read before the transaction, where at REPEATABLE READ the read would fix the snapshot too early.
             if self._protected and isinstance(items, list) and len(items) == 1:
-                with unfenced(self._run), connections[self._source.alias].execute_wrapper(self._after_requests):
+                with unfenced(self._run), compat.wrapped(connections[self._source.alias], self._after_requests):
                     items = self._protected.read_again(items, retry=retry)
             began = time.monotonic()
             with self._committing(progress, remove_entry) as commit:

@@ -8,7 +8,7 @@ tenant's table holds a lock on it, for which DROP SCHEMA has to wait.
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from django.conf import settings
@@ -33,14 +33,10 @@ def public() -> str:
 
 @contextmanager
 def installed(tenant_connections: list[Any]) -> Iterator[None]:
-    for each in tenant_connections:
-        compat.execute_wrappers(each).append(_guard)
-    try:
-        yield
-    finally:
+    with ExitStack() as stack:
         for each in tenant_connections:
-            with suppress(ValueError):
-                compat.execute_wrappers(each).remove(_guard)
+            stack.enter_context(compat.wrapped(each, _guard))
+        yield
 
 
 def _guard(execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: dict[str, Any]) -> Any:

@@ -237,7 +237,7 @@ def protect(watch: Watch) -> Iterator[None]:
     earlier_callbacks, watch.conflict = compat.callback_count(connection), None
     active.add(watch)
     try:
-        with connection.execute_wrapper(watch):
+        with compat.wrapped(connection, watch):
             yield
     except Exception:
         if not watch.conflict:

@@ -90,7 +90,7 @@ class PostgreSQL(Vendor):
                     cursor.execute("SET LOCAL lock_timeout = '10ms'")
             return execute(*query)
 
-        return self.connection.execute_wrapper(set_timeout_first)  # type: ignore[no-any-return]
+        return compat.wrapped(self.connection, set_timeout_first)
 
     def end_session(self, other: Any) -> None:
         # Unlike pg_terminate_backend(), this needs no free connection, no privilege and no true process id.
