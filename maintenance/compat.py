@@ -3,15 +3,20 @@
 `QuerySet.query` is the exception: code that inspects a site's QuerySet reads it in place, mostly in batch/sources.
 """
 
-import contextlib
+import copy
 import functools
 import math
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 from typing import Any
 
 from django.core.handlers.base import BaseHandler
+from django.db import connections
+from django.db.models import QuerySet, prefetch_related_objects
+from django.db.models.query import ModelIterable
 
 # The method with which save() updates one table, and what it may return to say that the row was there.
 SAVE_UPDATE, SAVE_UPDATED = "_do_update", [()]
@@ -75,14 +80,14 @@ def execute_wrappers(connection: Any) -> list[Any]:
     return connection.execute_wrappers  # type: ignore[no-any-return]
 
 
-@contextlib.contextmanager
+@contextmanager
 def wrapped(connection: Any, wrapper: Callable[..., Any]) -> Iterator[None]:
     """Like execute_wrapper(), but right even if another library adds its wrapper meanwhile, as on connecting."""
     execute_wrappers(connection).append(wrapper)
     try:
         yield
     finally:
-        with contextlib.suppress(ValueError):
+        with suppress(ValueError):
             execute_wrappers(connection).remove(wrapper)
 
 
@@ -116,6 +121,23 @@ def chosen_alias(rows: Any) -> str | None:
 def yields_models(rows: Any) -> bool:
     """False after values() or values_list()."""
     return rows._fields is None
+
+
+def fetches_plainly(rows: Any) -> bool:
+    """False if a subclass has its own way of making the instances, as in django-polymorphic."""
+    is_inherited = all(getattr(type(rows), name) is getattr(QuerySet, name) for name in ("__iter__", "_fetch_all"))
+    return is_inherited and rows._iterable_class is ModelIterable
+
+
+def fetch_compiled(rows: Any, compiler: Any, sql: str, params: list[Any]) -> list[Any]:
+    """Make instances as `rows` would, from this SQL. `compiler` is the one that wrote it, and may be used again."""
+    compiler = copy.copy(compiler)
+    compiler.connection, compiler.as_sql = connections[rows.db], lambda: (sql, tuple(params))
+    stand_in: Any = object.__new__(type(rows))  # A copy.copy() of a QuerySet would fetch all its rows.
+    vars(stand_in).update(vars(rows), _query=SimpleNamespace(get_compiler=lambda using: compiler))
+    found: list[Any] = list(ModelIterable(stand_in))
+    prefetch_related_objects(found, *rows._prefetch_related_lookups)
+    return found
 
 
 def redis_client(cache: Any, key: str) -> Any:

@@ -12,19 +12,21 @@ from django.core.cache import caches
 from django.core.handlers.base import BaseHandler
 from django.core.management import BaseCommand, call_command
 from django.db import OperationalError, connection, connections, transaction
+from django.db.models import F, QuerySet
 from django.http import HttpResponse
 from django.test import TestCase
+from django.test.utils import CaptureQueriesContext
 from django.utils.log import log_response
 
 from maintenance import compat
-from tests.site.shop.models import Item
+from tests.site.shop.models import Item, Part
 from tests.support.processes import ROOT
 
 needs_database = pytest.mark.usefixtures("database")
 
 
 def test_each_function_has_a_test():
-    functions = [name for name, _ in inspect.getmembers(compat, inspect.isfunction)]
+    functions = [name for name, each in vars(compat).items() if inspect.getmodule(each) is compat and callable(each)]
     assert [name for name in functions if f"test_{name}" not in globals()] == []
 
 
@@ -176,6 +178,32 @@ def test_yields_models():
     rows = Item.objects.all()
     kinds = (rows, rows.only("pk"), rows.values(), rows.values_list("pk", flat=True))
     assert [compat.yields_models(kind) for kind in kinds] == [True, True, False, False]
+
+
+def test_fetches_plainly():
+    class Named(QuerySet):
+        pass
+
+    class OwnWay(QuerySet):
+        def _fetch_all(self):
+            super()._fetch_all()
+
+    kinds = (Item.objects.all(), Named(Item), OwnWay(Item), Item.objects.values())
+    assert [compat.fetches_plainly(kind) for kind in kinds] == [True, True, False, False]
+
+
+@needs_database
+def test_fetch_compiled():
+    parts = [Part.objects.create(item=Item.objects.create(label=label)) for label in "ab"]
+    rows = Part.objects.select_related("item").prefetch_related("item__part_set").annotate(same=F("item_id"))
+    compiler = rows.filter(pk=0).query.get_compiler("default")
+    sql, _ = compiler.as_sql()
+    for part in parts:
+        [found] = compat.fetch_compiled(rows, compiler, sql, [part.pk])
+        with CaptureQueriesContext(connection) as queries:
+            assert (found, found.same, found.item.label) == (part, part.item_id, part.item.label)
+            assert list(found.item.part_set.all()) == [part]
+        assert len(queries) == 0
 
 
 @pytest.mark.parametrize("redis", ["builtin"], indirect=True)

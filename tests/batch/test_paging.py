@@ -12,7 +12,7 @@ from uuid import UUID
 
 import pytest
 from django.db import connection
-from django.db.models import Count, F, Window
+from django.db.models import Count, F, QuerySet, Window
 from django.db.models.functions import Now, RowNumber
 from django.db.models.signals import post_delete
 from django.test import override_settings
@@ -109,6 +109,28 @@ def test_a_join_that_repeats_rows_handles_each_once(paged):
     Part.objects.bulk_create(Part(item_id=number % 5 + 1) for number in range(15))
     declare(paged=paged, page_size=4, items=lambda self: Item.objects.filter(part__isnull=False))
     assert (run_now("job").processed, set(done().values())) == (5, {1})
+
+
+@on_all_databases
+def test_each_item_is_read_by_its_own_key_where_the_filter_has_values_like_the_keys():
+    make_items(4)
+    seen = []
+    rows = Item.objects.annotate(plus=F("pk") + 1).filter(pk__gte=1, done=0).exclude(pk=2).exclude(label__contains="%s")
+    declare(lambda batch, item: seen.append((item.pk, item.plus)), items=lambda batch: rows.all())
+    assert (run_now("job").processed, seen) == (3, [(1, 2), (3, 4), (4, 5)])
+
+
+def test_a_queryset_that_makes_its_instances_in_its_own_way_still_does():
+    class Marking(QuerySet):
+        def _fetch_all(self):
+            super()._fetch_all()
+            for item in self._result_cache:
+                item.is_marked = True
+
+    make_items(3)
+    seen = []
+    declare(lambda batch, item: seen.append(item.is_marked), items=lambda batch: Marking(Item))
+    assert (run_now("job").processed, seen) == (3, [True] * 3)
 
 
 def test_annotations_and_prefetches_reach_the_handler():

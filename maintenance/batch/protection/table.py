@@ -1,17 +1,17 @@
 """Reads what the database holds now for a batch's items."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
 
 from django.db import connections
-from django.db.models import Field, QuerySet
-from django.db.models.expressions import Col
+from django.db.models import QuerySet
 
 from maintenance.batch.protection import values
 from maintenance.batch.protection.values import Values
 from maintenance.batch.sources import locking, queries
+from maintenance.batch.sources.by_key import ByKey
 from maintenance.batch.sources.keyset import Keyset
 from maintenance.store import vendors, write_lock
 
@@ -23,7 +23,7 @@ class Table:
         self.alias, self.keyset, self.meta = items.db, keyset, items.model._meta
         self.fields = {field.attname: field for field in self.meta.concrete_fields}
         self._items = items
-        self._sql_for_one_row: dict[tuple[frozenset[str], bool], str] = {}
+        self._readers: dict[tuple[frozenset[str], bool], ByKey] = {}
 
     @cached_property
     def timestamps(self) -> set[str]:
@@ -58,25 +58,16 @@ class Table:
 
     def read(self, keys: list[Key], names: Collection[str], *, lock: bool) -> dict[str, Values]:
         """Return these fields of each row that still exists, by the text of its key."""
-        if len(keys) == 1 and self._can_be_read_raw and isinstance(keys[0][0], int | str):
-            rows = self._one_row(keys[0], names, lock=lock)
-        else:
-            rows = self._query(keys, names, lock=lock)
+        if (shape := (frozenset(names), lock)) not in self._readers:
+            self._readers[shape] = ByKey(self._query(names, lock=lock), self.keyset)
+        if lock:
+            write_lock.take_now(self._items)
+        rows = self._readers[shape].read(keys)
         return {str(self.keyset.exact_key(row)): values.snapshot(row, names) for row in rows}
 
-    def _one_row(self, key: Key, names: Collection[str], *, lock: bool) -> Iterable[Any]:
-        """Building and compiling the query takes longer than running it, so its SQL is kept for the next item."""
-        if (shape := (frozenset(names), lock)) not in self._sql_for_one_row:
-            compiler = self._query([key], names, lock=lock).query.get_compiler(self.alias)
-            self._sql_for_one_row[shape] = compiler.as_sql()[0]
-        bare: QuerySet[Any] = QuerySet(self.meta.model, using=self.alias)
-        if lock:
-            write_lock.take_now(bare)
-        return bare.raw(self._sql_for_one_row[shape], key)
-
-    def _query(self, keys: list[Key], names: Collection[str], *, lock: bool) -> QuerySet[Any]:
+    def _query(self, names: Collection[str], *, lock: bool) -> QuerySet[Any]:
         # A bare QuerySet, because even a base manager may hide rows or join tables that cannot be locked.
-        rows: QuerySet[Any] = QuerySet(self.meta.model, using=self.alias).filter(self.keyset.among(keys))
+        rows: QuerySet[Any] = QuerySet(self.meta.model, using=self.alias)
         rows = self.keyset.with_exact_values(rows, self.keyset.key).order_by("pk")
         if len(names) < len(self.fields):
             rows = rows.only(*(self.fields[name].name for name in names))
@@ -97,19 +88,6 @@ class Table:
                 rows = rows.select_for_update()
             found |= {str(self.keyset.exact_key(row)) for row in self.keyset.with_exact_values(rows, self.keyset.key)}
         return found
-
-    @cached_property
-    def _can_be_read_raw(self) -> bool:
-        """raw() finds each field by the name of its column, so every field must be selected as that plain column."""
-        if self.meta.concrete_model._meta.parents or len(self.keyset.key) > 1:
-            return False  # A parent's columns can share a name with its child's, and Django 5.2 refuses composite keys.
-        columns = [field.get_col(self.meta.db_table) for field in self.fields.values()]
-        return all(
-            type(column) is Col
-            and type(column.output_field).select_format is Field.select_format
-            and re.fullmatch(r"[a-z0-9_]{1,63}", str(column.target.column))
-            for column in columns
-        )
 
     @cached_property
     def _names(self) -> re.Pattern[str]:

@@ -70,10 +70,10 @@ class Column:
         return self._where(lookups.IsNull, True) if exact is None else self._where(lookups.Exact, exact)
 
     def among(self, exacts: list[Any]) -> Q:
-        return self._where(lookups.In, [_parameter(exact) for exact in exacts])
+        return self._where(lookups.In, [parameter(exact) for exact in exacts])
 
     def _where(self, lookup: Any, exact: Any) -> Q:
-        return Q(lookup(self._untyped, _parameter(exact)))
+        return Q(lookup(self._untyped, parameter(exact)))
 
     @cached_property
     def _untyped(self) -> Any:
@@ -81,7 +81,8 @@ class Column:
         return ExpressionWrapper(self.expression, output_field=Field())
 
 
-def _parameter(exact: Any) -> Any:
+def parameter(exact: Any) -> Any:
+    """An exact value as a query's parameter."""
     if not isinstance(exact, dict):
         return exact
     return bytes.fromhex(exact["hex"]) if "hex" in exact else Decimal(exact["decimal"])

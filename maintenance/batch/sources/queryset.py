@@ -4,7 +4,7 @@ import json
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache, partial
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from django.db.models import IntegerField, Max, Q, QuerySet
 from maintenance import compat
 from maintenance.batch.sources import estimate, locking, queries
 from maintenance.batch.sources.base import GONE, ItemLeft, Source
+from maintenance.batch.sources.by_key import ByKey
 from maintenance.batch.sources.columns import Column
 from maintenance.batch.sources.keyset import Keyset
 from maintenance.batch.sources.orderings import refuse_unpageable
@@ -54,6 +55,7 @@ class QuerySetSource(Source):
         self._table: QuerySet[Any] = given.model._base_manager.using(self.alias)
         self._given = self._prepared(given)
         self._rows = locking.unlocked(self._given)
+        self._by_key = lru_cache(2)(partial(ByKey, keyset=self.keyset))  # One for each of matching().
         self._bounds, self._bounded_by = Q(), Cursor()
         self._passed: deque[Any] = deque(maxlen=_POSITIONS_REMEMBERED)
         if self.sorts_each_page and (column := self.keyset.unindexed()):
@@ -189,17 +191,18 @@ class QuerySetSource(Source):
 
     def read_again(self, keys: list[list[Any]], *, retry: bool) -> list[Any]:
         """Return fresh copies of the rows with these exact keys that still match. It takes no lock."""
-        return self._read(keys, retry, QuerySet.filter)[0] if keys else []
+        return self._read(keys, retry, lambda rows: self._by_key(rows).read(keys))[0] if keys else []
 
     def _lock(self, items: Sequence[Any], retry: bool) -> tuple[list[Any], QuerySet[Any]]:
-        return self._read([self.keyset.exact_key(item) for item in items], retry, locking.read)
+        keys = [self.keyset.exact_key(item) for item in items]
+        return self._read(keys, retry, lambda rows: locking.read(rows, self.keyset.among(keys)))
 
     def _read(
-        self, keys: list[list[Any]], retry: bool, read: Callable[[QuerySet[Any], Q], Iterable[Any]]
+        self, keys: list[list[Any]], retry: bool, read: Callable[[QuerySet[Any]], Iterable[Any]]
     ) -> tuple[list[Any], QuerySet[Any]]:
         """Return the rows with these keys, in that order, and the query that they match."""
         for rows in self.matching(retry=retry):
-            fresh = {str(self.keyset.exact_key(row)): row for row in read(rows, self.keyset.among(keys))}
+            fresh = {str(self.keyset.exact_key(row)): row for row in read(rows)}
             if found := [fresh[key] for key in map(str, keys) if key in fresh]:
                 return found, rows
         if retry:
