@@ -67,18 +67,16 @@ def peer(name, count):
     assert started.status == "succeeded", started.status
 
 
-def compare(label, count, turns, theirs, ours, peer_task, at_least=None, protected=None):
-    """`protected` is the label, the function and the target of a second loop, which keeps visitors' writes safe."""
-    actions = {"theirs": theirs, "ours": partial(run, ours, count)}
-    if protected:
-        actions["protected"] = protected[1]
+def compare(label, count, turns, theirs, ours, peer_task, at_least=None, protected=()):
+    """`protected` has the label, the function and the target of each further loop, which keeps visitors' writes."""
+    actions = {"theirs": theirs, "ours": partial(run, ours, count)} | {name: loop for name, loop, _ in protected}
     if peer_task and apps.is_installed("maintenance_tasks"):
         actions["peer"] = partial(peer, peer_task, count)
     seen = alternate(
         {name: lambda action=action: (fill(count), timed(action))[1] for name, action in actions.items()}, turns
     )
-    if protected:
-        report(protected[0], seen["protected"], seen["ours"], at_least=protected[2])
+    for name, _, target in protected:
+        report(name, seen[name], seen["ours"], at_least=target)
     report(label, seen["theirs"], seen["ours"], at_least=at_least, note=f"{count / median(seen['ours']):,.0f} rows/s")
     if "peer" in seen:
         report("  django-maintenance-tasks, likewise", seen["theirs"], seen["peer"])
@@ -87,10 +85,13 @@ def compare(label, count, turns, theirs, ours, peer_task, at_least=None, protect
 
 
 def writes():
-    protected = ("process_page / a loop that locks and compares each page", loops.protected_pages, 0.9)
+    protected = [("process_page / a loop that locks and compares each page", loops.protected_pages, 0.9)]
     label, turns = "process_page / an unprotected loop in one transaction", rounds(9, short=5)
     compare(label, 5000, turns, loops.in_one_transaction, "by_page", "PeerWrite", protected=protected)
-    protected = ("process / a loop that reads again, locks and compares each row", loops.protected_rows, 1.05)
+    protected = [
+        ("process / a loop that reads again, locks and compares each row", loops.protected_rows, 1.05),
+        ("  the same, if that has both reads written in SQL", loops.protected_rows_in_sql, None),
+    ]
     label, turns = "process / an unprotected loop committing row and cursor", rounds(31, short=11)
     compare(label, 1000, turns, loops.committing_row_and_cursor, "by_item", None, protected=protected)
 

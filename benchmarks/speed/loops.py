@@ -1,9 +1,11 @@
 """Hand-written loops that add one to every row, for the batch loop to be compared with."""
 
-from django.db import transaction
+from django.db import connection, transaction
 
 from benchmarks.speed.maintenance_tasks import write
 from benchmarks.speed.models import Bookmark, Row
+
+_ONE_ROW = "SELECT id, label, value FROM speed_row WHERE id = %s"
 
 
 def in_one_transaction():
@@ -23,26 +25,44 @@ def committing_row_and_cursor():
 
 def protected_rows():
     """Reads each row again before its turn, and locks it only to write. A row that has changed is done again."""
-    bookmark = Bookmark.objects.create()
-    while page := _page_after(bookmark):
-        for listed in page:
-            while row := Row.objects.filter(pk=listed.pk).first():
-                if _write_if_unchanged([row], bookmark):
-                    break
+    _each_row(lambda pk: Row.objects.filter(pk=pk).first(), _lock)
+
+
+def protected_rows_in_sql():
+    """The same with both reads written in SQL, since a batch compiles its two queries only once."""
+    _each_row(lambda pk: next(iter(Row.objects.raw(_ONE_ROW, [pk])), None), _lock_one_in_sql)
 
 
 def protected_pages():
     """Locks each page only to write it. A page that has changed is read again, since the cursor has not moved."""
     bookmark = Bookmark.objects.create()
     while page := _page_after(bookmark):
-        _write_if_unchanged(page, bookmark)
+        _write_if_unchanged(page, bookmark, _lock)
 
 
-def _write_if_unchanged(rows, bookmark):
+def _each_row(read, lock):
+    bookmark = Bookmark.objects.create()
+    while page := _page_after(bookmark):
+        for listed in page:
+            while row := read(listed.pk):
+                if _write_if_unchanged([row], bookmark, lock):
+                    break
+
+
+def _lock(keys):
+    return list(Row.objects.filter(pk__in=keys).order_by("pk").select_for_update().values_list("pk", "label", "value"))
+
+
+def _lock_one_in_sql(keys):
+    with connection.cursor() as cursor:
+        cursor.execute(f"{_ONE_ROW} FOR UPDATE", keys)
+        return cursor.fetchall()
+
+
+def _write_if_unchanged(rows, bookmark, lock):
     given = [(row.pk, row.label, row.value) for row in rows]
     with transaction.atomic():
-        locked = Row.objects.filter(pk__in=[row.pk for row in rows]).order_by("pk").select_for_update()
-        if list(locked.values_list("pk", "label", "value")) != given:
+        if lock([row.pk for row in rows]) != given:
             return False
         for row in rows:
             write(row)
