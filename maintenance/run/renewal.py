@@ -4,9 +4,10 @@ Both a run's heartbeat and the supervisor of an isolated run use it.
 """
 
 import time
+from contextlib import nullcontext
 from typing import NamedTuple
 
-from maintenance.store import heartbeats, jobs
+from maintenance.store import database, heartbeats, jobs
 from maintenance.store.claim import Claim
 from maintenance.store.redis_lock import NoLock
 
@@ -43,7 +44,10 @@ class Renewal:
 
     def read_status(self) -> LockStatus:
         """Find out whether the run still has the lock. Only then does the last renewal count."""
-        fence, paused_at = jobs.read_fence_and_pause(self._claim.state.name) or (None, None)
+        vendor = database.vendor()
+        # On SQLite, another process's commit blocks this read. The next renewal needs only a file, and must not wait.
+        with vendor.short_lock_timeout() if vendor.one_writer else nullcontext():
+            fence, paused_at = jobs.read_fence_and_pause(self._claim.state.name) or (None, None)
         taken_over = self._task.lock and fence != self._claim.fence
         if not taken_over:
             self.held(self._renewed_at)

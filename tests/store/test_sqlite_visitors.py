@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
@@ -18,6 +19,8 @@ from maintenance import run_now, task
 from maintenance.store import database, vendors
 from tests.conftest import point
 from tests.site.shop.models import Item
+from tests.support.holding import declare_held, hold
+from tests.support.shortcuts import ending, endings
 
 urlpatterns = []
 journals = pytest.mark.parametrize("journal", ["DELETE", "WAL"])
@@ -183,6 +186,20 @@ def test_requests_that_only_read_overlap_each_other_and_a_task(use):
     with another_connection() as task, ThreadPoolExecutor(8) as threads:
         task.execute("BEGIN IMMEDIATE")
         assert list(threads.map(visit, range(8))) == [200] * 8
+
+
+@pytest.mark.slow
+def test_a_live_run_keeps_its_lock_while_another_process_keeps_readers_out(use, site):
+    use()
+    declare_held(site, lease=4)
+    holder = hold(site)
+    with another_connection() as other:
+        other.execute("BEGIN EXCLUSIVE")
+        time.sleep(7)
+    site.journal.write("release", 2)
+    assert ending(run_now("job")) == "skipped/locked"
+    site.journal.write("release", 1)
+    assert (holder.result(), endings("job")) == ("succeeded/finished", ["succeeded/finished"])
 
 
 def test_a_savepoint_still_rolls_back_after_the_wait(use):
