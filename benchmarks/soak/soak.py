@@ -34,7 +34,7 @@ def plan(faults, seed, menu):
 class Soak:
     def __init__(self, exits, folder, stack, storms, sabotage="", patience=60):
         """After `patience` seconds of waiting for something, the checker is left to say what is missing."""
-        self._patience = patience
+        self._patience, self._sabotage = patience, sabotage
         self._folder, self._stack, self._storms = folder, stack, storms
         self._journal = Journal(folder)
         for name in ("feed", "fetched", "calms"):
@@ -152,9 +152,11 @@ class Soak:
         return self._fleet.manage("maintenance", *arguments, **environment).wait(self._patience)
 
     def _wait_for_blocked_work(self, since):
-        """This ends, since the checker's limits do."""
+        """The first wait ends, since the checker's limits do. The second keeps late work out of the next storm."""
         while not waiting.is_over(self.evidence(), since):
             time.sleep(1)
+        if not self._sabotage:
+            self._wait(lambda: waiting.is_done(self.evidence()), 1)
 
     def _wait(self, condition, every=0.25):
         deadline = time.monotonic() + self._patience

@@ -49,6 +49,9 @@ TRIPS = [run("bad_rows", 20 + n, 20 + n, ending="failed/too_many_errors") for n 
         ([job("hung_items", after=60)], timeouts(15), True),
         ([*STRETCH, job("bad_rows", after=30)], TRIPS, False),
         ([*STRETCH, job("bad_rows", after=40)], TRIPS, True),
+        ([*STRETCH, job("bad_rows", after=40)], [*TRIPS, run("bad_rows", CALM + 5, CALM + 25)], False),
+        ([*STRETCH, job("bad_rows", after=60)], [*TRIPS, run("bad_rows", CALM + 5, CALM + 25)], True),
+        ([job("hung_items", after=20)], [run("hung_items", CALM + 1, CALM + 19)], True),
     ],
 )
 def test_good_work_may_wait_only_so_long(jobs, runs, fails):
@@ -187,6 +190,23 @@ def test_a_tenant_may_wait_longer_only_for_the_clusters_message(first, fails):
     others = [run(task, CALM + 1, CALM + 2) for task in terms.TASKS if task not in terms.TENANTS]
     tenants = [run(task, CALM + 14 + n, CALM + 20, "request" if n else first) for n, task in enumerate(terms.TENANTS)]
     assert bool(recovery.check(evidence(runs=others + tenants)).violations) is fails
+
+
+@pytest.mark.parametrize(("turns", "fails"), [([6, 12], False), ([1, 2], True), ([1, 2, 6, 12], True)])
+def test_a_tenant_may_wait_for_one_turn_of_each_other_tenant(turns, fails):
+    *ahead, last = terms.TENANTS
+    others = [run(task, CALM + 1, CALM + 2) for task in terms.TASKS if task not in terms.TENANTS]
+    tenants = [run(ahead[n % 2], CALM + at, CALM + at) for n, at in enumerate(turns)] + [
+        run(last, CALM + 18, CALM + 19)
+    ]
+    assert bool(recovery.check(evidence(runs=others + tenants)).violations) is fails
+
+
+def test_work_that_was_late_in_one_calm_does_not_end_the_wait_in_the_next():
+    late, fresh = job("hung_function", after=9), job("hung_function")
+    fresh.planted = END + 1
+    assert not waiting.is_over(evidence(jobs=[late, fresh], calm_since=END + 45), END + 45)
+    assert waiting.is_over(evidence(jobs=[late, fresh], calm_since=END + 5), END + 5)
 
 
 def after_visits(task, number, actions, row, closed_with=None):

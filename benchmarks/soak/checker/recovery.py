@@ -32,7 +32,7 @@ def check(evidence):
                     violations.append(f"{task} did not run in the last {idle:.0f} s of the calm at {calm:.2f}")
                 continue
             before = [run for run in runs if run.began < again.began and (run.began < calm or run.trigger == "command")]
-            wait = again.began - _last_at_work(before, calm, again.began)
+            wait = again.began - _after_other_turns(evidence, again, _last_at_work(before, calm, again.began))
             target = terms.LEASE + earned_back_off(before)
             limit = target + CACHED_SCHEDULE + (CLUSTER if _came_by_cluster(evidence, again, calm) else 0)
             limit += evidence.locked_by_hangs(again.began - wait, again.began)
@@ -50,6 +50,13 @@ def _came_by_cluster(evidence, run, calm):
     others = [each for each in evidence.runs if each.task in terms.TENANTS] if run.task in terms.TENANTS else []
     first = next((each for each in others if each.began > calm), run)
     return "schedule" in (run.trigger, first.trigger)
+
+
+def _after_other_turns(evidence, run, since):
+    """A task's jobs take turns, so each other tenant may have one before this run. Returns when the last one ended."""
+    others = terms.TENANTS.keys() - {run.task} if run.task in terms.TENANTS else ()
+    turns = [next((each for each in evidence.runs_of(task) if since < each.began < run.began), None) for task in others]
+    return _last_at_work(filter(None, turns), since, run.began)
 
 
 def _last_at_work(runs, since, until):

@@ -1,6 +1,7 @@
 """Nothing blocks the rest. Only calm seconds count as waiting, since a storm may stop any work."""
 
 from collections import Counter
+from dataclasses import replace
 
 from benchmarks.soak import terms
 from benchmarks.soak.checker import Verdict, recovery
@@ -43,7 +44,11 @@ def _limit(evidence, job, until):
                 limit += terms.TIMEOUT + recovery.CACHED_SCHEDULE + recovery.earned_back_off(runs[: index + 1])
     storm = max((ended for _, ended in evidence.calms if ended < job.planted), default=0.0)
     bad = [each for each in evidence.jobs if each.kind == "bad" and each.task == job.task and each.planted > storm]
-    return limit + _PER_BAD_ROW * sum(each.id < job.id for each in bad)
+    if ahead := sum(each.id < job.id for each in bad):
+        # The share of a bad row is scaled down with the back-off. The work on it is not, so it counts at that scale.
+        at_work = sum(evidence.calm_seconds(max(run.began, job.planted), min(run.last_step, until)) for run in runs)
+        limit += _PER_BAD_ROW * ahead + (1 - terms.BACK_OFF_SCALE) * at_work
+    return limit
 
 
 def jobs(evidence):
@@ -85,8 +90,12 @@ def runs_end(evidence):
 def is_over(evidence, since):
     """Whether all that waited at `since` has come, or has waited too long."""
     posted = all(key in evidence.posted for key, raised in _owed(evidence).items() if raised < since)
-    done = all(job.done for job in evidence.jobs if job.kind == "good")
-    return bool((posted or webhook(evidence).violations) and (done or good_work(evidence).violations))
+    undone = replace(evidence, jobs=[job for job in evidence.jobs if not job.done])
+    return bool((posted or webhook(evidence).violations) and (is_done(evidence) or good_work(undone).violations))
+
+
+def is_done(evidence):
+    return all(job.done for job in evidence.jobs if job.kind == "good")
 
 
 def _owed(evidence):
