@@ -29,6 +29,7 @@ class Run:
     pass_ends: list[int] = field(default_factory=list)  # the numbers on the receipts of its on_pass_end()
     ended: float | None = None
     ending: str = ""  # status/reason
+    start_up: float = 0.0  # how long an isolated run's process took to load, before `began`
 
     @property
     def last_step(self):
@@ -74,7 +75,8 @@ class Journal:
     def _add(self, entry):
         match entry["event"]:
             case "began":
-                self._runs[entry["run"]] = Run(*(entry[key] for key in ("task", "trigger", "host", "pid", "at")))
+                details = (entry[key] for key in ("task", "trigger", "host", "pid", "at"))
+                self._runs[entry["run"]] = Run(*details, start_up=entry["start_up"])
             case "step":
                 self._runs[entry["run"]].steps.append(entry["at"])
                 if "checked_in" in entry:

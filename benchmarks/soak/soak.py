@@ -117,13 +117,13 @@ class Soak:
         self._wait(gates_tried, 1)
         self._wait_for_blocked_work(time.monotonic())
 
-    def evidence(self):
+    def evidence(self, *, only_jobs=False):
         self._raise_own_errors()
         requests = list(self._requests)  # before the tables, which then hold every write that was answered
         now = time.monotonic()
         return Evidence(
             stack=self._stack,
-            **self._fleet.tables.read(),
+            **(self._fleet.tables.read_jobs() if only_jobs else self._fleet.tables.read()),
             posted=dict(self._fleet.webhook.taken),
             refused=set(self._fleet.webhook.refused),
             now=now,
@@ -153,10 +153,10 @@ class Soak:
 
     def _wait_for_blocked_work(self, since):
         """The first wait ends, since the checker's limits do. The second keeps late work out of the next storm."""
-        while not waiting.is_over(self.evidence(), since):
+        while not waiting.is_over(self.evidence(only_jobs=True), since):
             time.sleep(1)
         if not self._sabotage:
-            self._wait(lambda: waiting.is_done(self.evidence()), 1)
+            self._wait(lambda: waiting.is_done(self.evidence(only_jobs=True)), 1)
 
     def _wait(self, condition, every=0.25):
         deadline = time.monotonic() + self._patience

@@ -64,6 +64,11 @@ class Tables:
         job_counts = {row.task: row.number for row in rows if row.task in terms.BLOCKED}
         return {"receipts": receipts, "writes": writes, "visited": visited, "jobs": jobs, "job_counts": job_counts}
 
+    def read_jobs(self):
+        """For waiting on the planted work. To read every table each second would slow the site down."""
+        with self._transaction(_SNAPSHOT[self._kind]) as cursor:
+            return {"receipts": [], "writes": [], "visited": {}, "jobs": _rows(cursor, "job"), "job_counts": {}}
+
     @contextmanager
     def _transaction(self, begin):
         connection = self._server.connect("soak") if self._server else sqlite3.connect(self._file, timeout=60)

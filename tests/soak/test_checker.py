@@ -1,6 +1,6 @@
 """The soak's checks on waiting, passes and writes, each given evidence that must pass and evidence that must fail."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from types import SimpleNamespace
 
 import pytest
@@ -51,6 +51,8 @@ TRIPS = [run("bad_rows", 20 + n, 20 + n, ending="failed/too_many_errors") for n 
         ([*STRETCH, job("bad_rows", after=40)], TRIPS, True),
         ([*STRETCH, job("bad_rows", after=40)], [*TRIPS, run("bad_rows", CALM + 5, CALM + 25)], False),
         ([*STRETCH, job("bad_rows", after=60)], [*TRIPS, run("bad_rows", CALM + 5, CALM + 25)], True),
+        ([*STRETCH, job("bad_rows", after=50)], [*TRIPS[:4], run("bad_rows", 40, 40, ending="")], False),
+        ([*STRETCH, job("bad_rows", after=50)], [run("bad_rows", 40, 40, ending="")], True),
         ([job("hung_items", after=20)], [run("hung_items", CALM + 1, CALM + 19)], True),
     ],
 )
@@ -200,6 +202,13 @@ def test_a_tenant_may_wait_for_one_turn_of_each_other_tenant(turns, fails):
         run(last, CALM + 18, CALM + 19)
     ]
     assert bool(recovery.check(evidence(runs=others + tenants)).violations) is fails
+
+
+@pytest.mark.parametrize(("start_up", "fails"), [(7, False), (1, True)])
+def test_an_isolated_task_has_recovered_once_its_process_is_launched(start_up, fails):
+    others = [run(task, CALM + 1, CALM + 2) for task in terms.TASKS if task != terms.ISOLATED]
+    isolated = replace(run(terms.ISOLATED, CALM + 12, CALM + 13), start_up=start_up)
+    assert bool(recovery.check(evidence(runs=[*others, isolated])).violations) is fails
 
 
 def test_work_that_was_late_in_one_calm_does_not_end_the_wait_in_the_next():

@@ -32,10 +32,12 @@ def check(evidence):
                     violations.append(f"{task} did not run in the last {idle:.0f} s of the calm at {calm:.2f}")
                 continue
             before = [run for run in runs if run.began < again.began and (run.began < calm or run.trigger == "command")]
-            wait = again.began - _after_other_turns(evidence, again, _last_at_work(before, calm, again.began))
+            since = _after_other_turns(evidence, again, _last_at_work(before, calm, again.began))
+            # How long Python takes to start depends on the machine's load, and says nothing about the lock.
+            wait = max(again.began - again.start_up - since, 0.0)
             target = terms.LEASE + earned_back_off(before)
             limit = target + CACHED_SCHEDULE + (CLUSTER if _came_by_cluster(evidence, again, calm) else 0)
-            limit += evidence.locked_by_hangs(again.began - wait, again.began)
+            limit += evidence.locked_by_hangs(since, again.began)
             waits.setdefault(again.trigger, []).append(wait)
             prompt += wait <= target
             if wait > limit:

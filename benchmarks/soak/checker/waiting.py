@@ -32,9 +32,10 @@ def _limit(evidence, job, until):
     runs = [run for run in evidence.runs_of(job.task) if run.began < until]
     starts = [*(began for began, _ in evidence.calms), evidence.calm_since or until]
     calm = min((began for began in starts if began > job.planted), default=until)
-    # Bad rows earn their task no back-off.
-    earned = [run for run in runs if run.began < calm and run.ending != "failed/too_many_errors"]
-    limit, hangs = _TO_START + recovery.earned_back_off(earned), Counter()
+    limit, hangs, before = _TO_START, Counter(), [run for run in runs if run.began < calm]
+    # Bad rows earn their task no back-off. But if another failure follows, their runs count among those in a row.
+    if before and before[-1].ending != "failed/too_many_errors":
+        limit += recovery.earned_back_off(before)
     if any(run.trigger == "schedule" and run.began > job.planted for run in runs):
         limit += recovery.CLUSTER
     for index, run in enumerate(runs):
@@ -46,7 +47,8 @@ def _limit(evidence, job, until):
     bad = [each for each in evidence.jobs if each.kind == "bad" and each.task == job.task and each.planted > storm]
     if ahead := sum(each.id < job.id for each in bad):
         # The share of a bad row is scaled down with the back-off. The work on it is not, so it counts at that scale.
-        at_work = sum(evidence.calm_seconds(max(run.began, job.planted), min(run.last_step, until)) for run in runs)
+        spans = [(max(run.began, job.planted), min(run.ended or run.last_step, until)) for run in runs]
+        at_work = sum(evidence.calm_seconds(*span) for span in spans)
         limit += _PER_BAD_ROW * ahead + (1 - terms.BACK_OFF_SCALE) * at_work
     return limit
 

@@ -1,20 +1,25 @@
 """Writes runs, steps and alerts to the journal."""
 
 import logging
+import os
 import time
 import uuid
 from contextvars import ContextVar
+from pathlib import Path
 
 from benchmarks.soak import journal, terms
 from maintenance.rules import labels
 
 _run = ContextVar("run", default="")
+# When the process that loaded the site was launched. An isolated run is a fork of a process that was launched for it.
+_LAUNCHED = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
 
 
 def began(name, trigger, **kwargs):
     _run.set(uuid.uuid4().hex[:16])
     task = terms.SPLIT if name.startswith(terms.SPLIT) else name  # whichever of its runners
-    journal.write("began", run=_run.get(), task=task, trigger=trigger)
+    start_up = time.clock_gettime(time.CLOCK_BOOTTIME) - _LAUNCHED if task == terms.ISOLATED else 0.0
+    journal.write("began", run=_run.get(), task=task, trigger=trigger, start_up=start_up)
 
 
 def step(**details):
