@@ -4,6 +4,7 @@ from typing import Any
 
 from django.db import OperationalError
 
+from maintenance import compat
 from maintenance.rules.periods import OpenTransaction
 from maintenance.store.vendors.base import Fault, Sessions, Vendor, disconnecting
 from maintenance.store.vendors.nowait import never_wait
@@ -45,7 +46,7 @@ class MySQL(Vendor):
             with self._lock_timeout(0):
                 yield
         else:
-            with self._lock_timeout(1), self.connection.execute_wrapper(never_wait):
+            with self._lock_timeout(1), compat.wrapped(self.connection, never_wait):
                 yield
 
     def end_session(self, other: Any) -> None:
