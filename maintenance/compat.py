@@ -82,7 +82,7 @@ def execute_wrappers(connection: Any) -> list[Any]:
 
 @contextmanager
 def wrapped(connection: Any, wrapper: Callable[..., Any]) -> Iterator[None]:
-    """Like execute_wrapper(), but right even if another library adds its wrapper meanwhile, as on connecting."""
+    """Like execute_wrapper(), but it removes this very wrapper, even if another library has added one since."""
     execute_wrappers(connection).append(wrapper)
     try:
         yield

@@ -53,7 +53,7 @@ class Findings:
             self._add(Problem(kind, report.task.name), as_cause if kind in causes else Finding.SYMPTOM, why)
 
     def _alert_once_for_old_code(self, known: Mapping[Problem, Incident]) -> None:
-        """One process runs old code for many tasks, and one restart mends them all. The first task speaks for them."""
+        """One restart mends all the tasks of a process that runs old code, so only the first task gets an alert."""
         stale = [problem for problem in self._present if problem.kind == Health.STALE_CODE]
         causes = [problem for problem in stale if self._present[problem] is not Finding.SYMPTOM]
         is_told = any(problem in known and known[problem].status is Status.OPEN for problem in stale)

@@ -46,7 +46,7 @@ def _limit(evidence, job, until):
     storm = max((ended for _, ended in evidence.calms if ended < job.planted), default=0.0)
     bad = [each for each in evidence.jobs if each.kind == "bad" and each.task == job.task and each.planted > storm]
     if ahead := sum(each.id < job.id for each in bad):
-        # The share of a bad row is scaled down with the back-off. The work on it is not, so it counts at that scale.
+        # The allowance for a bad row is a tenth of the real one, so only a tenth of the time at work counts.
         spans = [(max(run.began, job.planted), min(run.ended or run.last_step, until)) for run in runs]
         at_work = sum(evidence.calm_seconds(*span) for span in spans)
         limit += _PER_BAD_ROW * ahead + (1 - terms.BACK_OFF_SCALE) * at_work

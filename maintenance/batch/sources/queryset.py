@@ -55,7 +55,8 @@ class QuerySetSource(Source):
         self._table: QuerySet[Any] = given.model._base_manager.using(self.alias)
         self._given = self._prepared(given)
         self._rows = locking.unlocked(self._given)
-        self._by_key = lru_cache(2)(partial(ByKey, keyset=self.keyset))  # One for each of matching().
+        # matching() returns at most two QuerySets, and each keeps its compiled query here.
+        self._by_key = lru_cache(2)(partial(ByKey, keyset=self.keyset))
         self._bounds, self._bounded_by = Q(), Cursor()
         self._passed: deque[Any] = deque(maxlen=_POSITIONS_REMEMBERED)
         if self.sorts_each_page and (column := self.keyset.unindexed()):
