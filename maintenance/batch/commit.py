@@ -45,10 +45,6 @@ class _Commit:
         return {"progress": self.progress.counted(totals.processed, totals.failed, totals.deletes, totals.blocked)}
 
 
-def _met_a_lock(error: BaseException) -> bool:
-    return database.fault(error) in (Fault.ROW_LOCKED, Fault.CONFLICT)
-
-
 class Committer:
     def __init__(self, run: ActiveRun, batch: Batch, source: Source) -> None:
         self._run, self._batch, self._source = run, batch, source
@@ -97,7 +93,7 @@ class Committer:
         if isinstance(error, WriteConflict):
             # With atomic=False, the outside effect of process() has happened, and another try would repeat it.
             return self._run.task.atomic or self.paged
-        return _met_a_lock(error)
+        return database.met_a_lock(error)
 
     def rest(self) -> None:
         """Leave visitors their turn before the next transaction. Call it before reading the items for that one."""
@@ -147,7 +143,7 @@ class Committer:
             error = call(gives_way, tries)
         # A purge never waits inside a transaction, because its cascade holds locks. For one row it tries again instead.
         until = time.monotonic() + (_PURGE_WAITS_SECONDS if source.deletes and alone else 0.0)
-        while error and _met_a_lock(error) and time.monotonic() < until:
+        while error and database.met_a_lock(error) and time.monotonic() < until:
             time.sleep(0.05)
             error = call(gives_way, tries)
         return error

@@ -115,7 +115,7 @@ def unfenced(run: ActiveRun) -> Iterator[None]:
         with run.heartbeat.guard:
             yield
     except BaseException as error:
-        if database.left_open() or database.fault(error):
+        if database.left_open() or (database.fault(error) and not database.met_a_lock(error)):
             database.reset()
         raise
     if database.left_open():

@@ -90,6 +90,11 @@ def answers(*aliases: str) -> bool:
     return False
 
 
+def met_a_lock(error: BaseException) -> bool:
+    """Whether another transaction held or changed a row. The connection is as good as before."""
+    return fault(error) in (Fault.ROW_LOCKED, Fault.CONFLICT)
+
+
 def is_busy(error: BaseException) -> bool:
     return fault(error) not in (None, Fault.LOST, Fault.READ_ONLY)
 
