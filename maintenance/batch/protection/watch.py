@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,11 +12,11 @@ from django.db import connections, transaction
 from django.db.models import QuerySet
 
 from maintenance import compat
-from maintenance.batch.protection import values
+from maintenance.batch.protection import locks, values
 from maintenance.batch.protection.row import Row
 from maintenance.batch.protection.table import Table
 from maintenance.models import FailedItem
-from maintenance.store import database, ledger, statements
+from maintenance.store import database, ledger, statements, vendors
 
 current: "ContextVar[Watch | None]" = ContextVar("watch", default=None)
 active: "set[Watch]" = set()  # in every thread, since a handler may save its items from threads of its own
@@ -52,6 +52,7 @@ class Watch:
         self._has_written = False  # to any table
         self._locked_under: list[str] | None = None  # the savepoints that were open when an atomic handler locked
         self._checked_writes = 0  # how many writes are under way that have been checked already
+        self._held: set[Row] = set()  # the rows that are locked in a transaction that the handler has opened
 
     def has(self, instance: object) -> bool:
         return id(instance) in self._ids
@@ -125,8 +126,7 @@ class Watch:
             return execute(sql, params, many, context)
         mentioned = set(map(str, params)) if isinstance(params, list | tuple) else set()
         rows = [row for row in self.rows.values() if str(row.key[0]) in mentioned]
-        # A statement that names no item's key may still write to any of them.
-        with self._writing(rows or list(self.rows.values()), lock=False):
+        with self._writing(rows, lock=False):
             for row in () if self.handler_locks else rows:
                 edited = [name for name in row.edited.keys() - self.table.timestamps if name in row.stored]
                 undone = [name for name in edited if self.table.is_overwritten_by(sql, name)]
@@ -165,7 +165,8 @@ class Watch:
                 self._lock_all()
                 yield
                 return
-            with database.writing(self.table.alias) if lock else nullcontext():
+            with self._short_transaction(rows, lock=lock):
+                rows = rows or list(self.rows.values())  # A statement that names no item's key may write to any.
                 self._before_first_write()
                 self._look_at(rows, lock=lock)
                 yield
@@ -174,6 +175,17 @@ class Watch:
                     row.note_own_write(stored.get(str(row.key)))
         finally:
             self._checked_writes -= on_own_thread
+
+    def _short_transaction(self, rows: list[Row], *, lock: bool) -> AbstractContextManager[object]:
+        """A write may wait for a row only while it holds no other item, since a visitor may be waiting for that."""
+        alias, held = self.table.alias, set(rows)
+        if compat.in_own_transaction(connections[alias]):
+            self._held |= held
+            held = self._held
+            transaction.on_commit(held.clear, using=alias)
+        if rows and len(held) > 1 and not vendors.of(alias).one_writer:
+            return locks.all_at_once(alias, partial(self._read, rows, lock=True))
+        return database.writing(alias) if lock else nullcontext()
 
     def _lock_all(self) -> None:
         if self._locked_under is not None:

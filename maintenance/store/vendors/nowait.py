@@ -9,7 +9,7 @@ value is one second, and its only way of not waiting is NOWAIT on a locking read
 Why locking the page's own rows first is not enough: a handler also writes rows that are not its items, such as each
 item's parent, and a purge's cascade does too. Those rows are known only from the statements themselves.
 
-So while `MySQL.giving_way()` is active, which is only inside a batch's own transaction, this wrapper does two things:
+So while `MySQL.giving_way()` is active, which is only in a transaction that we began, this wrapper does two things:
 
     SELECT ... FOR UPDATE           gets NOWAIT added.
     UPDATE `t` SET ... WHERE x      is preceded by SELECT 1 FROM `t` WHERE x FOR UPDATE NOWAIT, and so is a DELETE.

@@ -2,7 +2,7 @@ import math
 import select
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from django.db import OperationalError
@@ -75,22 +75,29 @@ class PostgreSQL(Vendor):
         read_only = f"CASE WHEN txid_current_if_assigned() IS NULL THEN {off} ELSE true END"
         return f" AND {off if when is NoDiskWait.ALWAYS else read_only}"
 
-    def giving_way(self) -> AbstractContextManager[object]:
+    @contextmanager
+    def giving_way(self) -> Iterator[None]:
         """The timeout is set just before the first statement, because many pages make none."""
-        if compat.atomic_depth(self.connection) != 1:  # In a test's transaction, it would outlast our savepoint.
-            return nullcontext()
-        is_set = False
+        depth = compat.atomic_depth(self.connection)
+        is_set, before = not depth, None
 
         def set_timeout_first(execute: Callable[..., Any], *query: Any) -> Any:
-            nonlocal is_set
+            nonlocal is_set, before
             if not is_set:
                 is_set = True
-                # A visitor who has waited a second for us looks for a deadlock once, and must not find us waiting too.
                 with self.connection.cursor() as cursor:
+                    if depth > 1:  # The timeout would outlast our savepoint, unless that is rolled back.
+                        cursor.execute("SHOW lock_timeout")
+                        before = cursor.fetchone()
+                    # A visitor who has waited a second looks for a deadlock once, and must not find us waiting too.
                     cursor.execute("SET LOCAL lock_timeout = '10ms'")
             return execute(*query)
 
-        return compat.wrapped(self.connection, set_timeout_first)
+        with compat.wrapped(self.connection, set_timeout_first):
+            yield
+        if before:
+            with self.connection.cursor() as cursor:
+                cursor.execute("SELECT set_config('lock_timeout', %s, true)", before)
 
     def end_session(self, other: Any) -> None:
         # Unlike pg_terminate_backend(), this needs no free connection, no privilege and no true process id.
