@@ -221,3 +221,36 @@ def test_a_locked_row_is_put_off_and_does_not_fail_a_run_with_no_transaction(sit
         site.journal.write("held")
         assert run.result() != "failed"
     assert (done(), ledgered()) == ({1: 1, 2: 0, 3: 1, 4: 1}, {"2": (0, False)})
+
+
+def update_one_more(items):
+    """One statement that also wants a row which is not an item of the page."""
+    Item.objects.filter(pk__in=[21, *(item.pk for item in items)]).update(done=F("done") + 1)
+
+
+@pytest.mark.parametrize("write", [bulk_update, update, save_together, update_one_more])
+def test_an_on_commit_callback_is_never_repeated_so_it_waits_for_as_long_as_it_takes(site, write, monkeypatch):
+    monkeypatch.setattr("maintenance.batch.protection.locks._PATIENCE", 0.05)
+    make_items(21)
+
+    def visit():
+        with transaction.atomic():
+            touch(21 if write is update_one_more else 20)
+            site.journal.write("held")
+            site.journal.wait("writing")
+            time.sleep(0.6)
+
+    def process_page(self, items):
+        def callback():
+            for item in items:
+                item.done += 1
+            site.journal.write("writing")
+            write(items)
+
+        transaction.on_commit(callback)
+
+    declare(paged=True, process_page=process_page, page_size=20, items=lambda self: Item.objects.filter(pk__lte=20))
+    site.fork(visit)
+    site.journal.wait("held")
+    assert run_now("job").items_failed == 0
+    assert done() == dict.fromkeys(range(1, 21), 1) | {21: int(write is update_one_more)}

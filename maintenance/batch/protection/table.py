@@ -65,7 +65,11 @@ class Table:
         rows = self._readers[shape].read(keys)
         return {str(self.keyset.exact_key(row)): values.snapshot(row, names) for row in rows}
 
-    def _query(self, names: Collection[str], *, lock: bool) -> QuerySet[Any]:
+    def lock_or_fail(self, keys: list[Key], names: Collection[str]) -> None:
+        """Take the locks that `read` would, without waiting for any."""
+        list(self._query(names, lock=True, nowait=True).filter(self.keyset.among(keys)))
+
+    def _query(self, names: Collection[str], *, lock: bool, nowait: bool = False) -> QuerySet[Any]:
         # A bare QuerySet, because even a base manager may hide rows or join tables that cannot be locked.
         rows: QuerySet[Any] = QuerySet(self.meta.model, using=self.alias)
         rows = self.keyset.with_exact_values(rows, self.keyset.key).order_by("pk")
@@ -73,7 +77,8 @@ class Table:
             rows = rows.only(*(self.fields[name].name for name in names))
         if lock and not self._is_view:
             # The weaker lock of PostgreSQL still lets visitors add rows that refer to the item.
-            rows = rows.select_for_update(no_key=connections[self.alias].features.has_select_for_no_key_update)
+            no_key = connections[self.alias].features.has_select_for_no_key_update
+            rows = rows.select_for_update(no_key=no_key, nowait=nowait)
         return rows
 
     def among(self, candidates: Sequence[QuerySet[Any]], keys: list[Key], *, latest: bool = False) -> set[str]:

@@ -37,6 +37,7 @@ class Policy:
     atomic: bool  # the handler runs in one transaction, so a lock that is taken once lasts to its end
     any_edit_conflicts: bool = False  # for a page that can be rolled back and done again
     skips_conflicts: bool = False  # for a page that cannot: its other items go on, and only these are done again
+    repeats: bool = True  # the call is made again if it fails at a locked row, which an on_commit callback is not
 
 
 class Watch:
@@ -143,7 +144,7 @@ class Watch:
                 row.note_saved(
                     [name for name, value in row.unsaved().items() if values.same(value, row.stored.get(name))]
                 )
-        self._policy, self._locked_under = Policy(atomic=False), None
+        self._policy, self._locked_under = Policy(atomic=False, repeats=False), None
 
     def _is_all_clear(self) -> bool:
         """Whether this thread holds the lock on every row and no visitor had touched any, as in nearly every call."""
@@ -178,14 +179,18 @@ class Watch:
 
     def _short_transaction(self, rows: list[Row], *, lock: bool) -> AbstractContextManager[object]:
         """A write may wait for a row only while it holds no other item, since a visitor may be waiting for that."""
-        alias, held = self.table.alias, set(rows)
-        if compat.in_own_transaction(connections[alias]):
+        alias, held, repeats = self.table.alias, set(rows), self._policy.repeats
+        if repeats and compat.in_own_transaction(connections[alias]):
             self._held |= held
             held = self._held
             transaction.on_commit(held.clear, using=alias)
         if rows and len(held) > 1 and not vendors.of(alias).one_writer:
-            return locks.all_at_once(alias, partial(self._read, rows, lock=True))
+            return locks.all_at_once(alias, partial(self._lock_or_fail, rows), may_fail=repeats)
         return database.writing(alias) if lock else nullcontext()
+
+    def _lock_or_fail(self, rows: list[Row]) -> None:
+        with self._own_reads():
+            self.table.lock_or_fail([row.key for row in rows], {name for row in rows for name in row.given})
 
     def _lock_all(self) -> None:
         if self._locked_under is not None:
