@@ -3,10 +3,13 @@ import sqlite3
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
+from django.db import OperationalError
+
+from maintenance import compat
 from maintenance.rules.periods import OpenTransaction
 from maintenance.store.vendors.base import Fault, Sessions, Vendor
 
@@ -32,7 +35,8 @@ class SQLite(Vendor):
         with ExitStack() as stack:
             mode, self.connection.transaction_mode = self.connection.transaction_mode, "IMMEDIATE"
             try:
-                stack.enter_context(super().atomic())
+                with compat.wrapped(self.connection, _close_cursor_on_error):
+                    stack.enter_context(super().atomic())
             finally:
                 self.connection.transaction_mode = mode
             yield
@@ -112,6 +116,19 @@ class SQLite(Vendor):
             self.connection.rollback()
             self.connection.set_autocommit(True)
         super().close()
+
+
+def _close_cursor_on_error(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:
+    """Django does not close the cursor of a BEGIN, and on Python 3.11 a failed one keeps its statement.
+
+    Any thread may collect that cursor later, and must then wait until the connection is idle. If it is the thread of a
+    visitor who has the write lock, and the connection is waiting for that lock, every writer waits for the timeout.
+    """
+    try:
+        return execute(sql, params, many, context)
+    except OperationalError:
+        context["cursor"].close()
+        raise
 
 
 def _uses_wal(driver: sqlite3.Connection) -> bool:
