@@ -62,6 +62,9 @@ class Fleet:
             "TMPDIR": str(folder),
             "no_proxy": HOST,
         }
+        if stack.lone:
+            # SQLite caches pages in the worker, and glibc keeps what each thread frees. That would look like a leak.
+            self._environment["MALLOC_ARENA_MAX"] = "1"
         (folder / "processes").touch()
         self._started = []
         self._guard = threading.Lock()
