@@ -92,7 +92,9 @@ def test_it_moves_back_without_a_failure_if_its_process_cannot_start(site, in_ne
     )
     site.serve()
     assert places(site, 4) == ["web"] * 4
-    assert (len(site.journal.read("loading")), tables.state("job").failures) == (1, 0)
+    # A request may start a second process between the end of the first and the record of its failure.
+    assert len(site.journal.read("loading")) in (1, 2)
+    assert tables.state("job").failures == 0
     assert len(notices()) == 2 and "could not be started" in notices()[1]
 
 
