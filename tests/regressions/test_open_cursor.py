@@ -28,7 +28,7 @@ def test_a_visitor_who_collects_garbage_does_not_wait_for_the_task_that_waits_fo
 
     def visit():
         waiting.wait(20)
-        time.sleep(0.1)  # The trace comes just before the wait for the lock.
+        time.sleep(0.1)  # The event is set just before the task begins to wait for the lock.
         gc.collect()
         visitor.rollback()
 

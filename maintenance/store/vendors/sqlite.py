@@ -119,10 +119,10 @@ class SQLite(Vendor):
 
 
 def _close_cursor_on_error(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:
-    """Django does not close the cursor of a BEGIN, and on Python 3.11 a failed one keeps its statement.
+    """Close the cursor of a failed BEGIN, which Django leaves to the garbage collector.
 
-    Any thread may collect that cursor later, and must then wait until the connection is idle. If it is the thread of a
-    visitor who has the write lock, and the connection is waiting for that lock, every writer waits for the timeout.
+    On Python 3.11, the thread that frees such a cursor has to wait until the cursor's connection is idle. That could be
+    a visitor's thread with the write lock, while the connection waits for that lock. Both would wait for the timeout.
     """
     try:
         return execute(sql, params, many, context)
