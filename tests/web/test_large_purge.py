@@ -15,8 +15,12 @@ from tests.support.marks import on_two_databases
 GUEST, MEMBER = 1, 2
 CARTS, LINES = 2, 1100  # Each of the guest's carts is by itself too large for one transaction.
 TASKS = """
+from itertools import count
 from django.db.models.signals import post_delete
 from django.dispatch import receiver
+from maintenance import process
+
+deleted_here = count(1)
 
 @task(name="guests", probability=1, cooldown=0)  # The default would only add 18 s between the runs.
 class Guests(Purge):
@@ -26,6 +30,8 @@ class Guests(Purge):
 @receiver(post_delete, sender=Line)
 def leave_receipt(instance, origin, **kwargs):
     Item.objects.create(rank=instance.pk, done=os.getpid(), label=origin.model.__name__)
+    if next(deleted_here) > 500:  # The run waits for its worker to retire, or a fast machine would need only one.
+        transaction.on_commit(process.shutdown.get().wait)
 """
 URLS = """
 from django.db import IntegrityError, transaction
@@ -84,8 +90,6 @@ def test_a_large_tree_goes_while_workers_are_replaced_and_no_request_fails(site,
     reader = with_default_sqlite_options(site) if database == "sqlite" else connection
     site.tasks(TASKS)
     site.serve(options=("--preload", "--max-requests", "50"))
-    for _ in range(42):  # These start no task. They make the first worker retire early in the purge, on any machine.
-        site.get("/static/")
     give_up = time.monotonic() + 180
 
     def visit(action):
