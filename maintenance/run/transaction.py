@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 from django.db import DatabaseError, connections, transaction
@@ -10,11 +10,12 @@ from django.db import DatabaseError, connections, transaction
 from maintenance import compat, text
 from maintenance.process import log
 from maintenance.run.active import ActiveRun, Effects
-from maintenance.run.endings import RunFailed
-from maintenance.store import database, write_lock
+from maintenance.run.endings import RunFailed, RunStopped
+from maintenance.store import database, outbox, write_lock
 from maintenance.store.vendors.base import NoDiskWait
 
 _LEFT_OPEN = "The task left a transaction open, so it was rolled back. Use `with transaction.atomic():`."
+_CALLBACK_FAILED = "An on_commit callback failed. The work before it was committed, so it will not be called again."
 
 
 @contextmanager
@@ -128,7 +129,7 @@ def _take_callbacks(marks: list[tuple[Any, int, int]]) -> list[Callable[[], obje
 
 
 def _after_commit(run: ActiveRun, callback: Callable[[], object]) -> None:
-    """Call an on_commit callback. A failure is counted but not retried, since the work has been committed."""
+    """Call an on_commit callback. A failure is never retried or quarantined, so only a notice can tell of it."""
     try:
         with run.heartbeat.guard:
             callback()
@@ -138,6 +139,8 @@ def _after_commit(run: ActiveRun, callback: Callable[[], object]) -> None:
         run.effects.failed += 1
         run.last_error = error
         log.warning("%s: an on_commit callback failed, and is not repeated: %s", run.task.name, text.describe(error))
+        with suppress(RunStopped):  # A run that has timed out has no connection left, and is reported as timed out.
+            outbox.notify_daily(run.task, _CALLBACK_FAILED, f"The error was: {text.describe(error)}")
 
 
 @contextmanager

@@ -2,13 +2,17 @@
 
 from functools import partial
 
-from django.db import transaction
+from django.db import Error, transaction
 from django.db.models import QuerySet
 
 from maintenance import signals, text
 from maintenance.models import Alert, Run
+from maintenance.process import log
+from maintenance.rules.options import Task
 from maintenance.store import charsets, clock, database, key_values, turns
 from maintenance.store.key_values import Kind
+
+_QUIET_FOR = 86400.0
 
 
 def alerts() -> QuerySet[Alert]:
@@ -39,6 +43,19 @@ def notify(task: str, key: str, message: str) -> None:
     if not key_values.get(Kind.NOTIFIED, key, task):
         add(task, "notice", message)
     key_values.put(Kind.NOTIFIED, True, key, task)
+
+
+def notify_daily(task: Task, what: str, *details: str) -> None:
+    """Raise a notice that starts with `what`, at most once a day for a task and all of its jobs."""
+    job = f"Its job was {task.name}." if task.is_job else ""
+    message = " ".join(filter(None, [what, job, *details]))
+    recent = alerts().filter(task=task.task_name, kind="notice", raised__gt=clock.now() - _QUIET_FOR)
+    try:
+        if not recent.filter(text__startswith=what).exists():
+            with database.writing():
+                add(task.task_name, "notice", message)
+    except Error as error:
+        log.error("%s: %s This alert could not be stored: %s", task.name, message, text.describe(error))
 
 
 def undelivered() -> QuerySet[Alert]:
