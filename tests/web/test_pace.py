@@ -25,7 +25,9 @@ def threaded(database, settings):
 
 
 def declare_pages(process_page, **attributes):
-    declare(paged=True, process_page=process_page, options={"probability": 1, "cooldown": 600}, **attributes)
+    """The task gets only one run, so its budget must be enough for all the items on a busy machine."""
+    options = {"probability": 1, "cooldown": 600, "budget": 60}
+    declare(paged=True, process_page=process_page, options=options, **attributes)
 
 
 @contextmanager
