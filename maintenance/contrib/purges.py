@@ -28,7 +28,7 @@ from django.utils import timezone
 from django.utils.tree import Node
 
 from maintenance import compat
-from maintenance.batch.sources import newest
+from maintenance.batch.sources import rankings
 from maintenance.contrib import conditions, places
 from maintenance.contrib.defaults import PurgeOptions, declare, declare_purge, task_options
 from maintenance.declare.refusals import Refusal, hidden_rows
@@ -139,7 +139,7 @@ def keep_newest(
     class InTable(KeepNewest):
         def items(self) -> QuerySet[Any]:
             rows = self.candidates()
-            last_kept = newest.each_once(rows).order_by(*(f"-{column}" for column in columns))[kept - 1 : kept]
+            last_kept = rankings.each_once(rows).order_by(*(f"-{column}" for column in columns))[kept - 1 : kept]
             # Subqueries, so that each statement finds the edge anew, whatever visitors have deleted since the last.
             # With too few rows the edge is NULL, and nothing matches.
             older = Q()
@@ -149,8 +149,8 @@ def keep_newest(
                 older = below | (Q(**{column: edge}) & older) if older else below
             return rows.filter(older).order_by("pk")
 
-    class InGroups(KeepNewest, newest.GroupPurge):
-        ranking = newest.Ranking([*grouped_by.values()], [F(column).desc() for column in columns], kept)
+    class InGroups(KeepNewest, rankings.GroupPurge):
+        ranking = rankings.Ranking([*grouped_by.values()], [F(column).desc() for column in columns], kept)
 
     spared = "the newest row" if kept == 1 else f"the {kept:,} newest rows"
     for_each = f" for each {' and '.join(grouped_by).replace('__', '.')}" if grouped_by else ""

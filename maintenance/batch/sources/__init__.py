@@ -7,10 +7,11 @@ from django.db.models import QuerySet
 from maintenance import compat
 from maintenance.batch.sources.base import Source
 from maintenance.batch.sources.feed import FeedSource
-from maintenance.batch.sources.newest import GroupPurge, NewestSource
+from maintenance.batch.sources.newest import NewestSource
 from maintenance.batch.sources.orphans import OrphanFiles, OrphanSource
 from maintenance.batch.sources.purge import PurgeSource
 from maintenance.batch.sources.queryset import QuerySetSource
+from maintenance.batch.sources.rankings import GroupPurge
 from maintenance.batch.sources.values import ValueSource
 from maintenance.declare.batch import Batch, Feed, Purge
 
