@@ -15,7 +15,7 @@ from maintenance.store import database, outbox, write_lock
 from maintenance.store.vendors.base import NoDiskWait
 
 _LEFT_OPEN = "The task left a transaction open, so it was rolled back. Use `with transaction.atomic():`."
-_CALLBACK_FAILED = "An on_commit callback failed. The work before it was committed, so it will not be called again."
+_CALLBACK_FAILED = "An on_commit callback failed, and will not be called again. Its transaction had already committed."
 
 
 @contextmanager
@@ -129,7 +129,7 @@ def _take_callbacks(marks: list[tuple[Any, int, int]]) -> list[Callable[[], obje
 
 
 def _after_commit(run: ActiveRun, callback: Callable[[], object]) -> None:
-    """Call an on_commit callback. A failure is never retried or quarantined, so only a notice can tell of it."""
+    """Call an on_commit callback. One that fails is neither retried nor quarantined, so it raises a notice."""
     try:
         with run.heartbeat.guard:
             callback()

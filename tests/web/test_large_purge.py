@@ -30,7 +30,8 @@ class Guests(Purge):
 @receiver(post_delete, sender=Line)
 def leave_receipt(instance, origin, **kwargs):
     Item.objects.create(rank=instance.pk, done=os.getpid(), label=origin.model.__name__)
-    if next(deleted_here) > 500:  # The run waits for its worker to retire, or a fast machine would need only one.
+    # After 500 lines, wait until gunicorn replaces this worker. Otherwise one fast worker could delete the whole tree.
+    if next(deleted_here) > 500:
         transaction.on_commit(process.shutdown.get().wait)
 """
 URLS = """
