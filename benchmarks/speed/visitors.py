@@ -9,7 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import mean, median, quantiles
 
 from benchmarks.speed.batches import fill
 from benchmarks.speed.compare import alternate, report, rounds, timed
@@ -20,6 +20,8 @@ from tests.support.servers import HOST, free_port, wait_for
 
 THINK = 0.005
 WINDOW = 5
+# The light tasks run in bursts about 27 s apart. A median of shorter rounds would see only the rounds without one.
+WINDOWS_PER_ROUND = 6
 CLIENTS = 8
 
 
@@ -118,6 +120,12 @@ def saturated(port):
     return throughput(port), serving_time(port) - before
 
 
+def by_round(windows):
+    """The mean of each figure in each round."""
+    starts = range(0, len(windows), WINDOWS_PER_ROUND)
+    return [[mean(figures[at : at + WINDOWS_PER_ROUND]) for at in starts] for figures in zip(*windows, strict=True)]
+
+
 def saturation():
     fill_articles()
     saturate("saturated site, ten light tasks / the site without us", 600)
@@ -128,13 +136,13 @@ def saturate(label, max_age):
     def runs():
         return sum(TaskState.objects.filter(name__startswith="light").values_list("runs", flat=True))
 
-    before, turns = runs(), rounds(21, short=5)
+    before, turns = runs(), WINDOWS_PER_ROUND * rounds(5, short=1)
     with (
         gunicorn("ten light tasks", 4, CONN_MAX_AGE=max_age) as ours,
         gunicorn("without us", 4, CONN_MAX_AGE=max_age) as theirs,
     ):
         seen = alternate({"ours": lambda: saturated(ours), "theirs": lambda: saturated(theirs)}, turns)
-    (our_rates, our_times), (their_rates, their_times) = (zip(*each, strict=True) for each in seen.values())
+    (our_rates, our_times), (their_rates, their_times) = map(by_round, seen.values())
     note = f"{median(their_rates):.0f} requests/s, {(runs() - before) / (turns + 1) / WINDOW:.1f} runs/s"
     report(label, our_rates, their_rates, at_least=0.97, note=note)
     # A virtual machine's speed drifts from round to round, but how its time is shared out does not.

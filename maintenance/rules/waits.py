@@ -1,6 +1,7 @@
 """How long to wait: after a run, after a failure, and before an item's retry."""
 
 AFTER_STOP = 30.0
+_CHANCE_GAP_FOR_EACH = 3.0
 _LONGEST_CHANCE_GAP = 60.0
 
 
@@ -10,11 +11,11 @@ def cooldown(declared: float | None, duration: float, *, catching_up: bool = Fal
 
 
 def chance_gap(tasks: int) -> float:
-    """Return the seconds between two wins of each of this many tasks, so that together they run about once a second.
+    """Return the seconds between two wins of each of this many tasks. Each leaves a turn to every other one.
 
     Every run has a fixed cost. Without a shared budget, each new task would take more from a busy site.
     """
-    return min(float(tasks), _LONGEST_CHANCE_GAP)
+    return min(_CHANCE_GAP_FOR_EACH * (tasks - 1), _LONGEST_CHANCE_GAP)
 
 
 def back_off(failures: int, jitter: float) -> float:

@@ -13,8 +13,8 @@ from tests.support.shortcuts import make_items, trigger
 pytestmark = pytest.mark.usefixtures("database")
 
 
-def ten_tasks(**options):
-    for number in range(9):
+def run_among(others, **options):
+    for number in range(others):
         task(name=f"other{number}", probability=0.1)(lambda: 1)
     task(name="job", probability=0.1, **options)(lambda: 1)
     trigger("job", won=True)
@@ -26,18 +26,24 @@ def runs_after(seconds):
     return tables.state("job").runs
 
 
-def test_each_of_ten_tasks_wins_once_in_ten_seconds():
-    ten_tasks()
-    assert [runs_after(2), runs_after(5), runs_after(4)] == [1, 1, 2]
+@pytest.mark.parametrize(("others", "gap"), [(2, 6), (9, 27), (30, 60)])
+def test_a_win_waits_three_seconds_for_each_other_task_and_a_minute_at_most(others, gap):
+    run_among(others)
+    assert [runs_after(gap - 2.5), runs_after(2.5)] == [1, 2]
+
+
+def test_a_lone_task_waits_only_for_its_cooldown():
+    run_among(0)
+    assert runs_after(tables.state("job").cooldown_until - now() + 0.01) == 2
 
 
 def test_an_explicit_cooldown_keeps_its_meaning():
-    ten_tasks(cooldown=2)
+    run_among(9, cooldown=2)
     assert runs_after(3) == 2
 
 
 def test_a_nudge_does_not_wait_for_the_shared_budget():
-    ten_tasks()
+    run_among(9)
     nudge("job")
     assert runs_after(2) == 2
 
