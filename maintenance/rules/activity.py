@@ -159,8 +159,11 @@ def _scheduled(task: Task, state: State, context: HealthContext, by_chance: str,
 def _by_chance(task: Task, state: State) -> str:
     details = {"share": words.share_of_requests(task)}
     if gap := gaps.usual(task, state):
-        return _("Runs on about %(share)s, lately %(every)s.") % (details | {"every": words.every(gap)})
-    return _("Runs on about %(share)s. It has had too few runs lately to tell how often that is.") % details
+        rate = _("Runs on about %(share)s, lately %(every)s.") % (details | {"every": words.every(gap)})
+    else:
+        rate = _("Runs on about %(share)s. It has had too few runs lately to tell how often that is.") % details
+    turns = _("It takes turns with other tasks, so chance does not start it within %(span)s of its last run.")
+    return joined(rate, turns % {"span": span(task.chance_gap)}) if task.chance_gap else rate
 
 
 def _due(task: Task, state: State, context: HealthContext, waited: float) -> Activity:

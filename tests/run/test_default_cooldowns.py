@@ -8,7 +8,7 @@ from tests.site.shop.models import Item
 from tests.support import tables
 from tests.support.batches import declare
 from tests.support.clock import later, now
-from tests.support.shortcuts import make_items, trigger
+from tests.support.shortcuts import command, make_items, trigger
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -35,6 +35,17 @@ def test_a_win_waits_three_seconds_for_each_other_task_and_a_minute_at_most(othe
 def test_a_lone_task_waits_only_for_its_cooldown():
     run_among(0)
     assert runs_after(tables.state("job").cooldown_until - now() + 0.01) == 2
+
+
+@pytest.mark.parametrize(
+    ("others", "options", "is_said"), [(9, {}, True), (9, {"cooldown": 2}, False), (0, {}, False)], ids=str
+)
+def test_status_says_when_a_task_takes_turns(others, options, is_said):
+    run_among(others, **options)
+    later(3)
+    said = " ".join(command("status", "job").out.split())
+    assert "Runs on about 10% of requests" in said
+    assert ("takes turns" in said, "within 27 s of its last run" in said) == (is_said, is_said)
 
 
 def test_an_explicit_cooldown_keeps_its_meaning():
