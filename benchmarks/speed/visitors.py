@@ -20,7 +20,7 @@ from tests.support.servers import HOST, free_port, wait_for
 
 THINK = 0.005
 WINDOW = 5
-# The light tasks run in bursts about 27 s apart. A median of shorter rounds would see only the rounds without one.
+# The light tasks run in bursts about 27 s apart. If most rounds had no burst, their median would hide the cost.
 WINDOWS_PER_ROUND = 6
 CLIENTS = 8
 

@@ -11,7 +11,7 @@ def cooldown(declared: float | None, duration: float, *, catching_up: bool = Fal
 
 
 def chance_gap(tasks: int) -> float:
-    """Return the seconds between two wins of each of this many tasks. Each leaves a turn to every other one.
+    """Return how long after its last run chance may start a task, when this many tasks run by chance.
 
     Every run has a fixed cost. Without a shared budget, each new task would take more from a busy site.
     """
